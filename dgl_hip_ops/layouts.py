@@ -32,6 +32,7 @@ class Findings(NamedTuple):
 
     extreme: int  # a negative id if there is one, or else the largest, or else 0
     ascending: bool
+    repeats: int | None = None  # no id occurs more often
 
 
 class Picks(NamedTuple):

@@ -39,6 +39,16 @@ def test_a_format_built_on_one_stream_is_safe_on_another(device):
         assert g.record_stream(stream).in_degrees().tolist() == host.in_degrees().tolist()
 
 
+def test_a_long_segment_reduction_reads_its_lengths_after_they_are_written(device):
+    x, lengths = torch.ones(1 << 20, 64, device=device), torch.full((4,), 1 << 18, device=device)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
+        assert ops.segment_reduce(lengths, x)[:, 0].tolist() == [1 << 18] * 4
+        delay()
+        with pytest.raises(dgl.DGLError, match=f"sum to {(1 << 20) + 4}"):
+            ops.segment_reduce(lengths.add_(1), x)
+
+
 def test_threads_share_a_graph(device):
     host = random_graph(2000, 100_000)
     g, expected = host.to(device), ops.copy_u_max(host, host.ndata["x"])
@@ -159,6 +169,16 @@ def test_more_than_2_to_the_31_edges(device):
     del scores, best
     with pytest.raises(dgl.DGLError, match="number of edges"):
         g.int()
-    if torch.cuda.mem_get_info()[1] > 130 << 30:  # sorting that many takes 100 GiB
-        indptr, _, edge_ids = g.adj_tensors("csr")
-        assert (indptr[1024].item(), edge_ids[-1].item(), edge_ids[1].item()) == (edges, edges - 1, 1024)
+
+
+@pytest.mark.large
+def test_sorting_more_than_2_to_the_31_edges(device):
+    """Edge i is a loop on node i % 512. With so few nodes, and the two ends shared, it takes 56 GiB."""
+    ends = torch.arange(512, device=device).repeat(2**22 + 8)
+    indptr, indices, edge_ids = dgl.graph((ends, ends)).adj_tensors("csr")
+    degree = len(ends) // 512
+    assert torch.equal(indptr, ends.new_tensor(range(513)) * degree)
+    for node in (0, 300, 511):
+        row = slice(node * degree, (node + 1) * degree)
+        assert torch.equal(edge_ids[row], torch.arange(node, len(ends), 512, device=device))
+        assert (indices[row] == node).all()

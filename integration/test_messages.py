@@ -264,6 +264,6 @@ def test_bad_input_is_named_and_harmless(kernel_device, call, message):
 def test_a_hub_is_summed_in_the_same_order_once_its_degree_is_known(kernel_device, monkeypatch):
     driver = runtime.driver(kernel_device)
     monkeypatch.setattr(driver, "properties", driver.properties._replace(resident_threads=1 << 18))  # many pieces
-    g, x = star(40_000, kernel_device), torch.randn(40_001, 8).to(kernel_device)
+    g, x = star(140_000, kernel_device), torch.randn(140_001, 8).to(kernel_device)
     first, *later = (dgl.ops.copy_u_sum(g, x)[0].tolist() for _ in range(_STEADY_USE + 1))
     assert later == [first] * _STEADY_USE

@@ -5,6 +5,7 @@
 // one piece's length from a COO. Each result is written once, so it is deterministic.
 //
 // Parameters: Id, Real, VEC, FORM, IN_FLIGHT.
+constexpr int ALIGN = VEC;
 #include "operands.cuh"
 
 enum Form {

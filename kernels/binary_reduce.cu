@@ -2,10 +2,10 @@
 // half of edge softmax.
 //
 // Threads map to rows and columns as teams.cuh describes. The pieces of a long row leave their
-// states in `partials`, and a second, short launch merges those in order. There are no atomics, so
-// the result is deterministic.
+// states in `partials`, and one or two short launches merge those in order. There are no atomics,
+// so the result is deterministic.
 //
-// Parameters: Id, Real, VEC, Reducer, FORM, IN_FLIGHT.
+// Parameters: Id, Real, VEC, ALIGN, Reducer, FORM, IN_FLIGHT.
 #include "operands.cuh"
 #include "reducers.cuh"
 
@@ -104,14 +104,20 @@ DEVICE void merge_slices(Vec<Reducer>& states, const Teams& teams) {
 
 // What both kernels take. `scale` is -1 for min, 0 for mean, and 1 otherwise. `extra` is Output's,
 // or the winners to mask by, or the weights' gradients. `partials` has each piece's states, and then
-// for each piece the row that it is the first piece of, or NO_ROW.
+// each piece's row, or NO_ROW.
 #define SHARED_ARGUMENTS                                                                       \
-  const Id *indptr, i64 row_count, i64 entries, i64 piece_bits, i64 pieces, i64 columns,       \
+  const Id *indptr, i64 row_count, i64 entries, i64 piece_bits, i64 pieces, i64 width,         \
       const Id *edge_ids, double scale, double empty, Vec<Reducer> *partials, void *extra, Real *out
 
 constexpr u32 NO_ROW = ~0u;
 
-DEVICE u32* first_of_row(Vec<Reducer>* partials, const Rows& rows, i64 columns) {
+// Where the width is no multiple of VEC, the last vector overlaps the one before it. Two lanes then
+// work out and store the same values, which spares every load a test.
+DEVICE u32 first_column(const Member& me, i64 width) {
+  return ALIGN == VEC ? me.column * VEC : lesser(me.column * VEC, (int)width - VEC);
+}
+
+DEVICE u32* row_of_piece(Vec<Reducer>* partials, const Rows& rows, i64 columns) {
   return (u32*)(partials + rows.pieces * columns);
 }
 
@@ -124,13 +130,14 @@ KERNEL reduce_spans(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice
                     const Id* winner_index, const Real* own) {
   constexpr bool FIXED = FORM != ANY_MESSAGE && FORM != WINNERS_ONLY;
   const Rows rows{indptr, (u32)row_count, (u32)entries, (u32)pieces, (int)piece_bits};
+  const i64 columns = (width + VEC - 1) / VEC;
   const Teams teams{pieces + row_count, (int)columns, (int)lane_bits, (int)slice_bits};
   const Wide sign = COMPARES<Reducer> ? (Wide)scale : 1;
 
   const Member me = teams.member(first_thread + thread_id());
   const Span span = me.idle ? Span{} : rows.span(me.item);
-  const u32 column = me.column * VEC;
-  const i64 at = span.row * features.width + column;
+  const u32 column = first_column(me, width);
+  const i64 at = span.row * width + column;
   Messages messages{operand(lhs, lhs_index, features.lhs, column, span),
                     operand(rhs, rhs_index, features.rhs, column, span),
                     !FIXED && features.lhs.splat, FIXED || features.rhs.splat,
@@ -169,32 +176,42 @@ KERNEL reduce_spans(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice
     finish(states, {out, extra, edge_ids, output_scale(scale, span.length), (Wide)empty}, at);
   } else if (me.item < rows.pieces) {
     if (span.length) partials[me.item * columns + me.column] = states;
-    const bool is_first = span.length && span.begin == indptr[span.row];
-    if (me.column == 0) first_of_row(partials, rows, columns)[me.item] = is_first ? span.row : NO_ROW;
+    if (me.column == 0) row_of_piece(partials, rows, columns)[me.item] = span.length ? span.row : NO_ROW;
   }
 }
 
-// A team for each piece, which has work if the piece is the first of its row.
-KERNEL merge_pieces(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice_bits) {
+// Merges a row's pieces in groups of 2^group_bits. Where there are several groups, each leaves its
+// states in its first piece, and a second launch merges those, which lie 2^step_bits apart.
+// There is a team for each piece, which has work if the piece is the first of a group.
+KERNEL merge_pieces(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice_bits, i64 step_bits,
+                    i64 group_bits) {
   const Rows rows{indptr, (u32)row_count, (u32)entries, (u32)pieces, (int)piece_bits};
+  const i64 columns = (width + VEC - 1) / VEC, step = 1ll << step_bits, group = 1ll << group_bits;
   const Teams teams{rows.pieces, (int)columns, (int)lane_bits, (int)slice_bits};
   const Member me = teams.member(first_thread + thread_id());
-  const u32 row = me.idle ? NO_ROW : first_of_row(partials, rows, columns)[me.item];
-  if (!any_lane(row != NO_ROW)) return;
+  const u32 row = me.idle ? NO_ROW : row_of_piece(partials, rows, columns)[me.item];
   const Span span = row == NO_ROW ? Span{} : rows.whole(row);
-  const u32 end = rows.pieces_before((i64)span.begin + span.length);
+  const i64 first = rows.pieces_before(span.begin), end = rows.pieces_before((i64)span.begin + span.length);
+  const bool is_done = step > 1 && end - first <= step;
+  const bool leads = row != NO_ROW && !is_done && ((me.item - first) & (group - 1)) == 0;
+  if (!any_lane(leads)) return;
+
   Vec<Reducer> states = start();
-  const Vec<Reducer>* mine = partials + me.item * columns + me.column;
-  Batch batch{me.slice, row == NO_ROW ? 0 : (int)(end - me.item), teams.slices()};
-  for (; batch.any(); batch = batch.next()) {
+  Vec<Reducer>* mine = partials + me.item * columns + me.column;
+  const int count = leads ? (int)((lesser(end - me.item, group) + step - 1) >> step_bits) : 0;
+  for (Batch batch{me.slice, count, teams.slices()}; batch.any(); batch = batch.next()) {
     Vec<Reducer> loaded[IN_FLIGHT];
-    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = mine[batch.place(i) * columns];
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = mine[batch.place(i) * (columns << step_bits)];
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
       UNROLL for (int v = 0; v < VEC; ++v) states.at[v].merge(batch.live(i) ? loaded[i].at[v] : Reducer::start());
     }
   }
   merge_slices(states, teams);
-  if (row == NO_ROW || me.slice != 0) return;
-  const Output output{out, extra, edge_ids, output_scale(scale, span.length), (Wide)empty};
-  finish(states, output, (row * columns + me.column) * VEC);
+  if (!leads || me.slice != 0) return;
+  if (end - first > group) {
+    *mine = states;
+  } else {
+    const Output output{out, extra, edge_ids, output_scale(scale, span.length), (Wide)empty};
+    finish(states, output, row * width + first_column(me, width));
+  }
 }

@@ -1,7 +1,7 @@
 // COO to CSR by a stable radix sort of the row ids, and the way back.
 //
 // A pass sorts by one digit in three launches: count the digits of each tile, scan each digit's
-// counts, scatter. The column and the edge id ride along, narrowed to Carry between passes:
+// counts, scatter. Few tiles need no scan. The column and the edge id ride along, narrowed to Carry between passes:
 // streaming them is cheaper than one gather at the end. A block takes a tile of BLOCK * ITEMS
 // entries, and a wave a contiguous part of it. Deterministic.
 //
@@ -71,6 +71,17 @@ KERNEL scan_counts(Carry* counts, i64 tiles) {
   if (threadIdx.x == 0) counts[tiles] = carried;
 }
 
+// How many entries with a digit lie before this block's tile, and in all.
+DEVICE Prefix<Carry> among_tiles(const Carry* counts, bool scanned) {
+  if (scanned) return {counts[blockIdx.x], counts[gridDim.x]};
+  Prefix<Carry> prefix{};
+  for (u32 tile = 0; tile < gridDim.x; ++tile) {
+    prefix.before += tile < blockIdx.x ? counts[tile] : 0;
+    prefix.total += counts[tile];
+  }
+  return prefix;
+}
+
 DEVICE Lanes lanes_with_digit(u32 digit, int bits) {
   Lanes same = ~(Lanes)0;
   UNROLL for (int bit = 0; bit < MAX_DIGIT_BITS; ++bit) {
@@ -84,8 +95,8 @@ DEVICE Lanes lanes_with_digit(u32 digit, int bits) {
 // Sorts the tile in shared memory first, so that each digit's entries leave as one run. The columns
 // and then the edge ids are written to `sorted_pairs`, which a later pass is given as `cols`.
 KERNEL scatter(const void* rows, const void* cols, const void* edge_ids, i64 first_pass, i64 last_pass,
-               i64 entries, i64 shift, i64 bits, const Carry* counts, Carry* sorted_rows,
-               void* sorted_pairs) {
+               i64 entries, i64 shift, i64 bits, const Carry* counts, i64 scanned,
+               Carry* sorted_rows, void* sorted_pairs) {
   __shared__ Carry staged[TILE];
   __shared__ u16 wave_starts[WAVES][MAX_DIGITS];
   __shared__ Carry digit_targets[MAX_DIGITS];
@@ -113,20 +124,20 @@ KERNEL scatter(const void* rows, const void* cols, const void* edge_ids, i64 fir
 
   // Find where each wave's share of each digit starts in the tile, and the tile's in the output.
   u32 in_tile = 0;
-  Carry in_all = 0, totals[DIGITS_A_THREAD], earlier_tiles[DIGITS_A_THREAD];
+  Carry in_all = 0;
+  Prefix<Carry> places[DIGITS_A_THREAD];
   UNROLL for (int i = 0; i < DIGITS_A_THREAD; ++i) {
     const int digit = threadIdx.x * DIGITS_A_THREAD + i;
-    const i64 row = (i64)digit * (gridDim.x + 1);
-    earlier_tiles[i] = digit < digits ? counts[row + blockIdx.x] : 0;
-    in_all += totals[i] = digit < digits ? counts[row + gridDim.x] : 0;
+    places[i] = digit < digits ? among_tiles(counts + (i64)digit * (gridDim.x + 1), scanned) : Prefix<Carry>{};
+    in_all += places[i].total;
     UNROLL for (int wave = 0; wave < WAVES; ++wave) in_tile += wave_starts[wave][digit];
   }
   in_tile = block_prefix(in_tile).before;
   in_all = block_prefix(in_all).before;
   UNROLL for (int i = 0; i < DIGITS_A_THREAD; ++i) {
     const int digit = threadIdx.x * DIGITS_A_THREAD + i;
-    digit_targets[digit] = in_all + earlier_tiles[i] - in_tile;
-    in_all += totals[i];
+    digit_targets[digit] = in_all + places[i].before - in_tile;
+    in_all += places[i].total;
     UNROLL for (int wave = 0; wave < WAVES; ++wave) {
       const u32 count = wave_starts[wave][digit];
       wave_starts[wave][digit] = in_tile;

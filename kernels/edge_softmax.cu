@@ -4,12 +4,13 @@
 // stream and only the small per-node table is read at random. Deterministic.
 //
 // Parameters: Id, Real, VEC.
+constexpr int ALIGN = VEC;
 #include "reducers.cuh"
 
 struct Place { i64 on_edge, on_node; };
 
 DEVICE Place place_of(i64 vector, const Id* nodes, i64 columns) {
-  const i64 edge = columns == 1 ? vector : vector >> 32 ? vector / columns : (u32)vector / (u32)columns;
+  const i64 edge = columns == 1 ? vector : quotient(vector, columns);
   return {vector * VEC, (nodes[edge] * columns + vector - edge * columns) * VEC};
 }
 

@@ -1,4 +1,5 @@
 // Feature values: stored as Real, computed as Wide (float32 or more), moved VEC at a time.
+// Vectors start at multiples of ALIGN values, which is VEC or 1.
 #pragma once
 #include "portable.cuh"
 
@@ -27,7 +28,7 @@ DEVICE float max_skipping_nan(float a, float b) { return fmaxf(a, b); }
 DEVICE double max_skipping_nan(double a, double b) { return fmax(a, b); }
 
 // Aligned so that it moves in the widest loads there are. The launcher picks VEC to suit.
-template <class V> struct alignas(sizeof(V) * VEC < 16 ? sizeof(V) * VEC : 16) Vec {
+template <class V> struct alignas(sizeof(V) * ALIGN < 16 ? sizeof(V) * ALIGN : 16) Vec {
   V at[VEC];
 };
 
@@ -42,7 +43,7 @@ template <class V, int COUNT = VEC> struct alignas(sizeof(V) * COUNT) Words {
     UNROLL for (int i = 0; i < COUNT / 2; ++i) word[i] = value.bits * 0x10001u;
   }
 };
-template <class V> struct alignas(sizeof(V) * VEC) Values {
+template <class V> struct alignas(sizeof(V) * ALIGN) Values {
   V value[VEC];
   DEVICE Wide operator[](int i) const { return widen(value[i]); }
   DEVICE void fill(V one) {
@@ -51,7 +52,7 @@ template <class V> struct alignas(sizeof(V) * VEC) Values {
 };
 template <class V, bool PACKED> struct Packing { using type = Values<V>; };
 template <class V> struct Packing<V, true> { using type = Words<V>; };
-using Loaded = Packing<Real, sizeof(Real) == 2 && VEC != 1>::type;
+using Loaded = Packing<Real, sizeof(Real) == 2 && ALIGN != 1>::type;
 
 DEVICE Loaded load_reals(const Real* from) { return *(const Loaded*)from; }
 

@@ -69,7 +69,7 @@ struct Teams {
     i64 item = thread >> (lane_bits + slice_bits), tile = 0;
     if (tiles() > 1) {
       const i64 team = item;
-      item = team >> 32 ? team / tiles() : (u32)team / (u32)tiles();
+      item = quotient(team, tiles());
       tile = team - item * tiles();
     }
     const i64 column = (tile << lane_bits) + (thread & (lanes() - 1));

@@ -7,6 +7,9 @@ constexpr int WAVES = BLOCK / WAVE;
 template <class V> DEVICE V lesser(V a, V b) { return b < a ? b : a; }
 template <class V> DEVICE V greater(V a, V b) { return a < b ? b : a; }
 
+// Dividing in 64 bits takes several times as long. `b` must be below 2^32.
+DEVICE i64 quotient(i64 a, i64 b) { return a >> 32 ? a / b : (u32)a / (u32)b; }
+
 DEVICE int lane_id() { return threadIdx.x % WAVE; }
 DEVICE int wave_id() { return threadIdx.x / WAVE; }
 DEVICE i64 thread_id() { return (i64)blockIdx.x * BLOCK + threadIdx.x; }

@@ -17,6 +17,20 @@ DEVICE float race_draw(u64 row_key, i64 place) {
   return (float)(derive(row_key, place) | 1) * 5.4210105e-20f;  // just under 2^-64
 }
 
+// A round's draws, made while its weights are on their way. In a full round no branch parts them, so
+// they overlap: one wave alone goes through a hub.
+DEVICE void race_draws(u64 row_key, i64 base, i64 degree, float (&draws)[READS_IN_FLIGHT]) {
+  const i64 first = base + lane_id();
+  if (base + READS_IN_FLIGHT * WAVE <= degree) {
+    UNROLL for (int i = 0; i < READS_IN_FLIGHT; ++i) draws[i] = race_draw(row_key, first + i * WAVE);
+    return;
+  }
+  UNROLL for (int i = 0; i < READS_IN_FLIGHT; ++i) {
+    if (base + i * WAVE >= degree) break;
+    draws[i] = race_draw(row_key, first + i * WAVE);
+  }
+}
+
 // The time at which an edge finishes an exponential race at the rate of its weight, as a logarithm
 // so that the scale of the weights cannot matter. Bits of a float, made to sort as an integer,
 // above the place, which breaks ties.
@@ -79,15 +93,15 @@ DEVICE i64 pick_distinct(const WeightedRow& row, u64 row_key, i64 fanout, u32* p
       UNROLL for (int i = 0; i < READS_IN_FLIGHT; ++i) {
         edges[i] = row.edge(base + (READS_IN_FLIGHT + i) * WAVE + lane_id());
       }
+      float draws[READS_IN_FLIGHT] = {};
+      race_draws(row_key, base, row.degree, draws);
       UNROLL for (int i = 0; i < READS_IN_FLIGHT; ++i) {
         if (base + i * WAVE >= row.degree) break;
-        const i64 place = base + i * WAVE + lane_id();
-        const float draw = race_draw(row_key, place);
-        const bool may_win = weights[i] > 0 && draw <= weights[i] * bound;
+        const bool may_win = weights[i] > 0 && draws[i] <= weights[i] * bound;
         bad |= is_bad_weight(weights[i]);
         positive += weights[i] > 0;
         if (!any_lane(may_win)) continue;
-        const u64 time = may_win ? race_time(draw, weights[i], place) : NEVER;
+        const u64 time = may_win ? race_time(draws[i], weights[i], base + i * WAVE + lane_id()) : NEVER;
         worst = admit(time > taken_up_to ? time : NEVER, held, worst, wanted);
         if (worst != NEVER) bound = bound_to_beat(worst);
       }

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 
-from dgl_hip_ops import ops, reference
+from dgl_hip_ops import ops, reference, runtime
 from dgl_hip_ops.layouts import MAX_COUNT
 from dgl_hip_ops.ops import backend
 from dgl_hip_ops.runtime import cupy_driver, interface, registry
@@ -17,7 +17,7 @@ from tests.support.graphs import random_edges
 def gpu_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(cupy_driver, "_properties", lambda index: None)
-    monkeypatch.setattr(registry, "_drivers", {})
+    monkeypatch.setattr(runtime, "find_driver", registry._Drivers().__getitem__)
     monkeypatch.setattr(registry, "_failures", {})
     monkeypatch.setattr(backend, "_warned", set())
     return torch.device("cuda", 0)

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_hip_ops import ops
+from dgl_hip_ops.gpu import teams
 from tests.support import oracles
-from tests.support.graphs import FEATURE_DTYPES, LAYOUTS, SEEDS, assert_close, edge_lists, laid_out, random_edges
+from tests.support.graphs import FEATURE_DTYPES, LAYOUTS, SEEDS, Edges, assert_close, edge_lists, laid_out, random_edges
 
 REDUCERS = ["sum", "mean", "max", "min", "prod", "none"]
 TARGETS = st.sampled_from("uev")
@@ -124,12 +125,35 @@ def test_attention_weights_in_every_dtype(device, edges, dtype, shape, reducer, 
 
 
 @pytest.mark.parametrize("reducer", ["sum", "mean", "max"])
-@pytest.mark.parametrize("shape", [(1,), (16,), (4, 32), (602,)])
+@pytest.mark.parametrize("shape", [(1,), (16,), (47,), (4, 32), (602,)])
 def test_hubs(device, reducer, shape):
     edges = random_edges(1400, 40, 30, "hub")
     check_against_oracle(
         device, edges, "mul", reducer, "ue", operands(edges, "ue", (shape, (*shape[:-1], 1)), torch.float32, 0)
     )
+
+
+@settings(max_examples=8)
+@given(
+    edges=edge_lists(),
+    dtype=FEATURE_DTYPES,
+    width=st.sampled_from([17, 19, 33, 131]),
+    reducer=st.sampled_from(["sum", "mean", "min"]),
+    seed=SEEDS,
+)
+def test_odd_widths_in_every_dtype(device, edges, dtype, width, reducer, seed):
+    check_against_oracle(device, edges, "copy", reducer, "ue", operands(edges, "ue", ((width,), ()), dtype, seed))
+
+
+@pytest.mark.parametrize("reducer", ["mean", "max"])
+def test_rows_whose_pieces_merge_in_two_levels(device, reducer, monkeypatch):
+    monkeypatch.setattr(teams, "_GROUP_BITS", 2)
+    monkeypatch.setattr(teams, "_FEW_PIECES", 0)
+    degrees = torch.tensor([3, 5000, 0, 129, 512, 513, 700, 1, 2048])
+    cols = torch.arange(len(degrees)).repeat_interleave(degrees)
+    edges = Edges(torch.randint(50, cols.shape), cols, 50, len(degrees))
+    check_against_oracle(device, edges, "copy", reducer, "eu", operands(edges, "eu", ((3,), ()), torch.float32, 0))
+    check_against_oracle(device, edges, "copy", reducer, "ue", operands(edges, "ue", ((3,), ()), torch.float32, 0))
 
 
 @pytest.mark.parametrize("shape", [(4, 32), (3, 47), (600,)])

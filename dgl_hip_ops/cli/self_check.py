@@ -16,6 +16,7 @@ from dgl_hip_ops.runtime.pinning import pin
 OK = "ok"
 
 _NODES, _EDGES = 600, 9000  # two sorting passes, three tiles, and a hub that is cut into pieces
+_MANY = 135_000  # enough entries for the launches that small inputs do without
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
 Check = Callable[[ops.Coo], Iterator[Tensor]]
@@ -45,6 +46,13 @@ def _conversion(matrix: ops.Coo) -> Iterator[Tensor]:
         ops.coo_to_csr(ops.csr_to_coo(csr)).indptr,
         ops.csr_transpose(csr).data,
     )
+
+
+def _giant_hub(matrix: ops.Coo) -> Iterator[Tensor]:
+    rows = torch.randint(_NODES // 2, (_MANY,)).to(matrix.rows)
+    star = ops.Coo(rows, torch.zeros_like(rows), _NODES // 2, 2)
+    yield from (star._edges.degrees(DST), ops.coo_to_csr(star).data)
+    yield ops.binary_reduce(star, "copy", "sum", _values(matrix, torch.float32, _NODES // 2, 19))
 
 
 def _sampling(matrix: ops.Coo) -> Iterator[Tensor]:
@@ -103,6 +111,7 @@ _CHECKS: dict[str, tuple[Check, torch.dtype]] = {
     "message passing, float16": (functools.partial(_messages, torch.float16, 8), torch.int32),
     "message passing, bfloat16": (functools.partial(_messages, torch.bfloat16, 3), torch.int64),
     "message passing, float64": (functools.partial(_messages, torch.float64, 2), torch.int32),
+    "a giant hub of odd width": (_giant_hub, torch.int64),
     "segment reduce": (_segments, torch.int64),
     "pinned host memory": (_pinned_rows, torch.int64),
 }

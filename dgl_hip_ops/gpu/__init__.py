@@ -3,6 +3,7 @@
 from dgl_hip_ops.gpu.binary_map import binary_map
 from dgl_hip_ops.gpu.binary_reduce import binary_reduce, weighted_sum_gradients
 from dgl_hip_ops.gpu.coo_to_csr import compress_rows, coo_to_csr, expand_rows
+from dgl_hip_ops.gpu.degrees import divide_by_lengths, row_lengths
 from dgl_hip_ops.gpu.edge_softmax import edge_softmax, edge_softmax_gradient
 from dgl_hip_ops.gpu.gather_rows import gather_rows
 from dgl_hip_ops.gpu.offsets import offsets
@@ -19,6 +20,7 @@ __all__ = [
     "binary_reduce",
     "compress_rows",
     "coo_to_csr",
+    "divide_by_lengths",
     "edge_softmax",
     "edge_softmax_gradient",
     "expand_rows",
@@ -26,6 +28,7 @@ __all__ = [
     "offsets",
     "random_walk",
     "relabel",
+    "row_lengths",
     "sample_uniform",
     "sample_weighted",
     "survey",

@@ -1,14 +1,17 @@
 """Launches binary_reduce.cu."""
 
+import functools
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.gpu import teams
-from dgl_hip_ops.gpu.common import C_TYPES
+from dgl_hip_ops.gpu.common import C_TYPES, ceil_div
 from dgl_hip_ops.gpu.features import Features, describe
 from dgl_hip_ops.layouts import Compressed, Operand
-from dgl_hip_ops.runtime import NULL
+from dgl_hip_ops.runtime import NULL, Driver, Program
 
 # The kernel's Reducer and `scale`.
 _REDUCERS = {
@@ -22,6 +25,39 @@ _REDUCERS = {
 # How many entries a lane loads before it uses any. More hide more latency, but take registers.
 # On an H200, 4 to 8 were within 10% of each other on large graphs, and these were best on small ones.
 IN_FLIGHT = {"COPIED": 6, "WEIGHTED": 4, "ANY_MESSAGE": 4, "WINNERS_ONLY": 4, "WEIGHTED_AND_DOTS": 4}
+
+
+# Odd widths allow no wide loads, but a lane still takes several values: there are fewer waves, each
+# with more in flight.
+LOOSE_VECTOR, _LOOSE_FROM_WIDTH = 4, 17
+
+
+class _Variant(NamedTuple):
+    program: Program
+    columns: int  # in vectors
+    words_a_piece: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _variant(
+    driver: Driver, ids: torch.dtype, real: torch.dtype, form: str, reducer: str, width: int, aligned: int
+) -> _Variant:
+    is_loose = aligned == 1 and width >= _LOOSE_FROM_WIDTH and form == "COPIED" and reducer != "Softmax"
+    vector = LOOSE_VECTOR if is_loose else aligned
+    program = driver.program(
+        "binary_reduce",
+        teams.BLOCK,
+        Id=C_TYPES[ids],
+        Real=C_TYPES[real],
+        VEC=vector,
+        ALIGN=aligned,
+        Reducer=reducer,
+        FORM=form,
+        IN_FLIGHT=IN_FLIGHT[form],
+    )
+    columns = ceil_div(width, vector)
+    state_words = (2 if real is torch.float64 else 1) * (2 if reducer in ("ArgMax", "Softmax") else 1)
+    return _Variant(program, columns, columns * vector * state_words + 1)
 
 
 def launch(
@@ -40,40 +76,31 @@ def launch(
     own: Tensor | None = None,
 ) -> None:
     """The arguments are the kernel's."""
-    data, indptr, vector = lhs.data, matrix.indptr, features.vector
+    (data, lhs_index, _), indptr, width = lhs, matrix.indptr, features.width
     driver = runtime.driver(data.device)
-    share, gpu, in_flight = driver.share, driver.properties, IN_FLIGHT[form]
-    program = driver.program(
-        "binary_reduce",
-        teams.BLOCK,
-        Id=C_TYPES[indptr.dtype],
-        Real=C_TYPES[data.dtype],
-        VEC=vector,
-        Reducer=reducer,
-        FORM=form,
-        IN_FLIGHT=in_flight,
-    )
-    columns = features.width // vector
-    team = teams.over_rows(gpu, matrix, columns, in_flight, lhs.row_index is not None)
-    partials = NULL
-    if team.pieces:
-        state_words = (2 if data.element_size() == 8 else 1) * (2 if reducer in ("ArgMax", "Softmax") else 1)
-        partials = share(data.new_empty(team.pieces * (features.width * state_words + 1), dtype=torch.int32))
+    share, gpu = driver.share, driver.properties
+    program, columns, words_a_piece = _variant(driver, indptr.dtype, data.dtype, form, reducer, width, features.vector)
+    team = teams.over_rows(gpu, matrix, columns, IN_FLIGHT[form], lhs_index is not None)
+    lane_bits, slice_bits, piece_bits, pieces, threads = team
     shared = (
-        *(share(indptr), indptr.shape[0] - 1, matrix.entries, team.piece_bits, team.pieces, columns),
+        *(share(indptr), indptr.shape[0] - 1, matrix.entries, piece_bits, pieces, width),
         share(matrix.edge_ids) if reducer == "ArgMax" or form == "WINNERS_ONLY" else NULL,
-        *(scale, empty, partials, share(extra), share(out)),
+        *(scale, empty, share(data.new_empty(pieces * words_a_piece, dtype=torch.int32)) if pieces else NULL),
+        NULL if extra is None else share(extra),
+        share(out),
     )
     program.launch_in_parts(
         "reduce_spans",
-        team.threads,
-        *(*shared, team.lane_bits, team.slice_bits, features.packed, share(data), share(lhs.row_index)),
+        threads,
+        *(*shared, lane_bits, slice_bits, features.packed, share(data), share(lhs_index)),
         *((NULL, NULL) if rhs is None else (share(rhs.data), share(rhs.row_index))),
-        *(share(winner_index), share(own)),
+        NULL if winner_index is None else share(winner_index),
+        NULL if own is None else share(own),
     )
-    if team.pieces:
-        team = teams.over_partials(gpu, matrix, columns, team)
-        program.launch_in_parts("merge_pieces", team.threads, *shared, team.lane_bits, team.slice_bits)
+    if pieces:
+        threads, merges = teams.over_partials(gpu, matrix, columns, team)
+        for merge in merges:
+            program.launch_in_parts("merge_pieces", threads, *shared, *merge)
 
 
 def _form(op: str, reducer: str, features: Features) -> str:

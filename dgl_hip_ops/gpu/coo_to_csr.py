@@ -11,6 +11,7 @@ from dgl_hip_ops.runtime import NULL
 ITEMS = 16
 # Nine bits sort up to 262,144 rows in two passes. With more, a tile's runs get too short to write well.
 MAX_DIGIT_BITS = 9
+_FEW_TILES = 32  # each block adds up so few counts sooner than a launch would
 
 
 def _program(ids: Tensor, narrow: bool = True) -> runtime.Program:
@@ -40,15 +41,17 @@ def coo_to_csr(rows: Tensor, cols: Tensor, edge_ids: Tensor | None, num_rows: in
     passes = ceil_div(key_bits, MAX_DIGIT_BITS)
     bits = ceil_div(key_bits, passes)
     counts = share(rows.new_empty((tiles + 1) << bits, dtype=carry))
+    scanned = int(tiles > _FEW_TILES)
 
     arrays = (share(rows), share(cols), share(edge_ids))
     for number in range(passes):
         first, last, shift = int(number == 0), int(number == passes - 1), number * bits
         program.launch("count_digits", tiles, arrays[0], first, entries, shift, bits, counts)
-        program.launch("scan_counts", 1 << bits, counts, tiles)
+        if scanned:
+            program.launch("scan_counts", 1 << bits, counts, tiles)
         pairs = rows.new_empty((2, entries), dtype=rows.dtype if last else carry)
         moved = (share(rows.new_empty(entries, dtype=carry)), share(pairs))
-        program.launch("scatter", tiles, *arrays, first, last, entries, shift, bits, counts, *moved)
+        program.launch("scatter", tiles, *arrays, first, last, entries, shift, bits, counts, scanned, *moved)
         arrays = (*moved, NULL)
     indptr = rows.new_empty(num_rows + 1)
     blocks = program.blocks_for(num_rows + 1)

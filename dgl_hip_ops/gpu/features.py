@@ -57,12 +57,15 @@ def _axes(operand: Shape, message: Shape) -> Axes | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _describe(op: str, lhs: Shape, rhs: Shape, lhs_by_row: bool, rhs_by_row: bool, most: int) -> Features | None:
+def _describe(
+    op: str, lhs: Shape, rhs: Shape, lhs_by_row: bool, rhs_by_row: bool, dtype: torch.dtype, offset: int
+) -> Features | None:
     shape = tuple(torch.broadcast_shapes(lhs, rhs))
     left, right = _axes(lhs, shape), _axes(rhs, shape)
     if left is None or right is None:
         return None
     width = math.prod(shape)
+    most = widest_vector(dtype.itemsize, offset)
     vector = math.gcd(most, left.run, right.run, shape[-1] if op == "dot" else 0)
     words = (width, _OPERATORS[op], *left, left.splat, lhs_by_row, *right, right.splat, rhs_by_row)
     return Features(shape, width, vector, left, right, struct.pack(f"{len(words)}q", *words))
@@ -77,14 +80,16 @@ def describe(
     op: str, lhs: Operand, rhs: Operand | None, addresses: int = 0
 ) -> tuple[Features, Operand, Operand | None]:
     """Also returns the operands, expanded if their broadcast was too intricate to describe."""
-    left = lhs.data
-    right = lhs if rhs is None else rhs
-    most = widest_vector(left.element_size(), addresses | left.data_ptr() | right.data.data_ptr())
-    features = _describe(op, left.shape[1:], right.data.shape[1:], lhs.by_row, right.by_row, most)
+    left, _, left_by_row = lhs
+    right_shape = left_shape = left.shape[1:]
+    right_by_row, addresses = left_by_row, addresses | left.data_ptr()
+    if rhs is not None:
+        right_shape, right_by_row, addresses = rhs.data.shape[1:], rhs.by_row, addresses | rhs.data.data_ptr()
+    features = _describe(op, left_shape, right_shape, left_by_row, right_by_row, left.dtype, addresses % VECTOR_BYTES)
     if features is not None:
         return features, lhs, rhs
-    shape = torch.broadcast_shapes(left.shape[1:], right.data.shape[1:])
-    return describe(op, _expanded(lhs, shape), _expanded(right, shape), addresses)
+    shape = torch.broadcast_shapes(left_shape, right_shape)
+    return describe(op, _expanded(lhs, shape), rhs and _expanded(rhs, shape), addresses)
 
 
 def _expanded(operand: Operand, shape: Shape) -> Operand:

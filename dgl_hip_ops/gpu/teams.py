@@ -1,5 +1,6 @@
 """Chooses the shape of teams.cuh's teams from the data's shape and the device's properties."""
 
+import functools
 from typing import NamedTuple
 
 from dgl_hip_ops.gpu.common import ceil_div, ceil_log2
@@ -15,7 +16,9 @@ _SHORTEST_PIECE_BITS = {True: 7, False: 9}  # by whether the entries gather
 # Enough to even out the load. On an H200, 4 cost up to 12% and 64 gained nothing.
 _PIECES_A_WAVE = 16
 _TOO_FEW_TO_CUT = 1024  # one team gets through these entries sooner than a second launch would
-_NEVER_CUT = 48  # piece bits
+_UNLIMITED_BITS = 48
+# One wave merges a group of pieces. With few pieces in all, a second launch would cost more than it saves.
+_GROUP_BITS, _FEW_PIECES = 7, 1024
 
 
 class Teams(NamedTuple):
@@ -26,13 +29,27 @@ class Teams(NamedTuple):
     threads: int
 
 
+class Merge(NamedTuple):
+    lane_bits: int
+    slice_bits: int
+    step_bits: int
+    group_bits: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _across(wave: int, columns: int) -> tuple[int, int, int]:
+    """Lane bits, the bits of a wave that are left, and tiles."""
+    wave_bits = wave.bit_length() - 1
+    lane_bits = min(ceil_log2(columns), wave_bits)
+    return lane_bits, wave_bits - lane_bits, ceil_div(columns, 1 << lane_bits)
+
+
 def over_rows(gpu: Properties, matrix: Compressed, columns: int, in_flight: int, gathers: bool) -> Teams:
     """As wide as the features, and deep enough to take a row of mean length in one batch."""
-    entries, rows, wave_bits = matrix.entries, matrix.indptr.shape[0] - 1, gpu.wave.bit_length() - 1
-    lane_bits = min(ceil_log2(columns), wave_bits)
-    slice_bits = min(ceil_log2(entries // (rows * in_flight)), wave_bits - lane_bits)
-    tiles, longest = ceil_div(columns, 1 << lane_bits), matrix.longest or entries
-    piece_bits, pieces = _NEVER_CUT, 0
+    entries, rows, longest = matrix.entries, matrix.indptr.shape[0] - 1, matrix.longest or matrix.entries
+    lane_bits, spare_bits, tiles = _across(gpu.wave, columns)
+    slice_bits = spare_bits and min(ceil_log2(entries // (rows * in_flight)), spare_bits)
+    piece_bits, pieces = _UNLIMITED_BITS, 0
     if entries > _TOO_FEW_TO_CUT and longest > 1 << _SHORTEST_PIECE_BITS[gathers]:
         even_share = entries * tiles * gpu.wave // (_PIECES_A_WAVE * gpu.resident_threads)
         bits = max(_SHORTEST_PIECE_BITS[gathers], slice_bits + 5, ceil_log2(even_share))
@@ -43,17 +60,17 @@ def over_rows(gpu: Properties, matrix: Compressed, columns: int, in_flight: int,
 
 def over_edges(gpu: Properties, entries: int, columns: int, in_flight: int) -> Teams:
     """A wave for each run of a COO. A run is one batch, and counts as a piece."""
-    wave_bits = gpu.wave.bit_length() - 1
-    lane_bits = min(ceil_log2(columns), wave_bits)
-    run_bits = wave_bits - lane_bits + ceil_log2(in_flight)
-    runs = ceil_div(entries, 1 << run_bits)
-    return Teams(lane_bits, wave_bits - lane_bits, run_bits, runs, runs * ceil_div(columns, 1 << lane_bits) * gpu.wave)
+    lane_bits, spare_bits, tiles = _across(gpu.wave, columns)
+    run_bits = spare_bits + in_flight.bit_length() - 1
+    runs = (entries - 1 >> run_bits) + 1
+    return Teams(lane_bits, spare_bits, run_bits, runs, runs * tiles * gpu.wave)
 
 
-def over_partials(gpu: Properties, matrix: Compressed, columns: int, first: Teams) -> Teams:
-    """A wave for each piece. Where rows have very many, it is narrow so as to be deep."""
-    wave_bits, mean = gpu.wave.bit_length() - 1, matrix.entries // (matrix.indptr.shape[0] - 1)
-    # Not by the longest row: that is learnt late, and the order of the sums must not change then.
-    lane_bits = max(first.lane_bits - 2, 0) if mean >> first.piece_bits >= 256 else first.lane_bits
-    threads = first.pieces * ceil_div(columns, 1 << lane_bits) * gpu.wave
-    return first._replace(lane_bits=lane_bits, slice_bits=wave_bits - lane_bits, threads=threads)
+def over_partials(gpu: Properties, matrix: Compressed, columns: int, first: Teams) -> tuple[int, list[Merge]]:
+    """A wave for each piece: the number of threads, and each launch's arguments."""
+    lane_bits, spare_bits, tiles = _across(gpu.wave, columns)
+    threads, shape = first.pieces * tiles * gpu.wave, (lane_bits, spare_bits)
+    # The longest row may be learnt late. It can save a launch, but must not change the order of the sums.
+    if first.pieces <= _FEW_PIECES or (matrix.longest or matrix.entries) <= 1 << first.piece_bits + _GROUP_BITS:
+        return threads, [Merge(*shape, 0, _UNLIMITED_BITS)]
+    return threads, [Merge(*shape, 0, _GROUP_BITS), Merge(*shape, _GROUP_BITS, _UNLIMITED_BITS)]

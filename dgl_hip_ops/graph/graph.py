@@ -62,7 +62,7 @@ class Graph:
 
     def cached(self, key: object, build: Callable[[], Value]) -> Value:
         if key not in self._cache:
-            self._cache[key] = Shared(build(), self.like.device)
+            self._cache[key] = Shared(build(), self.like)
         value: Value = self._cache[key].get()
         return value
 
@@ -188,7 +188,7 @@ def _copy(relation: Adjacency, formats: Sequence[str], convert: Callable[[Tensor
             parts.append(Adjacency.from_compressed(FORMAT_SIDES[name], new, *counts))
     copy = merged(parts)
     for new_side, old_side in zip(copy.sides, relation.sides, strict=True):
-        new_side.ascending = old_side.ascending
+        new_side.ascending, new_side.longest = old_side.ascending, old_side.longest
     return copy
 
 

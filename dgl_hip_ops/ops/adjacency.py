@@ -21,11 +21,12 @@ _STEADY_USE = 3  # a block's transpose is used at most twice, and must not cost 
 class Side:
     """What is known from one end of the edges: "ids" in edge order, "matrix" by rows, and more."""
 
-    __slots__ = ("ascending", "count", "known", "reductions")
+    __slots__ = ("ascending", "count", "known", "longest", "reductions")
 
     def __init__(self, count: int) -> None:
         self.count = count
         self.ascending = False
+        self.longest: int | None = None  # for the matrix, when it is built
         self.reductions = 0
         self.known: dict[str, Shared[Any]] = {}
 
@@ -75,11 +76,10 @@ class Adjacency:
             raise InputError(f"{names[0]} and {names[1]} must be equally long, but have {len(src)} and {len(dst)} ids")
         _check_counts(*counts, src.shape[0], src.dtype)
         adjacency = cls.from_coo(src, dst, *counts)
-        for side, name, found in zip(
-            adjacency.sides, names, findings or backend(src.device).survey([src, dst]), strict=True
-        ):
+        findings = findings or backend(src.device).survey([src, dst], count_repeats=True)
+        for side, name, found in zip(adjacency.sides, names, findings, strict=True):
             check_extreme(name, found, adjacency.num_edges, side.count)
-            side.ascending = found.ascending
+            side.ascending, side.longest = found.ascending, found.repeats
         return adjacency
 
     @classmethod
@@ -107,7 +107,7 @@ class Adjacency:
         return name in self.sides[side].known
 
     def keep(self, side: int, name: str, value: object) -> None:
-        self.sides[side].known[name] = Shared(value, self.device)
+        self.sides[side].known[name] = Shared(value, self.like)
 
     def cached(self, side: int, name: str, build: Callable[[int], Value]) -> Value:
         """What `build(side)` returns, built once."""
@@ -122,14 +122,16 @@ class Adjacency:
 
     def ids(self, side: int) -> Tensor:
         """That end of every edge, by edge id."""
-        return self.cached(side, "ids", self._expand)
+        kept: Shared[Tensor] | None = self.sides[side].known.get("ids")
+        return kept.get() if kept else self.cached(side, "ids", self._expand)
 
     def matrix(self, side: int) -> Compressed:
         """The CSR for SRC, the CSC for DST."""
-        return self.cached(side, "matrix", self._compress)
+        kept: Shared[Compressed] | None = self.sides[side].known.get("matrix")
+        return kept.get() if kept else self.cached(side, "matrix", self._compress)
 
     def bounded_matrix(self, side: int) -> Compressed:
-        """The matrix with its longest row known, which costs one wait the first time."""
+        """The matrix with a bound on its rows' length, which may cost one wait the first time."""
         matrix = self.matrix(side)
         if matrix.longest is None:
             matrix = matrix._replace(longest=int(matrix.indptr.diff().max()) if matrix.entries else 0)
@@ -145,7 +147,8 @@ class Adjacency:
     def degrees(self, side: int) -> Tensor:
         """A new tensor each time, since callers change it in place."""
         if side == DST or self.has(side, "matrix"):
-            return self.matrix(side).indptr.diff()
+            lengths: Tensor = backend(self.device).row_lengths(self.matrix(side).indptr)
+            return lengths
         # Counting is cheaper than the sort, which a first layer's backward pass never needs.
         ids = self.ids(side)
         return ids.new_zeros(self.count(side)).index_add_(0, ids, torch.ones_like(ids))
@@ -176,7 +179,8 @@ class Adjacency:
             matrix = Compressed(run.compress_rows(self.ids(side), rows), self.ids(1 - side), None, self.num_edges)
         else:
             matrix = run.coo_to_csr(self.ids(side), self.ids(1 - side), None, rows, cols)
-        return matrix
+        longest = self.sides[side].longest
+        return matrix if longest is None else matrix._replace(longest=longest)
 
 
 def _check_counts(num_src: int, num_dst: int, num_edges: int, dtype: torch.dtype) -> None:

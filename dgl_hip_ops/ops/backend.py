@@ -27,4 +27,4 @@ def has_kernels(device: torch.device) -> bool:
 
 def backend(device: torch.device) -> Any:
     """The package `gpu` or `reference`. They have the same functions."""
-    return gpu if has_kernels(device) else reference
+    return gpu if runtime.find_driver(device) or has_kernels(device) else reference

@@ -89,10 +89,9 @@ def check_features(name: str, features: object, rows: int | None, device: torch.
         raise InputError(f"{name} must be a tensor, but got {type(features).__name__}")
     if features.dtype not in FEATURE_DTYPES:
         raise InputError(f"{name} must be float16, bfloat16, float32 or float64, but is {features.dtype}")
-    if not features.dim() or (rows is not None and features.shape[0] != rows):
-        raise InputError(
-            f"{name} must have {'some' if rows is None else rows} rows, but has shape {tuple(features.shape)}"
-        )
+    shape = features.shape
+    if not shape or (rows is not None and shape[0] != rows):
+        raise InputError(f"{name} must have {'some' if rows is None else rows} rows, but has shape {tuple(shape)}")
     check_device(name, features, device)
 
 

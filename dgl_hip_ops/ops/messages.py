@@ -1,12 +1,13 @@
 """Differentiable message passing. The gradient of a message is again a message, to any order."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from dgl_hip_ops import gpu
+from dgl_hip_ops import gpu, reference
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.layouts import MAX_COUNT, Compressed, Operand
 from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
@@ -41,9 +42,7 @@ def check_countable(edges: Adjacency) -> None:
         raise InputError(f"message passing takes at most {MAX_COUNT} edges or nodes a relation, but got {count}")
 
 
-def message_shape(op: str, lhs: Tensor, rhs: Tensor | None) -> tuple[int, ...]:
-    left = lhs.shape[1:]
-    right = left if rhs is None else rhs.shape[1:]
+def _broadcast(op: str, left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]:
     if op == "dot" and (left[-1:] or (1,)) != (right[-1:] or (1,)):
         raise InputError(f"dot needs equal last axes, but the feature shapes are {tuple(left)} and {tuple(right)}")
     shape = tuple(left)
@@ -58,24 +57,36 @@ def message_shape(op: str, lhs: Tensor, rhs: Tensor | None) -> tuple[int, ...]:
     return (*shape[:-1], 1) if op == "dot" and shape else shape
 
 
-def _operand(data: Tensor, place: int, matrix: Compressed, side: int) -> Operand:
+_check_broadcast = functools.lru_cache(maxsize=1024)(_broadcast)
+
+
+def message_shape(op: str, lhs: Tensor, rhs: Tensor | None) -> tuple[int, ...]:
+    """Not cached, since torch.compile traces it."""
+    return _broadcast(op, lhs.shape[1:], (lhs if rhs is None else rhs).shape[1:])
+
+
+def _in_row_order(matrix: Compressed, side: int, data: Tensor, place: int) -> Operand:
     if place == side:
-        return Operand(data, None, True)
-    return Operand(data, matrix.edge_ids if place == EDGE else matrix.indices)
+        return Operand(data.contiguous(), None, True)
+    return Operand(data.contiguous(), matrix.edge_ids if place == EDGE else matrix.indices)
+
+
+def _in_edge_order(edges: Adjacency, data: Tensor, place: int) -> Operand:
+    return Operand(data.contiguous(), None if place == EDGE else edges.ids(place))
 
 
 def _side_to_follow(edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> int | None:
     """For a result on the edges: whose rows to go through, or None for the COO."""
-    at_nodes = [(place, data) for place, data in ((message.lhs_at, lhs), (message.rhs_at, rhs)) if place != EDGE]
+    gathers_twice = rhs is not None and message.lhs_at != EDGE != message.rhs_at
     for side in (DST, SRC):
-        if edges.has(side, "matrix"):
-            if edges.matrix(side).edge_ids is None and not edges.has(side, "ids"):
-                return side
-            if len(at_nodes) == 2 and any(
-                place == side and data is not None and data.nbytes >= _ROW_ORDER_FROM_BYTES * data.shape[0]
-                for place, data in at_nodes
-            ):
-                return side
+        known = edges.sides[side].known
+        if "matrix" not in known:
+            continue
+        if "ids" not in known and edges.matrix(side).edge_ids is None:
+            return side
+        data = lhs if message.lhs_at == side else rhs if message.rhs_at == side else None
+        if gathers_twice and data is not None and data.nbytes >= _ROW_ORDER_FROM_BYTES * data.shape[0]:
+            return side
     return None
 
 
@@ -90,21 +101,18 @@ def _compute(
 
     check_countable(edges)
     run = backend(edges.device)
-    lhs, rhs = lhs.contiguous(), None if rhs is None else rhs.contiguous()
     side = _side_to_follow(edges, message, lhs, rhs) if out_at == EDGE else out_at
-    matrix = None if side is None else edges.matrix(side) if out_at == EDGE else edges.matrix_to_reduce(side)
-
-    def operand(data: Tensor | None, place: int) -> Operand | None:
-        if data is None:
-            return None
-        if matrix is None or side is None:
-            return Operand(data, None if place == EDGE else edges.ids(place))
-        return _operand(data, place, matrix, side)
-
-    operands, mask = (operand(lhs, lhs_at), operand(rhs, rhs_at)), operand(winners, DST)
+    order: Compressed | Tensor
+    if side is None:
+        order, operand = edges.ids(DST), functools.partial(_in_edge_order, edges)
+    else:
+        order = edges.matrix(side) if out_at == EDGE else edges.matrix_to_reduce(side)
+        operand = functools.partial(_in_row_order, order, side)
+    left, right = operand(lhs, lhs_at), None if rhs is None else operand(rhs, rhs_at)
+    mask = None if winners is None else operand(winners, DST)
     if out_at == EDGE:
-        return run.binary_map(edges.ids(DST) if matrix is None else matrix, op, *operands, mask), None
-    result: tuple[Tensor, Tensor | None] = run.binary_reduce(matrix, op, reducer, *operands, empty, find_winners, mask)
+        return run.binary_map(order, op, left, right, mask), None
+    result: tuple[Tensor, Tensor | None] = run.binary_reduce(order, op, reducer, left, right, empty, find_winners, mask)
     return result
 
 
@@ -144,12 +152,12 @@ def check_and_send(edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor 
         assert rhs is not None
         if lhs.dtype is not rhs.dtype:
             raise InputError(f"the operands' data types differ: {lhs.dtype} and {rhs.dtype}")
-    message_shape(op, lhs, rhs)
+    _check_broadcast(op, lhs.shape[1:], (lhs if rhs is None else rhs).shape[1:])
     if op == "dot" and lhs.shape[1:][-1:] in ((), (1,)):
         message = message._replace(op="mul")
     is_product = reducer == "prod" and _needs_gradient(lhs, rhs)
     if out_at == EDGE or not (message.op == "dot" or is_product):
-        return send(edges, message, lhs, rhs)
+        return send_with_winners(edges, message, lhs, rhs)[0]
     values = send(edges, message._replace(out_at=EDGE, reducer="sum"), lhs, rhs)
     return (
         _product(edges, values)
@@ -183,9 +191,10 @@ def _sum_to(gradient: Tensor, shape: torch.Size) -> Tensor:
 
 
 def _per_message(edges: Adjacency, side: int, gradient: Tensor) -> Tensor:
-    """The gradient of a mean, as that of a sum. Half types cannot hold a degree."""
-    degrees = edges.degrees(side).clamp_(min=1).view(-1, *[1] * (gradient.dim() - 1))
-    return gradient / degrees if gradient.element_size() > 2 else (gradient / degrees.float()).to(gradient.dtype)
+    """The gradient of a mean, as that of a sum."""
+    run = reference if torch.is_grad_enabled() or not gradient.numel() else backend(edges.device)
+    divided: Tensor = run.divide_by_lengths(edges.matrix(side).indptr, gradient.contiguous())
+    return divided
 
 
 class _Send(torch.autograd.Function):

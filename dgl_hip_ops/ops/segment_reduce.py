@@ -14,12 +14,15 @@ from dgl_hip_ops.ops.arrays import Array, kind_of, to_kind, to_torch
 from dgl_hip_ops.ops.backend import backend
 from dgl_hip_ops.ops.checks import as_ids, check_choice, check_count, check_features, check_ranges
 from dgl_hip_ops.ops.messages import EDGE, Message, message_shape, send_with_winners
+from dgl_hip_ops.runtime.streams import read_last_later
 
 _MESSAGES = {reducer: Message("copy", EDGE, reducer=reducer) for reducer in ("sum", "mean", "max", "min")}
+# From here on, reducing takes longer than arranging not to wait for it.
+_LONG_FROM_BYTES = 1 << 27
 
 
-def _check_total(lengths: Tensor, offsets: Tensor, rows: int) -> None:
-    if (total := int(offsets[-1])) != rows:
+def _check_total(lengths: Tensor, total: int, rows: int) -> None:
+    if total != rows:
         check_ranges([("lengths", lengths, rows + 1)])
         raise InputError(f"lengths must sum to the {rows} rows of the values, but sum to {total}")
 
@@ -36,12 +39,13 @@ def reduce_segments(
     # The kernel is safe on any offsets, so it is queued first and runs during the wait.
     check_first = run is reference or not count
     if check_first:
-        _check_total(lengths, offsets, rows)
+        _check_total(lengths, int(offsets[-1]), rows)
+    read_total = read_last_later(offsets) if values.nbytes >= _LONG_FROM_BYTES and values.is_cuda else None
     # The rows are edges into their segments. They have no sources, so no columns are ever read.
     segments = Adjacency.from_compressed(DST, Compressed(offsets, offsets, None, rows), 0, count)
     out, winners = send_with_winners(segments, _MESSAGES[reducer], values, find_winners=find_winners)
     if not check_first:
-        _check_total(lengths, offsets, rows)
+        _check_total(lengths, read_total() if read_total else int(offsets[-1]), rows)
     if not find_winners or winners is None:
         return out, None
     check_count("the number of rows", rows, lengths.dtype)

@@ -18,6 +18,17 @@ _MAX_SCHEMAS = 256
 _block_attributes: dict[object, dict[str, Any]] = {}
 
 
+def frame_like(frame: Any, columns: dict[str, Any], rows: int) -> Any:
+    """For columns that are known to fit."""
+    made = Frame(None, rows)
+    made._columns, made._initializers, made._default_initializer = (
+        columns,
+        frame._initializers,
+        frame._default_initializer,
+    )
+    return made
+
+
 def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) -> list[Any]:
     """DGL's subframe and an id column, without its copies and checks: a batch makes nine or more."""
     found, is_pinned = [], type(g._graph) is not DeviceIndex
@@ -26,13 +37,7 @@ def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) ->
         if is_pinned:
             columns = {name: column.to(rows.device) for name, column in columns.items()}
         columns[key] = Column(rows, _ID_SCHEMES[rows.dtype])
-        part = Frame(None, rows.shape[0])
-        part._columns, part._initializers, part._default_initializer = (
-            columns,
-            frame._initializers,
-            frame._default_initializer,
-        )
-        found.append(part)
+        found.append(frame_like(frame, columns, rows.shape[0]))
     return found
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from dgl import heterograph_index, utils
+from dgl import backend, heterograph_index, utils
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
@@ -12,43 +12,44 @@ from dgl_hip_ops.graph.graph import Graph, allowed_formats, checked_relation, me
 from dgl_hip_ops.plugin.metagraphs import ends_of, metagraph
 
 
+def _coo(relation: Any) -> tuple[Tensor, ...]:
+    """As `relation.edges`, which spends more on looking at the arrays than a small graph's upload takes."""
+    arrays = heterograph_index._CAPI_DGLHeteroEdges(relation, 0, "eid")
+    convert = (lambda array: torch.from_dlpack(array.to_dlpack())) if relation.num_edges(0) else backend.from_dgl_nd
+    return convert(arrays(0)), convert(arrays(1))
+
+
+def _created_arrays(relation: Any, formats: dict[str, list[str]]) -> dict[str, tuple[Tensor, ...]]:
+    return {
+        name: _coo(relation) if name == "coo" else relation.adjacency_matrix_tensors(0, name == "csc", "csr")[2:]
+        for name in formats["created"]
+    }
+
+
 def host_arrays(index: Any) -> list[dict[str, tuple[Tensor, ...]]]:
     """Each relation's created formats, as Graph.arrays gives them, in libdgl's own memory."""
-    found = []
-    for etype in range(index.number_of_etypes()):
-        relation = index.get_relation_graph(etype)
-        found.append(
-            {
-                name: relation.edges(0, "eid")[:2]
-                if name == "coo"
-                else relation.adjacency_matrix_tensors(0, name == "csc", "csr")[2:]
-                for name in relation.formats()["created"]
-            }
-        )
-    return found
+    relations = map(index.get_relation_graph, range(index.number_of_etypes()))
+    return [_created_arrays(relation, relation.formats()) for relation in relations]
 
 
 def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
     """The arrays are checked, because stock DGL accepts ids that would send a kernel astray."""
-    ends = ends_of(index.metagraph)
+    meta = index.metagraph
+    ends = ends_of(meta)
     if not ends:
         raise InputError("a graph on a GPU must have at least one edge type")
-    counts = [index.num_nodes(node_type) for node_type in range(index.number_of_ntypes())]
+    counts, formats = [index.num_nodes(node_type) for node_type in range(meta.num_nodes())], index.formats()
+    on_host = [_created_arrays(index, formats)] if len(ends) == 1 else host_arrays(index)
     relations = [
-        merged(
-            [
-                checked_relation(name, list(map(move, arrays)), (counts[s], counts[d]))
-                for name, arrays in formats.items()
-            ]
-        )
-        for (s, d), formats in zip(ends, host_arrays(index), strict=True)
+        merged([checked_relation(name, list(map(move, arrays)), (counts[s], counts[d])) for name, arrays in of.items()])
+        for (s, d), of in zip(ends, on_host, strict=True)
     ]
-    formats = index.formats()
     return Graph(ends, counts, relations, allowed_formats(formats["created"] + formats["not created"]))
 
 
 def upload(index: Any, device: torch.device) -> Graph:
-    return from_host(index, lambda ids: ids.to(device))
+    """The copies need no wait of their own: checking them has one."""
+    return from_host(index, lambda ids: ids.to(device, non_blocking=True))
 
 
 def to_host(graph: Graph) -> Any:

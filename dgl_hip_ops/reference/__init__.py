@@ -3,6 +3,7 @@
 from dgl_hip_ops.reference.binary_map import binary_map
 from dgl_hip_ops.reference.binary_reduce import binary_reduce
 from dgl_hip_ops.reference.coo_to_csr import compress_rows, coo_to_csr, expand_rows
+from dgl_hip_ops.reference.degrees import divide_by_lengths, row_lengths
 from dgl_hip_ops.reference.edge_softmax import edge_softmax, edge_softmax_gradient
 from dgl_hip_ops.reference.gather_rows import gather_rows
 from dgl_hip_ops.reference.offsets import offsets
@@ -16,6 +17,7 @@ __all__ = [
     "binary_reduce",
     "compress_rows",
     "coo_to_csr",
+    "divide_by_lengths",
     "edge_softmax",
     "edge_softmax_gradient",
     "expand_rows",
@@ -23,6 +25,7 @@ __all__ = [
     "offsets",
     "random_walk",
     "relabel",
+    "row_lengths",
     "sample_uniform",
     "sample_weighted",
     "survey",

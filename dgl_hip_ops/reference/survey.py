@@ -15,6 +15,7 @@ def _findings(ids: Tensor) -> Tensor:
     return torch.stack([torch.where(least < 0, least, most).long(), (ids[1:] >= ids[:-1]).all().long()])
 
 
-def survey(arrays: Sequence[Tensor]) -> list[Findings]:
+def survey(arrays: Sequence[Tensor], count_repeats: bool = False) -> list[Findings]:
+    """Repeats are never counted: only the kernels gain from knowing them."""
     found = torch.stack([_findings(ids) for ids in arrays]).tolist()
     return [Findings(extreme, bool(ascending)) for extreme, ascending in found]

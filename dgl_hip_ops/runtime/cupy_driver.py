@@ -6,6 +6,7 @@ is prepared in 1.0 us against a RawKernel's 6.9.
 """
 
 import ctypes
+import functools
 import itertools
 import struct
 import threading
@@ -35,42 +36,39 @@ def _properties(index: int) -> Properties:
     )
 
 
-class _Kernel(threading.local):
-    """Each thread has a buffer of its own for the arguments, since a launch releases the GIL."""
+def _argument_buffer(example: tuple[Argument, ...]) -> tuple[Callable[..., None], int, object]:
+    """A function that fills it, the address of a table of pointers into it, and that table."""
+    codes = [
+        f"{len(value)}s" if isinstance(value, bytes) else "d" if isinstance(value, float) else "q" for value in example
+    ]
+    layout = struct.Struct("".join(codes))
+    values = ctypes.create_string_buffer(layout.size)
+    starts = itertools.accumulate(map(struct.calcsize, codes), initial=ctypes.addressof(values))
+    table = (ctypes.c_void_p * (len(codes) + 1))(*starts)
+    return functools.partial(layout.pack_into, values, 0), ctypes.addressof(table), table
 
-    def __init__(self, cupy: Any, module: Any, name: str, index: int) -> None:
-        self._cupy, self._module, self._name, self._index = cupy, module, name, index
-        self.launch: Kernel = self._first_launch
 
-    def _first_launch(self, blocks: int, block: int, arguments: tuple[Argument, ...]) -> None:
-        index, enqueue = self._index, self._cupy.cuda.driver.launchKernel
-        with torch.cuda.device(index):
-            self._cupy.cuda.runtime.setDevice(index)  # a new thread has no context yet
-            function = self._module.get_function(self._name).ptr
-        codes = [
-            f"{len(value)}s" if isinstance(value, bytes) else "d" if isinstance(value, float) else "q"
-            for value in arguments
-        ]
-        layout = struct.Struct("".join(codes))
-        values = ctypes.create_string_buffer(layout.size)
-        starts = itertools.accumulate(map(struct.calcsize, codes), initial=ctypes.addressof(values))
-        self._table = (ctypes.c_void_p * (len(codes) + 1))(*starts)
-        table, pack = ctypes.addressof(self._table), layout.pack_into
+def _kernel(cupy: Any, module: Any, index: int, name: str) -> Kernel:
+    enqueue, current_device = cupy.cuda.driver.launchKernel, torch._C._cuda_getDevice
+    current_stream = torch._C._cuda_getCurrentRawStream
+    this_thread = threading.local()  # a launch releases the GIL, so threads cannot share a buffer
 
-        def launch(blocks: int, block: int, arguments: tuple[Argument, ...]) -> None:
-            pack(values, 0, *arguments)
-            stream = torch._C._cuda_getCurrentRawStream(index)
-            if torch._C._cuda_getDevice() == index:
-                enqueue(function, blocks, 1, 1, block, 1, 1, 0, stream, table, 0)
-            else:
-                with torch.cuda.device(index):
-                    enqueue(function, blocks, 1, 1, block, 1, 1, 0, stream, table, 0)
+    def launch(blocks: int, block: int, arguments: tuple[Argument, ...]) -> None:
+        try:
+            function, pack, table, _ = this_thread.ready
+        except AttributeError:
+            with torch.cuda.device(index):
+                cupy.cuda.runtime.setDevice(index)  # a new thread has no context yet
+                this_thread.ready = (module.get_function(name).ptr, *_argument_buffer(arguments))
+            function, pack, table, _ = this_thread.ready
+        pack(*arguments)
+        if current_device() == index:
+            enqueue(function, blocks, 1, 1, block, 1, 1, 0, current_stream(index), table, 0)
+        else:
+            with torch.cuda.device(index):
+                enqueue(function, blocks, 1, 1, block, 1, 1, 0, current_stream(index), table, 0)
 
-        self.launch = launch
-        launch(blocks, block, arguments)
-
-    def __call__(self, blocks: int, block: int, arguments: tuple[Argument, ...]) -> None:
-        self.launch(blocks, block, arguments)
+    return launch
 
 
 class CupyDriver(Driver):
@@ -106,7 +104,7 @@ class CupyDriver(Driver):
         with torch.cuda.device(self._index):
             module = self._cupy.cuda.function.Module()
             module.load(cache.cached(self._cache_key + source, lambda: self._compile(source)))
-        return lambda name: _Kernel(self._cupy, module, name, self._index)
+        return functools.partial(_kernel, self._cupy, module, self._index)
 
     def share(self, tensor: Tensor | None) -> Address:
         if tensor is None:

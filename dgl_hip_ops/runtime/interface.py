@@ -1,6 +1,7 @@
 """What launchers ask of a device, whatever runs the kernels."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -37,8 +38,7 @@ class Program:
 
     def __init__(self, block: int, find: Callable[[str], Kernel]) -> None:
         self.block = block
-        self._find = find
-        self._kernels: dict[str, Kernel] = {}
+        self._kernel = functools.cache(find)
 
     def blocks_for(self, threads: int) -> int:
         """For kernels that stride."""
@@ -46,13 +46,15 @@ class Program:
 
     def launch(self, name: str, blocks: int, *arguments: Argument) -> None:
         if blocks:
-            kernel = self._kernels.get(name) or self._kernels.setdefault(name, self._find(name))
-            kernel(blocks, self.block, arguments)
+            self._kernel(name)(blocks, self.block, arguments)
 
     def launch_in_parts(self, name: str, threads: int, *arguments: Argument) -> None:
         """For kernels that do not stride. Their first argument is the number of their first thread."""
-        for first in range(0, threads, MAX_THREADS):
-            self.launch(name, self.blocks_for(threads - first), first, *arguments)
+        kernel, block, first = self._kernel(name), self.block, 0
+        while threads - first > MAX_THREADS:
+            kernel(MAX_THREADS // block, block, (first, *arguments))
+            first += MAX_THREADS
+        kernel((threads - first + block - 1) // block, block, (first, *arguments))
 
 
 class Driver(abc.ABC):

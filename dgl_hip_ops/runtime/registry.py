@@ -1,26 +1,32 @@
 """Which driver serves which device."""
 
 import threading
+from collections.abc import Callable
+from typing import cast
 
 import torch
 
 from dgl_hip_ops.runtime.cupy_driver import CupyDriver
 from dgl_hip_ops.runtime.interface import Driver
 
-_drivers: dict[torch.device, Driver | None] = {}
 _failures: dict[torch.device, str] = {}
 _opening = threading.Lock()
 
 
-def find_driver(device: torch.device) -> Driver | None:
-    """The driver for a tensor's device, opened on first use; None where kernels cannot run."""
-    try:
-        return _drivers[device]
-    except KeyError:
+class _Drivers(dict[torch.device, Driver | None]):
+    def __missing__(self, device: torch.device) -> Driver | None:
         with _opening:
-            if device not in _drivers:
-                _drivers[device] = _open(device) if device.type == "cuda" else None
-        return _drivers[device]
+            if device not in self:
+                self[device] = _open(device) if device.type == "cuda" else None
+        return self[device]
+
+
+_drivers = _Drivers()
+
+# The driver for a tensor's device, opened on first use; None where kernels cannot run.
+find_driver = _drivers.__getitem__
+# The same for launchers, which are only called where there is one.
+driver = cast(Callable[[torch.device], Driver], find_driver)
 
 
 def _open(device: torch.device) -> Driver | None:
@@ -34,13 +40,6 @@ def _open(device: torch.device) -> Driver | None:
 def why_no_driver(device: torch.device) -> str | None:
     """For a GPU whose driver failed to open, the reason."""
     return _failures.get(device)
-
-
-def driver(device: torch.device) -> Driver:
-    """For launchers, which are only called where there is one."""
-    found = find_driver(device)
-    assert found is not None
-    return found
 
 
 def set_driver(device: torch.device, replacement: Driver | None) -> Driver | None:

@@ -1,6 +1,7 @@
-"""Makes tensors that were built lazily on one stream safe to use on another."""
+"""Orders work across streams where users cannot, because they never saw it."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 import torch
@@ -8,27 +9,38 @@ from torch import Tensor
 
 Value = TypeVar("Value")
 
+_reading_stream = functools.cache(torch.cuda.Stream)
 
-def _current(device: torch.device) -> int:
-    return torch._C._cuda_getCurrentRawStream(device.index)
+
+def read_last_later(values: Tensor) -> Callable[[], int]:
+    """Returns a function that reads values[-1], without waiting for what is queued from now on."""
+    written = torch.cuda.current_stream(values.device).record_event()
+
+    def read() -> int:
+        stream = _reading_stream(values.device)
+        stream.wait_event(written)
+        with torch.cuda.stream(stream):
+            return int(values[-1])
+
+    return read
 
 
 class Shared(Generic[Value]):
-    """A tensor or a tuple with some. Users cannot order their streams after work they never saw."""
+    """A tensor, or a tuple with some, that was built lazily on one stream and is safe on any."""
 
-    __slots__ = ("_device", "_streams", "_value")
+    __slots__ = ("_gpu", "_streams", "_value")
 
-    def __init__(self, value: Value, device: torch.device) -> None:
+    def __init__(self, value: Value, like: Tensor) -> None:
         self._value = value
-        self._device = device
-        self._streams = {_current(device)} if device.type == "cuda" else None
+        self._gpu = like.get_device()
+        self._streams = [torch._C._cuda_getCurrentRawStream(self._gpu)] if like.is_cuda else []
 
     def get(self) -> Value:
-        if self._streams is not None and (stream := _current(self._device)) not in self._streams:
+        if self._streams and (stream := torch._C._cuda_getCurrentRawStream(self._gpu)) not in self._streams:
             # Once a stream. An event would be finer, but would cost every block that is built.
-            torch.cuda.synchronize(self._device)
-            self.record_stream(torch.cuda.current_stream(self._device))
-            self._streams.add(stream)
+            torch.cuda.synchronize(self._gpu)
+            self.record_stream(torch.cuda.current_stream(self._gpu))
+            self._streams.append(stream)
         return self._value
 
     def record_stream(self, stream: torch.Stream) -> None:

@@ -2,8 +2,10 @@
 
 from dgl_hip_ops.plugin.handlers import (
     blocks,
+    built_ins,
     construction,
     cuda_only,
+    features,
     host_only,
     loader,
     messages,
@@ -12,4 +14,16 @@ from dgl_hip_ops.plugin.handlers import (
     structure,
 )
 
-__all__ = ["blocks", "construction", "cuda_only", "host_only", "loader", "messages", "queries", "sampling", "structure"]
+__all__ = [
+    "blocks",
+    "built_ins",
+    "construction",
+    "cuda_only",
+    "features",
+    "host_only",
+    "loader",
+    "messages",
+    "queries",
+    "sampling",
+    "structure",
+]

@@ -69,7 +69,7 @@ def graph_from_data(stock: Any, data: Any, *args: Any, **options: Any) -> Any:
         return stock(data, *args, **options)
     src = as_ids("src", data[0].to(idtype) if idtype else data[0])
     dst = as_ids("dst", data[1].to(idtype) if idtype else data[1], src)
-    findings = backend(src.device).survey([src, dst])
+    findings = backend(src.device).survey([src, dst], count_repeats=True)
     if count is None:
         count = max(findings[SRC].extreme, findings[DST].extreme, 0) + 1 if src.shape[0] else 0
     relation = Adjacency.checked_coo(src, dst, (int(count), int(count)), findings=findings)

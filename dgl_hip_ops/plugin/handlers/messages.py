@@ -1,10 +1,10 @@
 """DGL's message passing. These replace its autograd functions, whose second derivatives are wrong."""
 
+import functools
 import math
 from typing import Any
 
 import torch
-from dgl import core
 from dgl.base import ALL, is_all
 from torch import Tensor
 
@@ -27,7 +27,7 @@ _TARGETS = PLACES | {"src": SRC, "edge": EDGE, "dst": DST}
 
 def _autocast(value: Any) -> Any:
     """DGL's rule on CUDA: every float operand but a double is cast."""
-    if not torch.is_autocast_enabled("cuda"):
+    if value is None or not torch.is_autocast_enabled("cuda"):
         return value
     if isinstance(value, tuple):
         return tuple(map(_autocast, value))
@@ -36,27 +36,33 @@ def _autocast(value: Any) -> Any:
     return value
 
 
-def _arranged(op: str, lhs: Any, rhs: Any, lhs_at: int, rhs_at: int, *rest: Any) -> tuple[Message, Any, Any]:
-    """The message and its operands, with a copy's on the left."""
+@functools.cache
+def _message(op: str, lhs_target: str, rhs_target: str, reducer: str | None, has_edges: bool) -> Message:
+    """To the destinations, or without a reducer to the edges. A copy's operand is on the left."""
     check_choice("op", op, _OPERATORS)
-    if op == "copy_lhs":
-        return Message("copy", lhs_at, EDGE, *rest), _autocast(lhs), None
-    if op == "copy_rhs":
-        return Message("copy", rhs_at, EDGE, *rest), _autocast(rhs), None
-    return Message(op, lhs_at, rhs_at, *rest), _autocast(lhs), _autocast(rhs)
-
-
-def _to_nodes(graph: Graph, op: str, reducer: str, lhs: Any, rhs: Any) -> tuple[Message, Any, Any]:
-    check_choice("reduce_op", reducer, _EMPTY)
-    # In DGL the max of nothing is -inf, unless the graph has no edges at all.
-    empty = _EMPTY[reducer] if _EMPTY[reducer] and any(relation.num_edges for relation in graph.relations) else 0.0
-    return _arranged(op, lhs, rhs, SRC, EDGE, DST, reducer, empty)
-
-
-def _to_edges(op: str, lhs: Any, rhs: Any, lhs_target: str, rhs_target: str) -> tuple[Message, Any, Any]:
     check_choice("lhs_target", lhs_target, _TARGETS)
     check_choice("rhs_target", rhs_target, _TARGETS)
-    return _arranged(op, lhs, rhs, _TARGETS[lhs_target], _TARGETS[rhs_target], EDGE)
+    message = Message(op, _TARGETS[lhs_target], _TARGETS[rhs_target], EDGE)
+    if op.startswith("copy"):
+        message = Message("copy", message.lhs_at if op == "copy_lhs" else message.rhs_at, EDGE, EDGE)
+    if reducer is None:
+        return message
+    check_choice("reduce_op", reducer, _EMPTY)
+    # In DGL the max of nothing is -inf, unless the graph has no edges at all.
+    return message._replace(out_at=DST, reducer=reducer, empty=_EMPTY[reducer] if has_edges else 0.0)
+
+
+def _operands(op: str, lhs: Any, rhs: Any) -> tuple[Any, Any]:
+    if op in ("copy_lhs", "copy_rhs"):
+        return _autocast(lhs if op == "copy_lhs" else rhs), None
+    return _autocast(lhs), _autocast(rhs)
+
+
+def send_on(graph: Graph, op: str, lhs: Any, rhs: Any, lhs_target: str, rhs_target: str, reducer: str | None) -> Tensor:
+    """For a graph of one relation, in DGL's words."""
+    edges = _only_relation(graph)
+    message = _message(op, lhs_target, rhs_target, reducer, edges.num_edges > 0)
+    return check_and_send(edges, message, *_operands(op, lhs, rhs))
 
 
 def _only_relation(graph: Graph) -> Adjacency:
@@ -69,14 +75,14 @@ def _only_relation(graph: Graph) -> Adjacency:
 def gspmm(stock: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
     if type(gidx) is not DeviceIndex:
         return stock(gidx, op, reduce_op, lhs_data, rhs_data)
-    return check_and_send(_only_relation(gidx.graph), *_to_nodes(gidx.graph, op, reduce_op, lhs_data, rhs_data))
+    return send_on(gidx.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
 
 
 @overrides("dgl.ops.spmm:gspmm")
 def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
     """DGL's makes a mean from a sum and five more launches."""
     if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
-        return gspmm(None, g._graph, op, reduce_op, lhs_data, rhs_data)
+        return send_on(g._graph.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
     return stock(g, op, reduce_op, lhs_data, rhs_data)
 
 
@@ -86,14 +92,15 @@ def gsddmm(
 ) -> Any:
     if type(gidx) is not DeviceIndex:
         return stock(gidx, op, lhs_data, rhs_data, lhs_target, rhs_target)
-    return check_and_send(_only_relation(gidx.graph), *_to_edges(op, lhs_data, rhs_data, lhs_target, rhs_target))
+    return send_on(gidx.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
 
 
 @overrides("dgl.backend:gspmm_hetero")
 def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *operands: Any) -> Any:
     if type(g) is not DeviceIndex:
         return stock(g, op, reduce_op, lhs_len, *operands)
-    totals = messages.reduce_all(g.graph, *_to_nodes(g.graph, op, reduce_op, operands[:lhs_len], operands[lhs_len:]))
+    message = _message(op, "u", "e", str(reduce_op), any(relation.num_edges for relation in g.graph.relations))
+    totals = messages.reduce_all(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:]))
     return tuple(torch.tensor([]) if total is None else total for total in totals)
 
 
@@ -103,36 +110,8 @@ def gsddmm_hetero(
 ) -> Any:
     if type(g) is not DeviceIndex:
         return stock(g, op, lhs_len, lhs_target, rhs_target, *operands)
-    return tuple(
-        messages.send_each(g.graph, *_to_edges(op, operands[:lhs_len], operands[lhs_len:], lhs_target, rhs_target))
-    )
-
-
-@overrides("dgl.core:data_dict_to_list")
-def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: str) -> Any:
-    """DGL's looks for a block's destination types among its source types."""
-    if type(graph._graph) is not DeviceIndex or target == "e" or not isinstance(data_dict, dict):
-        return stock(graph, data_dict, func, target)
-    used = {pair[_TARGETS[target]] for pair in graph._graph.graph.ends}
-    return [data_dict.get(name) if node_type in used else None for node_type, name in enumerate(graph.ntypes)]
-
-
-@overrides("dgl.heterograph:DGLGraph.update_all")
-def update_all(
-    stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Any = None
-) -> None:
-    """Over several relations of a block, DGL's stores the result on the sources."""
-    is_ours = g.is_block and etype is None and type(g._graph) is DeviceIndex and len(g.etypes) > 1
-    if not (is_ours and core.is_builtin(message_func) and core.is_builtin(reduce_func) and reduce_func.name != "mean"):
-        stock(g, message_func, reduce_func, apply_node_func, etype)
-        return
-    if apply_node_func is not None:
-        raise InputError("apply_node_func needs an etype on a block of several relations; or call multi_update_all")
-    for frame, total in zip(
-        g._node_frames, core.message_passing(g, message_func, reduce_func, None)[reduce_func.out_field], strict=True
-    ):
-        if not total.is_cpu:  # how DGL marks a type that gets nothing
-            frame[reduce_func.out_field] = total if reduce_func.name == "sum" else total.masked_fill(total.isinf(), 0)
+    message = _message(op, lhs_target, rhs_target, None, True)
+    return tuple(messages.send_each(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:])))
 
 
 def _softmax_graph(graph: Graph, eids: Any, norm_by: str) -> Graph:

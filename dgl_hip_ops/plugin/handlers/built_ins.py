@@ -1,0 +1,97 @@
+"""update_all and apply_edges with DGL's built-in functions.
+
+On one relation, DGL makes a second graph and several views for each call, which on a small graph costs as
+much as the operator.
+"""
+
+from typing import Any
+
+from dgl import backend, core
+from dgl.base import ALL
+from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
+from dgl.function.reducer import SimpleReduceFunction
+from torch import Tensor
+
+from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.ops.adjacency import DST
+from dgl_hip_ops.ops.messages import PLACES
+from dgl_hip_ops.plugin.handlers.messages import send_on
+from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.registry import overrides
+
+_TARGETS = "uve"  # by DGL's TargetCode
+
+
+def _simple_graph(g: Any, function: Any, etype: Any) -> Graph | None:
+    """The graph, if it is on a GPU and has one relation, and the message function is built in."""
+    if (
+        type(g._graph) is DeviceIndex
+        and etype is None
+        and type(function) in (BinaryMessageFunction, CopyMessageFunction)
+    ):
+        graph = g._graph.graph
+        return graph if len(graph.ends) == 1 else None
+    return None
+
+
+def _send(g: Any, graph: Graph, function: Any, reducer: str | None) -> Tensor:
+    ((source, destination),) = graph.ends
+    frames = (g._node_frames[source], g._node_frames[destination], g._edge_frames[0])
+    if type(function) is CopyMessageFunction:
+        values = frames[function.target][function.in_field]
+        return send_on(graph, "copy_lhs", values, None, _TARGETS[function.target], "e", reducer)
+    lhs, rhs = frames[function.lhs][function.lhs_field], frames[function.rhs][function.rhs_field]
+    return send_on(graph, function.binary_op, lhs, rhs, _TARGETS[function.lhs], _TARGETS[function.rhs], reducer)
+
+
+@overrides("dgl.heterograph:DGLGraph.apply_edges")
+def apply_edges(stock: Any, g: Any, func: Any, edges: Any = ALL, etype: Any = None) -> None:
+    if edges is ALL and (graph := _simple_graph(g, func, etype)) is not None:
+        g._edge_frames[0][func.out_field] = _send(g, graph, func, None)
+    else:
+        stock(g, func, edges, etype)
+
+
+@overrides("dgl.heterograph:DGLGraph.update_all")
+def update_all(
+    stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Any = None
+) -> None:
+    reduces = type(reduce_func) is SimpleReduceFunction
+    graph = _simple_graph(g, message_func, etype) if reduces and apply_node_func is None else None
+    if graph is not None and message_func.out_field == reduce_func.msg_field:
+        reducer = reduce_func.name
+        out = _send(g, graph, message_func, reducer)
+        out = backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
+        g._node_frames[graph.ends[0][DST]][reduce_func.out_field] = out
+    elif (
+        g.is_block
+        and etype is None
+        and type(g._graph) is DeviceIndex
+        and len(g.etypes) > 1
+        and core.is_builtin(message_func)
+        and reduces
+        and reduce_func.name != "mean"
+    ):
+        _update_block(g, message_func, reduce_func, apply_node_func)
+    else:
+        stock(g, message_func, reduce_func, apply_node_func, etype)
+
+
+def _update_block(g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any) -> None:
+    """Over several relations of a block, DGL stores the result on the sources."""
+    if apply_node_func is not None:
+        raise InputError("apply_node_func needs an etype on a block of several relations; or call multi_update_all")
+    totals = core.message_passing(g, message_func, reduce_func, None)[reduce_func.out_field]
+    for frame, total in zip(g._node_frames, totals, strict=True):
+        if not total.is_cpu:  # how DGL marks a type that gets nothing
+            frame[reduce_func.out_field] = total if reduce_func.name == "sum" else backend.replace_inf_with_zero(total)
+
+
+@overrides("dgl.core:data_dict_to_list")
+def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: str) -> Any:
+    """DGL's looks for a block's destination types among its source types."""
+    if type(graph._graph) is not DeviceIndex or target == "e" or not isinstance(data_dict, dict):
+        return stock(graph, data_dict, func, target)
+    used = {pair[PLACES[target]] for pair in graph._graph.graph.ends}
+    return [data_dict.get(name) if node_type in used else None for node_type, name in enumerate(graph.ntypes)]

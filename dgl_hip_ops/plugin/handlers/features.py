@@ -1,0 +1,59 @@
+"""How layers put features on a GPU graph, without the checks that DGL makes twice. Each layer does it at every step."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from dgl.base import ALL
+from dgl.frame import Column, LazyFeature, Scheme
+from torch import Tensor
+
+from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.plugin.results import frame_like
+
+
+def _clone(frame: Any) -> Any:
+    columns = {name: kept if isinstance(kept, LazyFeature) else kept.clone() for name, kept in frame._columns.items()}
+    return frame_like(frame, columns, frame._num_rows)
+
+
+@contextlib.contextmanager
+def _scope(g: Any) -> Iterator[None]:
+    outer = g._node_frames, g._edge_frames
+    g._node_frames, g._edge_frames = list(map(_clone, g._node_frames)), list(map(_clone, g._edge_frames))
+    try:
+        yield
+    finally:
+        g._node_frames, g._edge_frames = outer
+
+
+@overrides("dgl.heterograph:DGLGraph.local_scope")
+def local_scope(stock: Any, g: Any) -> Any:
+    return _scope(g) if type(g._graph) is DeviceIndex else stock(g)
+
+
+def _was_stored(index: Any, frame: Any, ids: Any, data: Any) -> bool:
+    """Stores one whole feature that fits. Anything else is left to DGL, and so are the errors."""
+    if type(index) is not DeviceIndex or ids is not ALL or type(data) is not dict or len(data) != 1:
+        return False
+    ((name, values),) = data.items()
+    if not isinstance(values, Tensor) or values.device != index.graph.like.device:
+        return False
+    shape = tuple(values.shape)
+    if shape[:1] != (frame._num_rows,):
+        return False
+    frame._columns[name] = Column(values, Scheme(shape[1:], values.dtype))
+    return True
+
+
+@overrides("dgl.heterograph:DGLGraph._set_n_repr")
+def set_node_features(stock: Any, g: Any, ntid: int, u: Any, data: Any) -> None:
+    if not _was_stored(g._graph, g._node_frames[ntid], u, data):
+        stock(g, ntid, u, data)
+
+
+@overrides("dgl.heterograph:DGLGraph._set_e_repr")
+def set_edge_features(stock: Any, g: Any, etid: int, edges: Any, data: Any) -> None:
+    if not _was_stored(g._graph, g._edge_frames[etid], edges, data):
+        stock(g, etid, edges, data)
