@@ -1,5 +1,6 @@
 """The plain values that operators hand to back ends. All tensors are contiguous and checked."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -7,6 +8,7 @@ from torch import Tensor
 # Message passing counts edges and nodes in 32 bits. A winner is the low bits of an edge id in an
 # int32, or -1, since the backward pass reads one for every value of every edge.
 MAX_COUNT = 2**32 - 2
+VECTOR_BYTES = 16  # the widest load
 
 
 class Compressed(NamedTuple):
@@ -25,6 +27,11 @@ class Operand(NamedTuple):
     data: Tensor
     row_index: Tensor | None = None
     by_row: bool = False
+
+
+# A message for each edge, from the left operand, the right one and the winners. They must be like those
+# that it was prepared for: in shape, in type, and in their addresses modulo VECTOR_BYTES.
+PreparedMap = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
 
 
 class Findings(NamedTuple):

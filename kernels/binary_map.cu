@@ -59,8 +59,8 @@ DEVICE void write_dots(Messages& messages, Batch batch, int lanes, int depth, Re
 // make one result, and 2^dot_bits lanes share that work.
 KERNEL binary_map(i64 first_thread, Features features, const Id* indptr, i64 row_count, i64 entries, i64 piece_bits,
                   i64 pieces, i64 columns, i64 lane_bits, i64 slice_bits, i64 depth, i64 dot_bits,
-                  const Real* lhs, const Id* lhs_index, const Real* rhs, const Id* rhs_index,
-                  const u32* winners, const Id* winner_index, const Id* out_index, Real* out) {
+                  const Id* out_index, const Id* lhs_index, const Id* rhs_index, const Id* winner_index,
+                  const Real* lhs, const Real* rhs, const u32* winners, Real* out) {
   constexpr bool SUMS = FORM == DOT || FORM == DOT_WITH_ROW;
   const Rows rows{indptr, (u32)row_count, (u32)entries, (u32)pieces, (int)piece_bits};
   const Teams teams{pieces + row_count, (int)columns, (int)lane_bits, (int)slice_bits};
@@ -73,6 +73,9 @@ KERNEL binary_map(i64 first_thread, Features features, const Id* indptr, i64 row
   Messages messages{operand(lhs, lhs_index, features.lhs, column, span),
                     operand(rhs, rhs_index, features.rhs, column, span), features.lhs.splat != 0,
                     features.rhs.splat != 0, SUMS ? MUL : (int)features.op};
+  // A COO's ids and results are streams, which should not push the gathered tables out of the cache.
+  const bool streams = FORM == ANY_MESSAGE && !indptr;
+  messages.lhs.index_once = messages.rhs.index_once = streams;
   Reader<Real> results{out + result, out_index, width, false, span};
   Batch batch{me.slice, (int)span.length, teams.slices()};
   messages.find(batch);
@@ -85,7 +88,9 @@ KERNEL binary_map(i64 first_thread, Features features, const Id* indptr, i64 row
       WinnerMask{{winners + column, winner_index, width, true, span}, out_index, span.begin}.apply(batch, values);
     }
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
-      if (batch.live(i)) store_reals(results[i], values[i]);
+      if (!batch.live(i)) continue;
+      if (streams) store_once((Vec<Real>*)results[i], narrowed(values[i]));
+      else store_reals(results[i], values[i]);
     }
   }
 }

@@ -142,6 +142,8 @@ KERNEL reduce_spans(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice
                     operand(rhs, rhs_index, features.rhs, column, span),
                     !FIXED && features.lhs.splat, FIXED || features.rhs.splat,
                     FORM == COPIED ? COPY : FIXED ? MUL : (int)features.op};
+  // An edge's weight is never read again, and should not push features out of the cache.
+  messages.rhs.values_once = FIXED && rhs_index && rhs_index == edge_ids;
   Batch batch{me.slice, (int)span.length, teams.slices()};
   messages.find(batch);
   Loaded own_features = {};

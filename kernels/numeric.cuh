@@ -56,8 +56,10 @@ using Loaded = Packing<Real, sizeof(Real) == 2 && ALIGN != 1>::type;
 
 DEVICE Loaded load_reals(const Real* from) { return *(const Loaded*)from; }
 
-DEVICE void store_reals(Real* to, const Vec<Wide>& values) {
-  Vec<Real> narrowed;
-  UNROLL for (int i = 0; i < VEC; ++i) narrow(values.at[i], narrowed.at[i]);
-  *(Vec<Real>*)to = narrowed;
+DEVICE Vec<Real> narrowed(const Vec<Wide>& values) {
+  Vec<Real> reals;
+  UNROLL for (int i = 0; i < VEC; ++i) narrow(values.at[i], reals.at[i]);
+  return reals;
 }
+
+DEVICE void store_reals(Real* to, const Vec<Wide>& values) { *(Vec<Real>*)to = narrowed(values); }

@@ -33,6 +33,7 @@ template <class V> struct Reader {
   const Id* index;
   u32 width;
   u32 rows[IN_FLIGHT];
+  bool index_once = false, values_once = false;  // see load_once; the second is for splats
 
   DEVICE Reader(V* column, const Id* all_indices, u32 width, bool by_row, const Span& span)
       : column(all_indices || !column ? column : column + (u64)(by_row ? span.row : span.begin) * width),
@@ -42,7 +43,9 @@ template <class V> struct Reader {
 
   DEVICE void find(const Batch& batch) {
     if (!batch.any()) return;
-    if (index) {
+    if (index && index_once) {
+      UNROLL for (int i = 0; i < IN_FLIGHT; ++i) rows[i] = (u32)load_once(index + batch.place(i));
+    } else if (index) {
       UNROLL for (int i = 0; i < IN_FLIGHT; ++i) rows[i] = (u32)index[batch.place(i)];
     } else {
       UNROLL for (int i = 0; i < IN_FLIGHT; ++i) rows[i] = batch.place(i);
@@ -58,7 +61,9 @@ DEVICE Operand operand(const Real* data, const Id* index, const Axes& axes, u32 
 }
 
 DEVICE void fetch(const Operand& from, bool splat, Loaded (&to)[IN_FLIGHT]) {
-  if (splat) {
+  if (splat && from.values_once) {
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) to[i].fill(load_once(from[i]));
+  } else if (splat) {
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) to[i].fill(*from[i]);
   } else {
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) to[i] = load_reals(from[i]);

@@ -45,6 +45,10 @@ DEVICE void wave_sync() {
 }
 DEVICE float widen(f16 x) { return (float)__builtin_bit_cast(_Float16, x.bits); }
 DEVICE u16 half_bits(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
+#define COPY_BYTES __builtin_memcpy
+using u128 = u32 __attribute__((vector_size(16)));
+template <class V> DEVICE V load_bits_once(const V* from) { return __builtin_nontemporal_load(from); }
+template <class V> DEVICE void store_bits_once(V* to, V bits) { __builtin_nontemporal_store(bits, to); }
 
 #else
 
@@ -66,5 +70,30 @@ DEVICE u16 half_bits(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bits;
 }
+#define COPY_BYTES memcpy
+using u128 = uint4;
+template <class V> DEVICE V load_bits_once(const V* from) { return __ldcs(from); }
+template <class V> DEVICE void store_bits_once(V* to, V bits) { __stcs(to, bits); }
 
 #endif
+
+template <int BYTES> struct BitsOf;
+template <> struct BitsOf<2> { using type = u16; };
+template <> struct BitsOf<4> { using type = u32; };
+template <> struct BitsOf<8> { using type = u64; };
+template <> struct BitsOf<16> { using type = u128; };
+
+template <class To, class From> DEVICE To with_bits_of(const From& from) {
+  To to;
+  COPY_BYTES(&to, &from, sizeof to);
+  return to;
+}
+
+// For what will not be used again soon: the caches let go of it first. It must be aligned to its size.
+template <class V> DEVICE V load_once(const V* from) {
+  return with_bits_of<V>(load_bits_once((const typename BitsOf<sizeof(V)>::type*)from));
+}
+template <class V> DEVICE void store_once(V* to, const V& value) {
+  using Bits = typename BitsOf<sizeof(V)>::type;
+  store_bits_once((Bits*)to, with_bits_of<Bits>(value));
+}

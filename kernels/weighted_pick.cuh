@@ -62,6 +62,18 @@ DEVICE i64 take_all_positive(const WeightedRow& row, u32* picks) {
 
 constexpr u64 NEVER = ~0ull;
 
+// Ascending over the lanes: a bitonic network.
+DEVICE u64 sorted(u64 time) {
+  for (int run = 2; run <= WAVE; run *= 2) {
+    for (int step = run / 2; step > 0; step /= 2) {
+      const u64 other = shuffle_xor(time, step);
+      const bool keeps_lesser = !(lane_id() & step) == !(lane_id() & run);
+      time = keeps_lesser == (other < time) ? other : time;
+    }
+  }
+  return time;
+}
+
 // The lanes hold the best times so far, in order. Puts in each `time` that beats the worst one
 // wanted, and returns what that is then.
 DEVICE u64 admit(u64 time, u64& held, u64 worst, int wanted) {
@@ -102,7 +114,13 @@ DEVICE i64 pick_distinct(const WeightedRow& row, u64 row_key, i64 fanout, u32* p
         positive += weights[i] > 0;
         if (!any_lane(may_win)) continue;
         const u64 time = may_win ? race_time(draws[i], weights[i], base + i * WAVE + lane_id()) : NEVER;
-        worst = admit(time > taken_up_to ? time : NEVER, held, worst, wanted);
+        const u64 candidate = time > taken_up_to ? time : NEVER;
+        if (i == 0 && base == 0) {  // most rows end here, and one by one nearly all would be admitted
+          held = sorted(candidate);
+          worst = shuffle(held, wanted - 1);
+        } else {
+          worst = admit(candidate, held, worst, wanted);
+        }
         if (worst != NEVER) bound = bound_to_beat(worst);
       }
     }

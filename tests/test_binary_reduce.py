@@ -1,4 +1,5 @@
 import math
+import weakref
 
 import pytest
 import torch
@@ -222,6 +223,16 @@ def test_nan_is_skipped_by_max_and_gets_no_gradient(device):
     out.backward(torch.ones_like(out))
     assert out.tolist() == [[-math.inf, 0], [0, 0], [0, 0]]
     assert values.grad.tolist() == [[0, 0], [0, 0], [1, 0]]
+
+
+def test_repeated_maps_follow_their_operands_and_keep_none(device):
+    matrix, values = star(3, device), torch.arange(40.0, device=device)
+    for start, dtype in [(0, torch.float32), (4, torch.float32), (1, torch.float32), (0, torch.float16)] * 2:
+        x = values.to(dtype)[start : start + 16].view(4, 4)
+        assert torch.equal(ops.binary_reduce(matrix, "sub", "none", x, x, rhs_target="v"), x[1:] - x[0])
+        used = weakref.ref(x)
+        del x
+        assert used() is None
 
 
 def test_zero_width(device):

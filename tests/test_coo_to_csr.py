@@ -1,3 +1,5 @@
+import copy
+import pickle
 import sys
 
 import pytest
@@ -111,3 +113,11 @@ def test_no_nodes(device):
 def test_bad_matrices_are_named(device, kind, first, rest, message):
     with pytest.raises(ValueError, match=message):
         kind(torch.tensor(first, dtype=torch.int32, device=device), *rest)
+
+
+@pytest.mark.parametrize("copy_of", [copy.deepcopy, lambda matrix: pickle.loads(pickle.dumps(matrix))])
+def test_a_matrix_in_use_is_copied_without_its_caches(device, copy_of):
+    coo, x = ops.Coo(torch.tensor([1, 0], device=device), [0, 2], 2, 3, [1, 0]), torch.tensor([3.0, 4.0], device=device)
+    expected = ops.binary_reduce(coo, "copy", "none", x).tolist()
+    assert ops.binary_reduce(copy_of(coo), "copy", "none", x).tolist() == expected
+    assert as_lists(copy_of(ops.coo_to_csr(coo))) == ([0, 1, 2], [2, 0], [0, 1])

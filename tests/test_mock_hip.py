@@ -44,6 +44,9 @@ def check_on_the_mock(expect_compiling):
     halves = torch.arange(16.0)
     ctypes.c_long.in_dll(hip.library, "shift").value = halves.nbytes // 2
     assert driver.map_host(halves[:8].view(2, 4), None).tolist() == halves[8:].view(2, 4).tolist()
+    ctypes.c_long.in_dll(hip.library, "gpu").value = 1
+    with pytest.raises(RuntimeError, match="pinned for GPU 1"):
+        driver.map_host(halves[:8], None)
 
 
 @pytest.mark.toolchain

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dgl_hip_ops.cli.setups import Setup, hip_runtimes, problems
+from dgl_hip_ops.cli.setups import Setup, hip_runtimes, missing_library, problems
 
 AMD = Setup(
     "0",
@@ -25,7 +25,14 @@ MAPS = """7f00-7f01 r-xp 0 08:01 11   /opt/rocm/lib/libamdhip64.so.7.0.1
 
 
 @pytest.mark.parametrize(
-    "setup", [AMD, NVIDIA, AMD._replace(hip=None, cupy={}, vendors=[], gpus_seen=0), NVIDIA._replace(dgl="2.3.0+cu121")]
+    "setup",
+    [
+        AMD,
+        NVIDIA,
+        AMD._replace(hip=None, cupy={}, vendors=[], gpus_seen=0),
+        NVIDIA._replace(dgl="2.3.0+cu121"),
+        AMD._replace(hip="6.4.1", cupy={"amd-cupy": "13.4.0"}),
+    ],
 )
 def test_sound_setups(setup):
     assert problems(setup) == []
@@ -66,3 +73,9 @@ def test_broken_setups_come_with_their_mend(setup, cause, mend):
     (problem,) = problems(setup)
     assert cause in problem.cause
     assert mend in problem.mend
+
+
+def test_a_missing_rocm_library_is_named():
+    problem = missing_library("ImportError: libroctracer64.so.4: cannot open shared object file: No such file")
+    assert "needs libroctracer64.so.4," in problem.cause
+    assert missing_library("ModuleNotFoundError: No module named 'cupy'") is None

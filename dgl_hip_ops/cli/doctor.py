@@ -44,6 +44,8 @@ def doctor(as_json: bool) -> int:
     gpus = [_examine(torch.device("cuda", index)) for index in range(torch.cuda.device_count())]
     setup = setups.inspect()
     problems = setups.problems(setup)
+    if not problems and gpus and (missing := setups.missing_library(gpus[0].get("reason") or "")):
+        problems = [missing]
     ok = not problems and all(set(gpu.get("checks", {}).values()) == {self_check.OK} for gpu in gpus)
     report = {"setup": setup._asdict(), "gpus": gpus, "problems": [problem._asdict() for problem in problems], "ok": ok}
     if as_json:

@@ -77,8 +77,11 @@ def _torch_problem(setup: Setup) -> Problem | None:
 def _cupy_problem(setup: Setup) -> Problem | None:
     if not setup.gpus_seen:
         return None
-    if setup.hip and int(setup.hip.partition(".")[0]) < 7 and not {"cupy", "amd-cupy"} & set(setup.cupy):
-        return Problem(f"CuPy's wheel needs ROCm 7, but torch is built for ROCm {setup.hip}", _ROCM_TORCH)
+    if setup.hip and int(setup.hip.partition(".")[0]) < 7:
+        # CuPy 14 needs ROCm 7. AMD's own build, or an older one from source, is left to the kernel checks.
+        is_own_build = list(setup.cupy) in (["cupy"], ["amd-cupy"])
+        cause = f"CuPy's wheel needs ROCm 7, but torch is built for ROCm {setup.hip}"
+        return None if is_own_build else Problem(cause, _ROCM_TORCH)
     wanted = "cupy-rocm-7-0" if setup.hip else f"cupy-cuda{(setup.cuda or '').partition('.')[0]}x"
     install = f"pip install '{wanted}>=14'"
     if not setup.cupy:
@@ -92,6 +95,16 @@ def _cupy_problem(setup: Setup) -> Problem | None:
             f"pip uninstall -y {' '.join(setup.cupy)} && {install}",
         )
     return None
+
+
+def missing_library(failure: str) -> Problem | None:
+    """From the reason why CuPy could not be used."""
+    if (found := re.search(r"(lib(?:roc|hip|amd)\S+): cannot open shared object", failure)) is None:
+        return None
+    return Problem(
+        f"CuPy needs {found[1]}, which neither torch nor the library path has; it comes with ROCm 7",
+        'export LD_LIBRARY_PATH="/opt/rocm/lib:$LD_LIBRARY_PATH"',
+    )
 
 
 def problems(setup: Setup) -> list[Problem]:

@@ -1,6 +1,6 @@
 """A launcher for each kernel file: shapes, buffers and the choice of variant."""
 
-from dgl_hip_ops.gpu.binary_map import binary_map
+from dgl_hip_ops.gpu.binary_map import prepare_map
 from dgl_hip_ops.gpu.binary_reduce import binary_reduce, weighted_sum_gradients
 from dgl_hip_ops.gpu.coo_to_csr import compress_rows, coo_to_csr, expand_rows
 from dgl_hip_ops.gpu.degrees import divide_by_lengths, row_lengths
@@ -16,7 +16,6 @@ from dgl_hip_ops.gpu.survey import survey
 __all__ = [
     "MAX_WEIGHTED_FANOUT",
     "HopSampler",
-    "binary_map",
     "binary_reduce",
     "compress_rows",
     "coo_to_csr",
@@ -26,6 +25,7 @@ __all__ = [
     "expand_rows",
     "gather_rows",
     "offsets",
+    "prepare_map",
     "random_walk",
     "relabel",
     "row_lengths",

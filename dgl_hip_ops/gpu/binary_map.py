@@ -5,8 +5,8 @@ from torch import Tensor
 from dgl_hip_ops import runtime
 from dgl_hip_ops.gpu import teams
 from dgl_hip_ops.gpu.common import C_TYPES, ceil_log2
-from dgl_hip_ops.gpu.features import describe
-from dgl_hip_ops.layouts import Compressed, Operand
+from dgl_hip_ops.gpu.features import describe, expand
+from dgl_hip_ops.layouts import Compressed, Operand, PreparedMap
 from dgl_hip_ops.runtime import NULL
 
 # How many entries a lane loads before it uses any. More hide more latency, but take registers.
@@ -15,17 +15,18 @@ IN_FLIGHT = {"ANY_MESSAGE": 4, "WINNERS_ONLY": 4, "DOT": 4, "DOT_WITH_ROW": 2}
 BLOCK = 128
 
 
-def binary_map(
+def prepare_map(
     edges: Compressed | Tensor, op: str, lhs: Operand, rhs: Operand | None, winners: Operand | None = None
-) -> Tensor:
-    """A message for each edge, in the order of edge ids. The result may not be empty.
+) -> PreparedMap:
+    """The messages come in the order of edge ids, and may not be empty. It keeps none of the features.
 
     `edges` is a CSR to go through row by row, or one end of a COO. With `winners`, messages that
     did not win are zero.
     """
-    if op == "dot" and rhs is not None and lhs.by_row:
+    swapped = op == "dot" and lhs.by_row
+    if swapped and rhs is not None:
         lhs, rhs = rhs, lhs
-    features, lhs, rhs = describe(op, lhs, rhs)
+    features = describe(op, lhs, rhs)
     data, vector = lhs.data, features.vector
     driver = runtime.driver(data.device)
     share, gpu = driver.share, driver.properties
@@ -55,26 +56,20 @@ def binary_map(
         FORM=form,
         IN_FLIGHT=IN_FLIGHT[form],
     )
-    out = data.new_empty((entries, *shape))
-    program.launch_in_parts(
-        "binary_map",
-        team.threads,
-        features.packed,
-        share(indptr),
-        row_count,
-        entries,
-        team.piece_bits,
-        team.pieces,
-        columns,
-        team.lane_bits,
-        team.slice_bits,
-        depth,
-        dot_bits,
-        share(data),
-        share(lhs.row_index),
-        *((NULL, NULL) if rhs is None else (share(rhs.data), share(rhs.row_index))),
-        *((NULL, NULL) if winners is None else (share(winners.data), share(winners.row_index))),
-        share(out_index),
-        share(out),
+    threads, out_shape = team.threads, (entries, *shape)
+    fixed: tuple[int | bytes, ...] = (
+        *(features.packed, share(indptr), row_count, entries, team.piece_bits, team.pieces, columns),
+        *(team.lane_bits, team.slice_bits, depth, dot_bits, share(out_index)),
+        *[NULL if operand is None else share(operand.row_index) for operand in (lhs, rhs, winners)],
     )
-    return out
+
+    def run(left: Tensor, right: Tensor | None, won: Tensor | None) -> Tensor:
+        if right is not None and swapped:
+            left, right = right, left
+        if right is not None and features.expanded:
+            left, right = expand(left, features.shape), expand(right, features.shape)
+        out = left.new_empty(out_shape)
+        program.launch_in_parts("binary_map", threads, *fixed, share(left), share(right), share(won), share(out))
+        return out
+
+    return run

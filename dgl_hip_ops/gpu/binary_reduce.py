@@ -9,7 +9,7 @@ from torch import Tensor
 from dgl_hip_ops import runtime
 from dgl_hip_ops.gpu import teams
 from dgl_hip_ops.gpu.common import C_TYPES, ceil_div
-from dgl_hip_ops.gpu.features import Features, describe
+from dgl_hip_ops.gpu.features import Features, describe, expand
 from dgl_hip_ops.layouts import Compressed, Operand
 from dgl_hip_ops.runtime import NULL, Driver, Program
 
@@ -26,9 +26,8 @@ _REDUCERS = {
 # On an H200, 4 to 8 were within 10% of each other on large graphs, and these were best on small ones.
 IN_FLIGHT = {"COPIED": 6, "WEIGHTED": 4, "ANY_MESSAGE": 4, "WINNERS_ONLY": 4, "WEIGHTED_AND_DOTS": 4}
 
-
 # Odd widths allow no wide loads, but a lane still takes several values: there are fewer waves, each
-# with more in flight.
+# with more in flight. On an H100 that made width 47 from 1.1 to 1.6 times as fast.
 LOOSE_VECTOR, _LOOSE_FROM_WIDTH = 4, 17
 
 
@@ -84,7 +83,7 @@ def launch(
     lane_bits, slice_bits, piece_bits, pieces, threads = team
     shared = (
         *(share(indptr), indptr.shape[0] - 1, matrix.entries, piece_bits, pieces, width),
-        share(matrix.edge_ids) if reducer == "ArgMax" or form == "WINNERS_ONLY" else NULL,
+        NULL if form == "COPIED" and reducer != "ArgMax" else share(matrix.edge_ids),
         *(scale, empty, share(data.new_empty(pieces * words_a_piece, dtype=torch.int32)) if pieces else NULL),
         NULL if extra is None else share(extra),
         share(out),
@@ -126,9 +125,11 @@ def binary_reduce(
 
     `empty` is the max or min of nothing. With `winners`, only messages that won are summed.
     """
-    features, lhs, rhs = describe(op, lhs, rhs)
-    if op == "mul" and rhs is not None and features.lhs.width < features.rhs.width:
-        features, lhs, rhs = describe(op, rhs, lhs)
+    features = describe(op, lhs, rhs)
+    if rhs is not None and features.expanded:
+        lhs, rhs = (operand._replace(data=expand(operand.data, features.shape)) for operand in (lhs, rhs))
+    elif rhs is not None and op == "mul" and features.lhs.width < features.rhs.width:
+        features, lhs, rhs = describe(op, rhs, lhs), rhs, lhs
     out = lhs.data.new_empty((matrix.indptr.shape[0] - 1, *features.shape))
     kind, scale = _REDUCERS[reducer]
     if winners is not None:
@@ -148,9 +149,9 @@ def weighted_sum_gradients(
     if values.shape[1:] != gradient.shape[1:]:
         return None
     lhs, rhs = Operand(gradient, by_source.indices), Operand(weights, by_source.edge_ids)
-    features, lhs, expanded = describe("mul", lhs, rhs, values.data_ptr())
+    features = describe("mul", lhs, rhs, values.data_ptr())
     heads, lanes = features.rhs, features.rhs.stride // features.vector
-    one_weight_a_head = expanded is rhs and heads.splat and heads.runs * heads.stride == features.width
+    one_weight_a_head = not features.expanded and heads.splat and heads.runs * heads.stride == features.width
     if not one_weight_a_head or lanes & lanes - 1 or lanes > runtime.driver(values.device).properties.wave:
         return None
     of_values, of_weights = torch.empty_like(values), torch.empty_like(weights)

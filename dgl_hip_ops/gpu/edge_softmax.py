@@ -24,7 +24,8 @@ def _over_edges(kernel: str, values: Tensor, nodes: Tensor, table: Tensor, out: 
 
 def edge_softmax(matrix: Compressed, nodes: Tensor, logits: Tensor) -> Tensor:
     """Softmax over each row's edges. `nodes` is the row of each edge. `logits` may not be empty."""
-    features, operand, _ = describe("copy", Operand(logits, matrix.edge_ids), None)
+    operand = Operand(logits, matrix.edge_ids)
+    features = describe("copy", operand, None)
     wide = torch.float64 if logits.dtype is torch.float64 else torch.float32
     states = logits.new_empty((matrix.indptr.shape[0] - 1, features.width, 2), dtype=wide)
     launch(matrix, "COPIED", "Softmax", features, operand, None, None, states)

@@ -7,12 +7,12 @@ import struct
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from dgl_hip_ops.layouts import Operand
+from dgl_hip_ops.layouts import VECTOR_BYTES, Operand
 
 Shape = tuple[int, ...]
 
-VECTOR_BYTES = 16
 _OPERATORS = {"copy": 0, "add": 1, "sub": 2, "mul": 3, "div": 4, "dot": 3}
 
 
@@ -41,6 +41,7 @@ class Features(NamedTuple):
     lhs: Axes
     rhs: Axes
     packed: bytes
+    expanded: bool = False  # the operands must be, since their broadcast is too intricate to describe
 
 
 def _axes(operand: Shape, message: Shape) -> Axes | None:
@@ -59,11 +60,11 @@ def _axes(operand: Shape, message: Shape) -> Axes | None:
 @functools.lru_cache(maxsize=1024)
 def _describe(
     op: str, lhs: Shape, rhs: Shape, lhs_by_row: bool, rhs_by_row: bool, dtype: torch.dtype, offset: int
-) -> Features | None:
+) -> Features:
     shape = tuple(torch.broadcast_shapes(lhs, rhs))
     left, right = _axes(lhs, shape), _axes(rhs, shape)
     if left is None or right is None:
-        return None
+        return _describe(op, shape, shape, lhs_by_row, rhs_by_row, dtype, offset)._replace(expanded=True)
     width = math.prod(shape)
     most = widest_vector(dtype.itemsize, offset)
     vector = math.gcd(most, left.run, right.run, shape[-1] if op == "dot" else 0)
@@ -76,23 +77,15 @@ def widest_vector(itemsize: int, addresses: int) -> int:
     return math.gcd(addresses, VECTOR_BYTES) // itemsize
 
 
-def describe(
-    op: str, lhs: Operand, rhs: Operand | None, addresses: int = 0
-) -> tuple[Features, Operand, Operand | None]:
-    """Also returns the operands, expanded if their broadcast was too intricate to describe."""
+def describe(op: str, lhs: Operand, rhs: Operand | None, addresses: int = 0) -> Features:
     left, _, left_by_row = lhs
     right_shape = left_shape = left.shape[1:]
     right_by_row, addresses = left_by_row, addresses | left.data_ptr()
     if rhs is not None:
         right_shape, right_by_row, addresses = rhs.data.shape[1:], rhs.by_row, addresses | rhs.data.data_ptr()
-    features = _describe(op, left_shape, right_shape, left_by_row, right_by_row, left.dtype, addresses % VECTOR_BYTES)
-    if features is not None:
-        return features, lhs, rhs
-    shape = torch.broadcast_shapes(left_shape, right_shape)
-    return describe(op, _expanded(lhs, shape), rhs and _expanded(rhs, shape), addresses)
+    return _describe(op, left_shape, right_shape, left_by_row, right_by_row, left.dtype, addresses % VECTOR_BYTES)
 
 
-def _expanded(operand: Operand, shape: Shape) -> Operand:
-    data = operand.data
+def expand(data: Tensor, shape: Shape) -> Tensor:
     aligned = data.view(len(data), *[1] * (len(shape) + 1 - data.dim()), *data.shape[1:])
-    return operand._replace(data=aligned.expand(-1, *shape).contiguous())
+    return aligned.expand(-1, *shape).contiguous()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.layouts import Compressed, Findings
+from dgl_hip_ops.layouts import Compressed, Findings, PreparedMap
 from dgl_hip_ops.ops.backend import backend
 from dgl_hip_ops.ops.checks import check_count, check_extreme, check_indptr, check_ranges
 from dgl_hip_ops.runtime.streams import Shared
@@ -34,13 +34,14 @@ class Side:
 class Adjacency:
     """Immutable, but for its caches. Two threads may fill one at once: they build the same thing."""
 
-    __slots__ = ("device", "like", "num_edges", "sides")
+    __slots__ = ("device", "like", "num_edges", "prepared", "sides")
 
     def __init__(self, sides: tuple[Side, Side], num_edges: int, like: Tensor) -> None:
         self.sides = sides
         self.num_edges = num_edges
         self.like = like  # any tensor with the ids' type and device
         self.device = like.device
+        self.prepared: dict[object, PreparedMap] = {}
 
     @classmethod
     def from_coo(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Adjacency":

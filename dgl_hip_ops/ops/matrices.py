@@ -1,6 +1,7 @@
 """The public sparse matrices. They are checked once, when made, and cache their other formats."""
 
 import functools
+import importlib
 import operator
 import weakref
 from typing import Any
@@ -88,6 +89,23 @@ class Matrix:
 
     def _columns_ascend_in_rows(self) -> bool:
         return bool(((self._second.diff() >= 0) | (self._edges.ids(SRC).diff() > 0)).all())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values, without the caches."""
+        arrays = {"first": self._first, "second": self._second, "data": self._data}
+        return {
+            "version": 1,
+            "shape": (self.num_rows, self.num_cols),
+            "kind": self._kind and self._kind.__name__,
+            **arrays,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._first, self._second, self._data = state["first"], state["second"], state["data"]
+        (self.num_rows, self.num_cols), self._kind = (
+            state["shape"],
+            state["kind"] and importlib.import_module(state["kind"]),
+        )
 
     def __repr__(self) -> str:
         size = f"{self.num_rows} x {self.num_cols}, {len(self._second)} entries"

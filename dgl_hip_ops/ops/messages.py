@@ -9,10 +9,11 @@ from torch import Tensor
 
 from dgl_hip_ops import gpu, reference
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.layouts import MAX_COUNT, Compressed, Operand
+from dgl_hip_ops.layouts import MAX_COUNT, VECTOR_BYTES, Compressed, Operand, PreparedMap
 from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
 from dgl_hip_ops.ops.backend import backend, has_kernels
 from dgl_hip_ops.ops.checks import check_features
+from dgl_hip_ops.runtime.streams import current_stream
 
 EDGE = 2  # a place for features, like SRC and DST
 PLACES = {"u": SRC, "v": DST, "e": EDGE}
@@ -20,6 +21,7 @@ PLACES = {"u": SRC, "v": DST, "e": EDGE}
 MAX_WIDTH = 2**30
 # Going row by row halves the gathers but scatters the results. That pays from about a line a row.
 _ROW_ORDER_FROM_BYTES = 128
+_MOST_PREPARED = 64
 
 
 class Message(NamedTuple):
@@ -65,14 +67,16 @@ def message_shape(op: str, lhs: Tensor, rhs: Tensor | None) -> tuple[int, ...]:
     return _broadcast(op, lhs.shape[1:], (lhs if rhs is None else rhs).shape[1:])
 
 
-def _in_row_order(matrix: Compressed, side: int, data: Tensor, place: int) -> Operand:
+def _in_row_order(matrix: Compressed, side: int, data: Tensor | None, place: int) -> Operand | None:
+    if data is None:
+        return None
     if place == side:
-        return Operand(data.contiguous(), None, True)
-    return Operand(data.contiguous(), matrix.edge_ids if place == EDGE else matrix.indices)
+        return Operand(data, None, True)
+    return Operand(data, matrix.edge_ids if place == EDGE else matrix.indices)
 
 
-def _in_edge_order(edges: Adjacency, data: Tensor, place: int) -> Operand:
-    return Operand(data.contiguous(), None if place == EDGE else edges.ids(place))
+def _in_edge_order(edges: Adjacency, data: Tensor | None, place: int) -> Operand | None:
+    return None if data is None else Operand(data, None if place == EDGE else edges.ids(place))
 
 
 def _side_to_follow(edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> int | None:
@@ -90,6 +94,35 @@ def _side_to_follow(edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor
     return None
 
 
+def _prepare(
+    edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None, winners: Tensor | None
+) -> PreparedMap:
+    check_countable(edges)
+    order: Compressed | Tensor
+    if (side := _side_to_follow(edges, message, lhs, rhs)) is None:
+        order, operand = edges.ids(DST), functools.partial(_in_edge_order, edges)
+    else:
+        order = edges.matrix(side)
+        operand = functools.partial(_in_row_order, order, side)
+    operands = operand(lhs, message.lhs_at), operand(rhs, message.rhs_at), operand(winners, DST)
+    prepared: PreparedMap = backend(edges.device).prepare_map(order, message.op, *operands)
+    return prepared
+
+
+def _to_edges(edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None, winners: Tensor | None) -> Tensor:
+    """Prepared once for each kind of call: on a few million edges, that takes half as long as the kernel."""
+    right = lhs if rhs is None else rhs
+    offset = (lhs.data_ptr() | right.data_ptr()) % VECTOR_BYTES
+    sources, destinations = edges.sides
+    formats = len(sources.known) + len(destinations.known)  # a new one may offer a better order
+    kind = (message, lhs.shape, right.shape, lhs.dtype, offset, winners is None, formats, current_stream(lhs))
+    if (prepared := edges.prepared.get(kind)) is None:
+        if len(edges.prepared) >= _MOST_PREPARED:
+            edges.prepared.clear()
+        prepared = edges.prepared[kind] = _prepare(edges, message, lhs, rhs, winners)
+    return prepared(lhs, rhs, winners)
+
+
 def _compute(
     edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None, winners: Tensor | None, find_winners: bool
 ) -> tuple[Tensor, Tensor | None]:
@@ -99,20 +132,16 @@ def _compute(
         nothing = lhs.new_full(shape, {"prod": 1.0, "max": empty, "min": empty}.get(reducer, 0.0))
         return nothing, torch.full_like(nothing, -1, dtype=torch.int32) if find_winners else None
 
-    check_countable(edges)
-    run = backend(edges.device)
-    side = _side_to_follow(edges, message, lhs, rhs) if out_at == EDGE else out_at
-    order: Compressed | Tensor
-    if side is None:
-        order, operand = edges.ids(DST), functools.partial(_in_edge_order, edges)
-    else:
-        order = edges.matrix(side) if out_at == EDGE else edges.matrix_to_reduce(side)
-        operand = functools.partial(_in_row_order, order, side)
-    left, right = operand(lhs, lhs_at), None if rhs is None else operand(rhs, rhs_at)
-    mask = None if winners is None else operand(winners, DST)
+    lhs, rhs = lhs.contiguous(), None if rhs is None else rhs.contiguous()
     if out_at == EDGE:
-        return run.binary_map(order, op, left, right, mask), None
-    result: tuple[Tensor, Tensor | None] = run.binary_reduce(order, op, reducer, left, right, empty, find_winners, mask)
+        return _to_edges(edges, message, lhs, rhs, winners), None
+    check_countable(edges)
+    matrix = edges.matrix_to_reduce(out_at)
+    left, right = _in_row_order(matrix, out_at, lhs, lhs_at), _in_row_order(matrix, out_at, rhs, rhs_at)
+    mask = None if winners is None else _in_row_order(matrix, out_at, winners, DST)
+    result: tuple[Tensor, Tensor | None] = backend(edges.device).binary_reduce(
+        matrix, op, reducer, left, right, empty, find_winners, mask
+    )
     return result
 
 

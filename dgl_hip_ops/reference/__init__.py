@@ -1,6 +1,6 @@
 """The functions of `gpu` in vectorised torch, for any device, and the row-wise pick templates."""
 
-from dgl_hip_ops.reference.binary_map import binary_map
+from dgl_hip_ops.reference.binary_map import prepare_map
 from dgl_hip_ops.reference.binary_reduce import binary_reduce
 from dgl_hip_ops.reference.coo_to_csr import compress_rows, coo_to_csr, expand_rows
 from dgl_hip_ops.reference.degrees import divide_by_lengths, row_lengths
@@ -13,7 +13,6 @@ from dgl_hip_ops.reference.sample_rows import sample_uniform, sample_weighted
 from dgl_hip_ops.reference.survey import survey
 
 __all__ = [
-    "binary_map",
     "binary_reduce",
     "compress_rows",
     "coo_to_csr",
@@ -23,6 +22,7 @@ __all__ = [
     "expand_rows",
     "gather_rows",
     "offsets",
+    "prepare_map",
     "random_walk",
     "relabel",
     "row_lengths",

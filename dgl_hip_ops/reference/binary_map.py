@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.layouts import Compressed, Operand
+from dgl_hip_ops.layouts import Compressed, Operand, PreparedMap
 from dgl_hip_ops.reference.coo_to_csr import expand_rows
 
 # Messages are made a few columns at a time, so that memory stays near what the kernels need.
@@ -58,7 +59,7 @@ class Messages:
             yield values
 
 
-def binary_map(
+def _binary_map(
     edges: Compressed | Tensor, op: str, lhs: Operand, rhs: Operand | None, winners: Operand | None = None
 ) -> Tensor:
     messages = Messages(edges, op, lhs, rhs, winners)
@@ -70,3 +71,15 @@ def binary_map(
         parts = [values.to(dtype) for values in messages.chunks()]
     in_entry_order = torch.cat(parts, 1).view(messages.entries, *shape)
     return torch.empty_like(in_entry_order).index_copy_(0, messages.edge_ids, in_entry_order)
+
+
+def prepare_map(
+    edges: Compressed | Tensor, op: str, lhs: Operand, rhs: Operand | None, winners: Operand | None = None
+) -> PreparedMap:
+    readings = [operand and operand[1:] for operand in (lhs, rhs, winners)]
+
+    def run(*arrays: Any) -> Tensor:
+        operands: Any = [reading and Operand(data, *reading) for data, reading in zip(arrays, readings, strict=True)]
+        return _binary_map(edges, op, *operands)
+
+    return run

@@ -12,6 +12,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,6 +25,14 @@ from dgl_hip_ops.runtime.interface import NULL, Address, Argument, Driver, Kerne
 OPTIONS = ("-std=c++17",)
 # Weights as small as 1e-40 must count as positive, whatever the architecture's default.
 HIP_OPTIONS = (*OPTIONS, "-Xclang", "-fdenormal-fp-math-f32=ieee")
+TORCH_LIBRARIES = Path(torch.__file__).with_name("lib")
+
+
+def _load_rocm_libraries() -> None:
+    """Those that CuPy links to. torch's wheel has them under other file names, so they are found only if loaded."""
+    for name in ("hiprtc", "rocfft", "roctracer64"):
+        if (path := TORCH_LIBRARIES / f"lib{name}.so").exists():
+            ctypes.CDLL(str(path))
 
 
 def _properties(index: int) -> Properties:
@@ -76,6 +85,8 @@ class CupyDriver(Driver):
         # torch comes first, so that CuPy finds its HIP runtime loaded and does not bring another.
         self._index = device.index or 0
         super().__init__(_properties(self._index))
+        if torch.version.hip:
+            _load_rocm_libraries()
         import cupy
 
         if bool(cupy.cuda.runtime.is_hip) != bool(torch.version.hip):
@@ -119,7 +130,10 @@ class CupyDriver(Driver):
         cuda = self._cupy.cuda
         with torch.cuda.device(self._index):
             # On ROCm the device's address for registered memory may differ from the host's.
-            address = cuda.runtime.pointerGetAttributes(tensor.data_ptr()).devicePointer
+            found = cuda.runtime.pointerGetAttributes(tensor.data_ptr())
+            address = found.devicePointer
+            if torch.version.hip and found.device != self._index and address != tensor.data_ptr():
+                raise RuntimeError(f"GPU {self._index} cannot read memory that was pinned for GPU {found.device}")
             memory = cuda.UnownedMemory(address, tensor.nbytes, (tensor, owner), self._index)
             array = self._cupy.ndarray((tensor.nbytes,), "uint8", cuda.MemoryPointer(memory, 0))
             return torch.from_dlpack(array).view(tensor.dtype).view(tensor.shape)

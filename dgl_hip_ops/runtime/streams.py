@@ -12,13 +12,18 @@ Value = TypeVar("Value")
 _reading_stream = functools.cache(torch.cuda.Stream)
 
 
+def current_stream(tensor: Tensor) -> int:
+    """That of its device, as a handle."""
+    return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else 0
+
+
 def read_last_later(values: Tensor) -> Callable[[], int]:
     """Returns a function that reads values[-1], without waiting for what is queued from now on."""
-    written = torch.cuda.current_stream(values.device).record_event()
+    written = torch.accelerator.current_stream(values.get_device()).record_event()
 
     def read() -> int:
         stream = _reading_stream(values.device)
-        stream.wait_event(written)
+        written.wait(stream)
         with torch.cuda.stream(stream):
             return int(values[-1])
 

@@ -34,7 +34,8 @@ BODIES = {
     "hipDriverGetVersion": "(int* v) { *v = 70051831; return 0; }",
     "hipMemGetInfo": "(long* free, long* all) { *free = *all = 1l << 33; return 0; }",
     # Registered memory appears at another address, as it may on ROCm.
-    "hipPointerGetAttributes": "(long* out, long at) { out[0] = 1; out[1] = at + shift; out[2] = at; return 0; }",
+    "hipPointerGetAttributes": "(long* out, long at)"
+    " { out[0] = 1 | gpu << 32; out[1] = at + shift; out[2] = at; return 0; }",
     "hipModuleLoadData": "(long* module, long image) { *module = on_load(image); return 0; }",
     "hipModuleGetFunction": "(long* kernel, long module, long name) { *kernel = on_find(module, name); return 0; }",
     "hipModuleLaunchKernel": "(long f, int x, int y, int z, int bx, int by, int bz, int shared, long stream, long args)"
@@ -44,11 +45,24 @@ SUCCEED = ("hipSetDevice", "hipModuleUnload", "hipGetLastError", "hipDeviceSynch
 
 
 def _library(name, source, versions=None, links=()):
+    """As in torch's wheel, the file's name lacks the version that CuPy asks for."""
     script = MOCK / f"{name}.map"
     script.write_text(
         "".join(f"{version} {{ global: {'; '.join(names)}; }};" for version, names in (versions or {}).items())
     )
-    command = ["gcc", "-w", "-shared", "-fPIC", "-x", "c", "-", f"-Wl,-soname,{name}", "-o", MOCK / name, *links]
+    command = [
+        "gcc",
+        "-w",
+        "-shared",
+        "-fPIC",
+        "-x",
+        "c",
+        "-",
+        f"-Wl,-soname,{name}",
+        "-o",
+        MOCK / name.rpartition(".")[0],
+        *links,
+    ]
     subprocess.run(command + [f"-Wl,--version-script={script}"] * bool(versions), input=source, text=True, check=True)
 
 
@@ -62,7 +76,7 @@ def build():
     versions = collections.defaultdict(set)
     for name, _, version in (word.partition("@") for word in symbols.stdout.split() if "@hip_" in word):
         versions[version].add(name)
-    source = ["long shift, (*on_load)(), (*on_find)(); int (*on_launch)();"]
+    source = ["long shift, gpu, (*on_load)(), (*on_find)(); int (*on_launch)();"]
     for name in set().union(*versions.values()):
         code = 0 if name in SUCCEED or name.startswith("__hip") else 801
         source.append(
@@ -101,8 +115,7 @@ def _from_rocm(array):
 
 class MockHip:
     def __init__(self):
-        for name in ("librocfft.so.0", "libroctracer64.so.4", "libhiprtc.so.7", "libamdhip64.so.7"):
-            self.library = ctypes.CDLL(str(MOCK / name))
+        self.library = ctypes.CDLL(str(MOCK / "libamdhip64.so"))  # torch loads this one
         self.stream, self.launches, self.errors = 0, [], []
         self._source, self._modules, self._kernels = None, [None], [None]
         word, number = ctypes.c_long, ctypes.c_int
@@ -129,6 +142,7 @@ class MockHip:
         torch.cuda.device = lambda index: contextlib.nullcontext()
         torch._C._cuda_getDevice = lambda: 0
         torch._C._cuda_getCurrentRawStream = lambda index: self.stream
+        cupy_driver.TORCH_LIBRARIES = MOCK
         cupy_driver.to_dlpack, torch.from_dlpack = _as_rocm, _from_rocm
         load = cupy_driver.CupyDriver.load
 

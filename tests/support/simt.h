@@ -68,6 +68,8 @@ inline simt::Word __ballot(bool vote) {
 inline void __syncthreads() { simt::meet(simt::BLOCK_SYNC, 0); }
 #define __builtin_amdgcn_wave_barrier() simt::meet(simt::WAVE_SYNC, 0)
 #define __builtin_amdgcn_fence(order, scope)
+#define __builtin_nontemporal_load(from) (*(from))
+#define __builtin_nontemporal_store(value, to) (*(to) = (value))
 
 // Only the types that both vendors have atomics for.
 #define ATOMIC(name, V, result)   \
