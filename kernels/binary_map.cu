@@ -89,7 +89,7 @@ KERNEL binary_map(i64 first_thread, Features features, const Id* indptr, i64 row
     }
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
       if (!batch.live(i)) continue;
-      if (streams) store_once((Vec<Real>*)results[i], narrowed(values[i]));
+      if (streams) stream_out(results[i], values[i]);
       else store_reals(results[i], values[i]);
     }
   }

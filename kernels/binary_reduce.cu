@@ -125,16 +125,16 @@ DEVICE Wide output_scale(double scale, u32 length) {
   return COMPARES<Reducer> ? (Wide)scale : scale == 0 ? (Wide)greater(length, 1u) : 1;
 }
 
-KERNEL reduce_spans(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice_bits, Features features,
-                    const Real* lhs, const Id* lhs_index, const Real* rhs, const Id* rhs_index,
-                    const Id* winner_index, const Real* own) {
+KERNEL reduce_spans(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice_bits, i64 spread_bits,
+                    Features features, const Real* lhs, const Id* lhs_index, const Real* rhs,
+                    const Id* rhs_index, const Id* winner_index, const Real* own) {
   constexpr bool FIXED = FORM != ANY_MESSAGE && FORM != WINNERS_ONLY;
   const Rows rows{indptr, (u32)row_count, (u32)entries, (u32)pieces, (int)piece_bits};
   const i64 columns = (width + VEC - 1) / VEC;
   const Teams teams{pieces + row_count, (int)columns, (int)lane_bits, (int)slice_bits};
   const Wide sign = COMPARES<Reducer> ? (Wide)scale : 1;
 
-  const Member me = teams.member(first_thread + thread_id());
+  const Member me = teams.member(teams.dealt(first_thread + thread_id(), pieces, (int)spread_bits));
   const Span span = me.idle ? Span{} : rows.span(me.item);
   const u32 column = first_column(me, width);
   const i64 at = span.row * width + column;
@@ -184,23 +184,25 @@ KERNEL reduce_spans(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice
 
 // Merges a row's pieces in groups of 2^group_bits. Where there are several groups, each leaves its
 // states in its first piece, and a second launch merges those, which lie 2^step_bits apart.
-// There is a team for each piece, which has work if the piece is the first of a group.
+// A team looks at one piece in every 2^step_bits, and has work if it is the first such of a group.
 KERNEL merge_pieces(i64 first_thread, SHARED_ARGUMENTS, i64 lane_bits, i64 slice_bits, i64 step_bits,
                     i64 group_bits) {
   const Rows rows{indptr, (u32)row_count, (u32)entries, (u32)pieces, (int)piece_bits};
   const i64 columns = (width + VEC - 1) / VEC, step = 1ll << step_bits, group = 1ll << group_bits;
-  const Teams teams{rows.pieces, (int)columns, (int)lane_bits, (int)slice_bits};
+  const Teams teams{(pieces + step - 1) >> step_bits, (int)columns, (int)lane_bits, (int)slice_bits};
   const Member me = teams.member(first_thread + thread_id());
-  const u32 row = me.idle ? NO_ROW : row_of_piece(partials, rows, columns)[me.item];
+  const i64 piece = me.item << step_bits;
+  const u32 row = me.idle ? NO_ROW : row_of_piece(partials, rows, columns)[piece];
   const Span span = row == NO_ROW ? Span{} : rows.whole(row);
   const i64 first = rows.pieces_before(span.begin), end = rows.pieces_before((i64)span.begin + span.length);
   const bool is_done = step > 1 && end - first <= step;
-  const bool leads = row != NO_ROW && !is_done && ((me.item - first) & (group - 1)) == 0;
+  const i64 into_group = (piece - first) & (group - 1), leader = piece - into_group;
+  const bool leads = row != NO_ROW && !is_done && into_group < step;
   if (!any_lane(leads)) return;
 
   Vec<Reducer> states = start();
-  Vec<Reducer>* mine = partials + me.item * columns + me.column;
-  const int count = leads ? (int)((lesser(end - me.item, group) + step - 1) >> step_bits) : 0;
+  Vec<Reducer>* mine = partials + leader * columns + me.column;
+  const int count = leads ? (int)((lesser(end - leader, group) + step - 1) >> step_bits) : 0;
   for (Batch batch{me.slice, count, teams.slices()}; batch.any(); batch = batch.next()) {
     Vec<Reducer> loaded[IN_FLIGHT];
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = mine[batch.place(i) * (columns << step_bits)];

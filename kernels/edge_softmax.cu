@@ -11,7 +11,7 @@ struct Place { i64 on_edge, on_node; };
 
 DEVICE Place place_of(i64 vector, const Id* nodes, i64 columns) {
   const i64 edge = columns == 1 ? vector : quotient(vector, columns);
-  return {vector * VEC, (nodes[edge] * columns + vector - edge * columns) * VEC};
+  return {vector * VEC, (load_once(nodes + edge) * columns + vector - edge * columns) * VEC};
 }
 
 // `states` holds each node's largest logit and the inverse of its sum.
@@ -19,13 +19,13 @@ KERNEL normalize(const Real* logits, const Id* nodes, const Softmax* states, i64
                  Real* out) {
   FOR_EACH(vector, edges * columns) {
     const Place at = place_of(vector, nodes, columns);
-    const Loaded logit = load_reals(logits + at.on_edge);
+    const Loaded logit = stream_in(logits + at.on_edge);
     const Vec<Softmax> state = load(states + at.on_node);
     Vec<Wide> weight;
     UNROLL for (int v = 0; v < VEC; ++v) {
       weight.at[v] = exponential(logit[v] - state.at[v].value) * state.at[v].sum;
     }
-    store_reals(out + at.on_edge, weight);
+    stream_out(out + at.on_edge, weight);
   }
 }
 
@@ -35,10 +35,10 @@ KERNEL subtract_shares(const Real* weights, const Id* nodes, const Real* sums, i
                        i64 columns, Real* products) {
   FOR_EACH(vector, edges * columns) {
     const Place at = place_of(vector, nodes, columns);
-    const Loaded weight = load_reals(weights + at.on_edge), sum = load_reals(sums + at.on_node);
-    const Loaded product = load_reals(products + at.on_edge);
+    const Loaded weight = stream_in(weights + at.on_edge), sum = load_reals(sums + at.on_node);
+    const Loaded product = stream_in(products + at.on_edge);
     Vec<Wide> gradient;
     UNROLL for (int v = 0; v < VEC; ++v) gradient.at[v] = product[v] - weight[v] * sum[v];
-    store_reals(products + at.on_edge, gradient);
+    stream_out(products + at.on_edge, gradient);
   }
 }

@@ -63,3 +63,10 @@ DEVICE Vec<Real> narrowed(const Vec<Wide>& values) {
 }
 
 DEVICE void store_reals(Real* to, const Vec<Wide>& values) { *(Vec<Real>*)to = narrowed(values); }
+
+// The same for edge data that passes by once, while tables that are read at random stay in the cache.
+// Templates, because they do not compile for every VEC and ALIGN.
+template <class V = Loaded> DEVICE V stream_in(const Real* from) { return load_once((const V*)from); }
+template <class V = Vec<Real>> DEVICE void stream_out(Real* to, const Vec<Wide>& values) {
+  store_once<V>((V*)to, narrowed(values));
+}

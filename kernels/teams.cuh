@@ -41,7 +41,7 @@ struct Rows {
     return {row.row, begin, (u32)(end - begin), true};
   }
 
-  // The items are the pieces and then the rows, so that the longest work starts first.
+  // The items are the pieces and then the rows.
   DEVICE Span span(i64 item) const {
     if (item < pieces) return piece((u32)item);
     Span row = whole((u32)(item - pieces));
@@ -64,6 +64,16 @@ struct Teams {
   DEVICE int lanes() const { return 1 << lane_bits; }
   DEVICE int slices() const { return 1 << slice_bits; }
   DEVICE int tiles() const { return (columns + lanes() - 1) >> lane_bits; }
+
+  // Where a thread stands once the blocks of the first `leading` items are dealt among the others, one in
+  // every 2^spread_bits. Pieces should start early, as they are long; but their searches leave memory
+  // idle unless rows run beside them.
+  DEVICE i64 dealt(i64 thread, i64 leading, int spread_bits) const {
+    const i64 blocks = (leading * tiles() << (lane_bits + slice_bits)) / BLOCK;
+    const i64 block = (u64)thread / BLOCK, turn = block >> spread_bits;
+    const bool leads = turn < blocks && block == turn << spread_bits;
+    return thread + ((leads ? turn : block + blocks - lesser(turn + 1, blocks)) - block) * BLOCK;
+  }
 
   DEVICE Member member(i64 thread) const {
     i64 item = thread >> (lane_bits + slice_bits), tile = 0;

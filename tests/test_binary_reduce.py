@@ -150,7 +150,7 @@ def test_odd_widths_in_every_dtype(device, edges, dtype, width, reducer, seed):
 def test_rows_whose_pieces_merge_in_two_levels(device, reducer, monkeypatch):
     monkeypatch.setattr(teams, "_GROUP_BITS", 2)
     monkeypatch.setattr(teams, "_FEW_PIECES", 0)
-    degrees = torch.tensor([3, 5000, 0, 129, 512, 513, 700, 1, 2048])
+    degrees = torch.tensor([3, 5000, 0, 129, 512, 513, 700, 1, 2048, 9000] + [2] * 900)
     cols = torch.arange(len(degrees)).repeat_interleave(degrees)
     edges = Edges(torch.randint(50, cols.shape), cols, 50, len(degrees))
     check_against_oracle(device, edges, "copy", reducer, "eu", operands(edges, "eu", ((3,), ()), torch.float32, 0))

@@ -9,6 +9,8 @@ from hypothesis import given
 from dgl_hip_ops import ops
 from tests.support.graphs import LAYOUTS, edge_lists, laid_out, random_edges
 
+LAUNCHER = sys.modules["dgl_hip_ops.gpu.coo_to_csr"]
+
 
 def as_lists(csr):
     return csr.indptr.tolist(), csr.indices.tolist(), csr.data.tolist()
@@ -37,8 +39,10 @@ def test_by_hand(device):
     assert as_lists(ops.coo_to_csr(coo)) == ([0, 2, 2, 5, 5], [3, 3, 1, 0, 1], [51, 53, 50, 52, 54])
 
 
+@pytest.mark.parametrize("small_entries", [LAUNCHER.SMALL_ENTRIES, 0])
 @given(edges=edge_lists(counts=(0, 1, 300, 4096, 9000), nodes=(1, 2, 512, 513, 5000)), layout=LAYOUTS)
-def test_conversions_are_stable(device, edges, layout):
+def test_conversions_are_stable(device, monkeypatch, small_entries, edges, layout):
+    monkeypatch.setattr(LAUNCHER, "SMALL_ENTRIES", small_entries)
     check_conversions(edges, device, layout)
 
 
@@ -53,12 +57,15 @@ def test_more_tiles_than_one_round_of_the_scan(kernel_device):
 
 
 def test_ids_carried_in_64_bits(kernel_device, monkeypatch):
-    monkeypatch.setattr(sys.modules["dgl_hip_ops.gpu.coo_to_csr"], "fits_32_bits", lambda *counts: False)
+    monkeypatch.setattr(LAUNCHER, "SMALL_ENTRIES", 0)
+    monkeypatch.setattr(LAUNCHER, "fits_32_bits", lambda *counts: False)
     check_conversions(random_edges(9000, 600, 700), kernel_device)
 
 
 @pytest.mark.parametrize("last", [2**31, 2**40])
-def test_wide_column_ids(device, last):
+@pytest.mark.parametrize("small_entries", [LAUNCHER.SMALL_ENTRIES, 0])
+def test_wide_column_ids(device, monkeypatch, small_entries, last):
+    monkeypatch.setattr(LAUNCHER, "SMALL_ENTRIES", small_entries)
     csr = ops.coo_to_csr(ops.Coo(torch.tensor([1, 0, 1], device=device), [last, 5, 0], 2, last + 1))
     assert as_lists(csr) == ([0, 1, 3], [5, last, 0], [1, 0, 2])
 

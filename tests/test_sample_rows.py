@@ -6,7 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgl_hip_ops import ops
+from dgl_hip_ops import gpu, ops, reference
+from dgl_hip_ops.layouts import Compressed
 from tests.support import laws
 from tests.support.graphs import SEEDS, edge_lists
 
@@ -145,6 +146,15 @@ def test_weights_spread_over_a_long_row(device, replace):
         laws.assert_follows(laws.sequences(picks.cols, 2), laws.sequence_chances(shares, 2))
     else:
         laws.assert_follows(laws.subsets(picks.cols, 2), laws.subset_chances(shares, 2))
+
+
+def test_weighted_hubs_are_each_sampled_once_whichever_starts_first(kernel_device):
+    indptr, rows = torch.tensor([0, 3, 1503, 3003, 4100]), torch.tensor([0, 1, 2, 3, 0] * 14 + [0] * 70 + [3])
+    weights, found = torch.rand(4100), []
+    for device, sample in (("cpu", reference.sample_weighted), (kernel_device, gpu.sample_weighted)):
+        matrix = Compressed(indptr.to(device), torch.arange(4100, device=device), None, 4100)
+        found.append(sample(matrix, rows.to(device), 4, False, 7, weights.to(device)).edge_ids.tolist())
+    assert found[0] == found[1]
 
 
 def test_a_weighted_fanout_of_several_rounds(device):

@@ -15,7 +15,7 @@ from dgl_hip_ops.runtime.pinning import pin
 
 OK = "ok"
 
-_NODES, _EDGES = 600, 9000  # two sorting passes, three tiles, and a hub that is cut into pieces
+_NODES, _EDGES = 600, 9000  # two sorting passes, and a hub that is cut into pieces
 _MANY = 135_000  # enough entries for the launches that small inputs do without
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
@@ -49,10 +49,10 @@ def _conversion(matrix: ops.Coo) -> Iterator[Tensor]:
 
 
 def _giant_hub(matrix: ops.Coo) -> Iterator[Tensor]:
-    rows = torch.randint(_NODES // 2, (_MANY,)).to(matrix.rows)
-    star = ops.Coo(rows, torch.zeros_like(rows), _NODES // 2, 2)
+    rows = torch.randint(_NODES, (_MANY,)).to(matrix.rows)
+    star = ops.Coo(rows, torch.zeros_like(rows), _NODES, 2)
     yield from (star._edges.degrees(DST), ops.coo_to_csr(star).data)
-    yield ops.binary_reduce(star, "copy", "sum", _values(matrix, torch.float32, _NODES // 2, 19))
+    yield ops.binary_reduce(star, "copy", "sum", _values(matrix, torch.float32, _NODES, 19))
 
 
 def _sampling(matrix: ops.Coo) -> Iterator[Tensor]:

@@ -2,7 +2,7 @@
 
 from dgl_hip_ops.gpu.binary_map import prepare_map
 from dgl_hip_ops.gpu.binary_reduce import binary_reduce, weighted_sum_gradients
-from dgl_hip_ops.gpu.coo_to_csr import compress_rows, coo_to_csr, expand_rows
+from dgl_hip_ops.gpu.coo_to_csr import compress_rows, coo_to_csr, expand_rows, transpose
 from dgl_hip_ops.gpu.degrees import divide_by_lengths, row_lengths
 from dgl_hip_ops.gpu.edge_softmax import edge_softmax, edge_softmax_gradient
 from dgl_hip_ops.gpu.gather_rows import gather_rows
@@ -32,5 +32,6 @@ __all__ = [
     "sample_uniform",
     "sample_weighted",
     "survey",
+    "transpose",
     "weighted_sum_gradients",
 ]

@@ -77,12 +77,12 @@ def launch(
     """The arguments are the kernel's."""
     (data, lhs_index, _), indptr, width = lhs, matrix.indptr, features.width
     driver = runtime.driver(data.device)
-    share, gpu = driver.share, driver.properties
+    share, gpu, rows = driver.share, driver.properties, indptr.shape[0] - 1
     program, columns, words_a_piece = _variant(driver, indptr.dtype, data.dtype, form, reducer, width, features.vector)
     team = teams.over_rows(gpu, matrix, columns, IN_FLIGHT[form], lhs_index is not None)
     lane_bits, slice_bits, piece_bits, pieces, threads = team
     shared = (
-        *(share(indptr), indptr.shape[0] - 1, matrix.entries, piece_bits, pieces, width),
+        *(share(indptr), rows, matrix.entries, piece_bits, pieces, width),
         NULL if form == "COPIED" and reducer != "ArgMax" else share(matrix.edge_ids),
         *(scale, empty, share(data.new_empty(pieces * words_a_piece, dtype=torch.int32)) if pieces else NULL),
         NULL if extra is None else share(extra),
@@ -91,15 +91,15 @@ def launch(
     program.launch_in_parts(
         "reduce_spans",
         threads,
-        *(*shared, lane_bits, slice_bits, features.packed, share(data), share(lhs_index)),
+        *(*shared, lane_bits, slice_bits, teams.spread_bits(pieces, rows)),
+        *(features.packed, share(data), share(lhs_index)),
         *((NULL, NULL) if rhs is None else (share(rhs.data), share(rhs.row_index))),
         NULL if winner_index is None else share(winner_index),
         NULL if own is None else share(own),
     )
     if pieces:
-        threads, merges = teams.over_partials(gpu, matrix, columns, team)
-        for merge in merges:
-            program.launch_in_parts("merge_pieces", threads, *shared, *merge)
+        for threads, *shape in teams.over_partials(gpu, matrix, columns, team):
+            program.launch_in_parts("merge_pieces", threads, *shared, *shape)
 
 
 def _form(op: str, reducer: str, features: Features) -> str:

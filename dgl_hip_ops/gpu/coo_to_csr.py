@@ -11,7 +11,9 @@ from dgl_hip_ops.runtime import NULL
 ITEMS = 16
 # Nine bits sort up to 262,144 rows in two passes. With more, a tile's runs get too short to write well.
 MAX_DIGIT_BITS = 9
-_FEW_TILES = 32  # each block adds up so few counts sooner than a launch would
+# Up to these, one launch in which every block reads every entry costs less than the radix sort's seven.
+SMALL_ENTRIES, _SMALL_ROWS = 1 << 17, 1 << 17
+_THREADS_A_SMALL_BLOCK = 2048  # of those resident: about a block for each compute unit
 
 
 def _program(ids: Tensor, narrow: bool = True) -> runtime.Program:
@@ -28,11 +30,35 @@ def fits_32_bits(*counts: int) -> bool:
     return max(counts) < 2**32
 
 
+def _is_small(entries: int, num_rows: int) -> bool:
+    return 0 < entries <= SMALL_ENTRIES and num_rows <= _SMALL_ROWS
+
+
+def _sort_small(rows: Tensor, cols: Tensor, col_count: int, edge_ids: Tensor | None, num_rows: int) -> Compressed:
+    driver, entries = runtime.driver(rows.device), rows.shape[0]
+    share, wanted_blocks = driver.share, driver.properties.resident_threads // _THREADS_A_SMALL_BLOCK + 1
+    bits = min((num_rows // wanted_blocks).bit_length(), MAX_DIGIT_BITS)
+    out = rows.new_empty(num_rows + 1 + 2 * entries)
+    arrays = (share(rows), share(cols), col_count, share(edge_ids))
+    _program(rows).launch("sort_small", (num_rows >> bits) + 1, *arrays, entries, num_rows, bits, share(out))
+    indptr, indices, order = out.split_with_sizes((num_rows + 1, entries, entries))
+    return Compressed(indptr, indices, order, entries)
+
+
+def transpose(matrix: Compressed, num_cols: int) -> Compressed:
+    indptr, indices, edge_ids, entries, _ = matrix
+    if _is_small(entries, num_cols):
+        return _sort_small(indices, indptr, indptr.shape[0] - 1, edge_ids, num_cols)
+    return coo_to_csr(indices, expand_rows(indptr, entries), edge_ids, num_cols, indptr.shape[0] - 1)
+
+
 def coo_to_csr(rows: Tensor, cols: Tensor, edge_ids: Tensor | None, num_rows: int, num_cols: int) -> Compressed:
     """Stable. `edge_ids` is a permutation, or None for 0, 1, 2..."""
     entries = rows.shape[0]
     if not entries:
         return Compressed(rows.new_zeros(num_rows + 1), cols, None, 0, 0)
+    if _is_small(entries, num_rows):
+        return _sort_small(rows, cols, 0, edge_ids, num_rows)
     share = runtime.driver(rows.device).share
     narrow = fits_32_bits(entries, num_rows, num_cols)
     program, carry = _program(rows, narrow), torch.int32 if narrow else torch.int64
@@ -41,17 +67,15 @@ def coo_to_csr(rows: Tensor, cols: Tensor, edge_ids: Tensor | None, num_rows: in
     passes = ceil_div(key_bits, MAX_DIGIT_BITS)
     bits = ceil_div(key_bits, passes)
     counts = share(rows.new_empty((tiles + 1) << bits, dtype=carry))
-    scanned = int(tiles > _FEW_TILES)
 
     arrays = (share(rows), share(cols), share(edge_ids))
     for number in range(passes):
         first, last, shift = int(number == 0), int(number == passes - 1), number * bits
         program.launch("count_digits", tiles, arrays[0], first, entries, shift, bits, counts)
-        if scanned:
-            program.launch("scan_counts", 1 << bits, counts, tiles)
+        program.launch("scan_counts", 1 << bits, counts, tiles)
         pairs = rows.new_empty((2, entries), dtype=rows.dtype if last else carry)
         moved = (share(rows.new_empty(entries, dtype=carry)), share(pairs))
-        program.launch("scatter", tiles, *arrays, first, last, entries, shift, bits, counts, scanned, *moved)
+        program.launch("scatter", tiles, *arrays, first, last, entries, shift, bits, counts, *moved)
         arrays = (*moved, NULL)
     indptr = rows.new_empty(num_rows + 1)
     blocks = program.blocks_for(num_rows + 1)

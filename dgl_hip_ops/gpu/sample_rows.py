@@ -5,13 +5,14 @@ from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.errors import BadValuesError
-from dgl_hip_ops.gpu.common import C_TYPES
+from dgl_hip_ops.gpu.common import C_TYPES, ceil_div
 from dgl_hip_ops.gpu.offsets import scan
 from dgl_hip_ops.layouts import Compressed, Picks
 from dgl_hip_ops.runtime import NULL, Address
 
 # A wave reads a weighted row once for each wave's worth of picks. Beyond this, sorting is cheaper.
 MAX_WEIGHTED_FANOUT = 256
+WEIGHTED_BLOCK = 64
 
 
 class _Sample:
@@ -50,13 +51,13 @@ def sample_uniform(matrix: Compressed, rows: Tensor, fanout: int, replace: bool,
 def sample_weighted(matrix: Compressed, rows: Tensor, fanout: int, replace: bool, key: int, weights: Tensor) -> Picks:
     """For a fanout of 1 to MAX_WEIGHTED_FANOUT."""
     sample = _Sample(matrix, rows, fanout, replace, key)
-    driver, count = sample.driver, rows.shape[0]
-    program = driver.program("sample_weighted", 64, Id=C_TYPES[rows.dtype], Weight=C_TYPES[weights.dtype])
+    driver, count, wave = sample.driver, rows.shape[0], sample.driver.properties.wave
+    program = driver.program("sample_weighted", WEIGHTED_BLOCK, Id=C_TYPES[rows.dtype], Weight=C_TYPES[weights.dtype])
     counts = torch.empty_like(rows)
     places, shared_counts = driver.share(rows.new_empty(count * fanout, dtype=torch.int32)), driver.share(counts)
     program.launch(
         "sample_weighted",
-        program.blocks_for(count * driver.properties.wave),
+        program.blocks_for((count + ceil_div(count, wave)) * wave),
         *(sample.indptr, sample.limit, sample.edge_ids, driver.share(weights), sample.shared_rows, count),
         *(*sample.draws, places, shared_counts),
     )

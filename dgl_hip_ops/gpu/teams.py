@@ -30,6 +30,7 @@ class Teams(NamedTuple):
 
 
 class Merge(NamedTuple):
+    threads: int
     lane_bits: int
     slice_bits: int
     step_bits: int
@@ -66,11 +67,17 @@ def over_edges(gpu: Properties, entries: int, columns: int, in_flight: int) -> T
     return Teams(lane_bits, spare_bits, run_bits, runs, runs * tiles * gpu.wave)
 
 
-def over_partials(gpu: Properties, matrix: Compressed, columns: int, first: Teams) -> tuple[int, list[Merge]]:
-    """A wave for each piece: the number of threads, and each launch's arguments."""
+def spread_bits(pieces: int, rows: int) -> int:
+    """So that the pieces start within the first half of the launch."""
+    return max((rows // pieces + 1).bit_length() - 2, 0) if pieces else 0
+
+
+def over_partials(gpu: Properties, matrix: Compressed, columns: int, first: Teams) -> list[Merge]:
+    """The launches that merge the pieces. A team is a whole wave."""
     lane_bits, spare_bits, tiles = _across(gpu.wave, columns)
-    threads, shape = first.pieces * tiles * gpu.wave, (lane_bits, spare_bits)
+    each = Merge(first.pieces * tiles * gpu.wave, lane_bits, spare_bits, 0, _UNLIMITED_BITS)
     # The longest row may be learnt late. It can save a launch, but must not change the order of the sums.
     if first.pieces <= _FEW_PIECES or (matrix.longest or matrix.entries) <= 1 << first.piece_bits + _GROUP_BITS:
-        return threads, [Merge(*shape, 0, _UNLIMITED_BITS)]
-    return threads, [Merge(*shape, 0, _GROUP_BITS), Merge(*shape, _GROUP_BITS, _UNLIMITED_BITS)]
+        return [each]
+    threads = ceil_div(first.pieces, 1 << _GROUP_BITS) * tiles * gpu.wave
+    return [each._replace(group_bits=_GROUP_BITS), each._replace(threads=threads, step_bits=_GROUP_BITS)]

@@ -169,17 +169,14 @@ class Adjacency:
         return torch.empty_like(by_entry).index_put_((matrix.edge_ids,), by_entry)
 
     def _compress(self, side: int) -> Compressed:
-        run, rows, cols = backend(self.device), self.count(side), self.count(1 - side)
+        run, rows = backend(self.device), self.sides[side].count
         matrix: Compressed
-        if not (self.has(SRC, "ids") and self.has(DST, "ids")):
-            other = self.matrix(1 - side)
-            matrix = run.coo_to_csr(
-                other.indices, run.expand_rows(other.indptr, other.entries), other.edge_ids, rows, cols
-            )
+        if "ids" not in self.sides[SRC].known or "ids" not in self.sides[DST].known:
+            matrix = run.transpose(self.matrix(1 - side), rows)
         elif self.sides[side].ascending:
             matrix = Compressed(run.compress_rows(self.ids(side), rows), self.ids(1 - side), None, self.num_edges)
         else:
-            matrix = run.coo_to_csr(self.ids(side), self.ids(1 - side), None, rows, cols)
+            matrix = run.coo_to_csr(self.ids(side), self.ids(1 - side), None, rows, self.count(1 - side))
         longest = self.sides[side].longest
         return matrix if longest is None else matrix._replace(longest=longest)
 

@@ -110,7 +110,8 @@ def as_edge_values(name: str, values: Tensor, edges: int, dtypes: Collection[tor
         raise InputError(f"{name} must be one of {', '.join(map(str, dtypes))}, but is {values.dtype}")
     if values.shape[:1] != (edges,) or values.numel() != edges:
         raise InputError(f"{name} must have one value for each of {edges} edges, but has shape {tuple(values.shape)}")
-    return values.detach().contiguous().view(edges)
+    is_ready = values.dim() == 1 and values.is_contiguous() and not values.requires_grad
+    return values if is_ready else values.detach().contiguous().view(edges)
 
 
 def check_weights(name: str, weights: Tensor) -> None:

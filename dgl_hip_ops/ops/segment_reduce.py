@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dgl_hip_ops import reference
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.layouts import Compressed
+from dgl_hip_ops.layouts import MAX_COUNT, Compressed, Operand
 from dgl_hip_ops.ops import compiled
 from dgl_hip_ops.ops.adjacency import DST, Adjacency
 from dgl_hip_ops.ops.arrays import Array, kind_of, to_kind, to_torch
@@ -42,8 +42,12 @@ def reduce_segments(
         _check_total(lengths, int(offsets[-1]), rows)
     read_total = read_last_later(offsets) if values.nbytes >= _LONG_FROM_BYTES and values.is_cuda else None
     # The rows are edges into their segments. They have no sources, so no columns are ever read.
-    segments = Adjacency.from_compressed(DST, Compressed(offsets, offsets, None, rows), 0, count)
-    out, winners = send_with_winners(segments, _MESSAGES[reducer], values, find_winners=find_winners)
+    matrix = Compressed(offsets, offsets, None, rows)
+    if values.requires_grad or not (count and values.numel()) or max(rows, count) > MAX_COUNT:
+        segments = Adjacency.from_compressed(DST, matrix, 0, count)
+        out, winners = send_with_winners(segments, _MESSAGES[reducer], values, find_winners=find_winners)
+    else:  # the device is idle until this launch
+        out, winners = run.binary_reduce(matrix, "copy", reducer, Operand(values.contiguous()), None, 0.0, find_winners)
     if not check_first:
         _check_total(lengths, read_total() if read_total else int(offsets[-1]), rows)
     if not find_winners or winners is None:

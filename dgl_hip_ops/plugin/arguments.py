@@ -84,7 +84,7 @@ def check_has_feature(g: Any, prob: object) -> None:
     """Stock DGL samples uniformly when the name is misspelt."""
     if not isinstance(prob, str):
         raise InputError(f"prob must be the name of an edge feature, but is a {type(prob).__name__}")
-    if not any(prob in frame for frame in g._edge_frames):
+    if not any(prob in frame._columns for frame in g._edge_frames):
         raise InputError(f"prob is {prob!r}, but no edge type has such a feature")
 
 

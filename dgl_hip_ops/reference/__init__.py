@@ -2,7 +2,7 @@
 
 from dgl_hip_ops.reference.binary_map import prepare_map
 from dgl_hip_ops.reference.binary_reduce import binary_reduce
-from dgl_hip_ops.reference.coo_to_csr import compress_rows, coo_to_csr, expand_rows
+from dgl_hip_ops.reference.coo_to_csr import compress_rows, coo_to_csr, expand_rows, transpose
 from dgl_hip_ops.reference.degrees import divide_by_lengths, row_lengths
 from dgl_hip_ops.reference.edge_softmax import edge_softmax, edge_softmax_gradient
 from dgl_hip_ops.reference.gather_rows import gather_rows
@@ -29,4 +29,5 @@ __all__ = [
     "sample_uniform",
     "sample_weighted",
     "survey",
+    "transpose",
 ]

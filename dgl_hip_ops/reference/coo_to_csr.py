@@ -12,6 +12,11 @@ def coo_to_csr(rows: Tensor, cols: Tensor, edge_ids: Tensor | None, num_rows: in
     return Compressed(compress_rows(sorted_rows, num_rows), cols[order], moved_ids, len(rows))
 
 
+def transpose(matrix: Compressed, num_cols: int) -> Compressed:
+    rows = expand_rows(matrix.indptr, matrix.entries)
+    return coo_to_csr(matrix.indices, rows, matrix.edge_ids, num_cols, len(matrix.indptr) - 1)
+
+
 def compress_rows(rows: Tensor, num_rows: int) -> Tensor:
     bounds = torch.arange(num_rows + 1, device=rows.device, dtype=rows.dtype)
     return torch.searchsorted(rows, bounds, out_int32=rows.dtype is torch.int32)

@@ -8,6 +8,7 @@ from dgl_hip_ops.gpu.binary_map import IN_FLIGHT as MAP_IN_FLIGHT
 from dgl_hip_ops.gpu.binary_reduce import IN_FLIGHT as REDUCE_IN_FLIGHT
 from dgl_hip_ops.gpu.binary_reduce import LOOSE_VECTOR
 from dgl_hip_ops.gpu.coo_to_csr import ITEMS, MAX_DIGIT_BITS
+from dgl_hip_ops.gpu.sample_rows import WEIGHTED_BLOCK
 from dgl_hip_ops.runtime.source import assemble
 
 IDS = ("i32", "i64")
@@ -42,7 +43,7 @@ def _variants():
         for unit in (1, 2, 4, 8, 16):
             yield "gather_rows", {"BLOCK": 256, "Id": ids, "UNIT": unit}
         for weight in WEIGHTS:
-            yield "sample_weighted", {"BLOCK": 64, "Id": ids, "Weight": weight}
+            yield "sample_weighted", {"BLOCK": WEIGHTED_BLOCK, "Id": ids, "Weight": weight}
         for bits in ("u32", "u64"):
             if (ids, bits) != ("i32", "u64"):
                 yield (
