@@ -59,6 +59,43 @@ def test_edge_softmax_matches_stock(kernel_device, options, formats):
     assert_like_stock(call, random_graph(), kernel_device, torch.randn(3, 100 if "eids" in options else 200))
 
 
+@pytest.mark.parametrize("reducer", [None, "sum", "mean", "max", "min"])
+@pytest.mark.parametrize("name", ["copy_u", "copy_e", "u_mul_e", "e_div_u", "v_sub_u", "u_dot_v", "e_add_v"])
+def test_built_in_functions_match_stock_on_a_bipartite_graph(kernel_device, name, reducer):
+    """Some destinations have no edges."""
+    host = dgl.heterograph({("a", "to", "b"): tuple(torch.randint(20, (2, 90)))}, {"a": 20, "b": 25})
+    message = getattr(fn, name)(*["x"] * name.count("_"), "m")
+
+    def call(g, u, v, e):
+        with g.local_scope():
+            g.srcdata["x"], g.dstdata["x"], g.edata["x"] = u, v, e
+            if reducer is None:
+                g.apply_edges(message)
+            else:
+                g.update_all(message, getattr(fn, reducer)("m", "m"))
+            out = (g.dstdata if reducer else g.edata)["m"]
+        assert not (g.srcdata or g.dstdata or g.edata)
+        return out + 0 * (u.sum() + v.sum() + e.sum())
+
+    assert_like_stock(call, host, kernel_device, torch.rand(20, 3) + 1, torch.rand(25, 2, 3), torch.rand(90, 1))
+
+
+def test_a_scope_is_left_as_it_was_found_and_misfits_are_refused(device):
+    g = random_graph().to(device)
+    x = g.ndata["x"]
+    with pytest.raises(dgl.DGLError, match="Got 5 and 30"), g.local_scope():
+        g.ndata["x"] = x + 1
+        g.ndata["y"] = x[:5]
+    with pytest.raises(dgl.DGLError, match="on device cpu"):
+        g.edata["w"] = torch.ones(200)
+    with pytest.raises(dgl.DGLError, match="output field of the message"):
+        g.update_all(fn.copy_u("x", "m"), fn.sum("other", "y"))
+    with pytest.raises(KeyError, match="absent"):
+        g.apply_edges(fn.copy_u("absent", "m"))
+    assert g.ndata["x"] is x
+    assert g.node_attr_schemes() == random_graph().node_attr_schemes()
+
+
 def test_user_defined_functions_match_stock(kernel_device):
     def call(g, x):
         g.ndata["h"] = x
@@ -261,9 +298,14 @@ def test_bad_input_is_named_and_harmless(kernel_device, call, message):
     assert ops.copy_u_sum(g, x).sum().item() == 12
 
 
+def test_a_small_graph_knows_its_longest_rows_from_the_start(kernel_device):
+    (edges,) = star(300, kernel_device)._graph.graph.relations
+    assert [edges.matrix(side).longest for side in (0, 1)] == [1, 300]
+
+
 def test_a_hub_is_summed_in_the_same_order_once_its_degree_is_known(kernel_device, monkeypatch):
     driver = runtime.driver(kernel_device)
     monkeypatch.setattr(driver, "properties", driver.properties._replace(resident_threads=1 << 18))  # many pieces
-    g, x = star(140_000, kernel_device), torch.randn(140_001, 8).to(kernel_device)
+    g, x = star(270_000, kernel_device), torch.randn(270_001, 8).to(kernel_device)
     first, *later = (dgl.ops.copy_u_sum(g, x)[0].tolist() for _ in range(_STEADY_USE + 1))
     assert later == [first] * _STEADY_USE

@@ -10,8 +10,9 @@ from dgl_hip_ops.graph.graph import Graph, split_like
 from dgl_hip_ops.graph.transforms import flatten
 from dgl_hip_ops.ops.adjacency import DST, Adjacency
 from dgl_hip_ops.ops.checks import check_features
+from dgl_hip_ops.ops.delivery import EDGE, Message
 from dgl_hip_ops.ops.edge_softmax import softmax_by_destination
-from dgl_hip_ops.ops.messages import EDGE, Message, check_and_send
+from dgl_hip_ops.ops.messages import check_and_send
 
 PerType = Sequence[Tensor | None]
 

@@ -11,8 +11,9 @@ from dgl_hip_ops.ops import compiled
 from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
 from dgl_hip_ops.ops.arrays import Array, kind_of, to_kind, to_torch
 from dgl_hip_ops.ops.checks import as_ids, check_choice, check_count, check_features, check_ranges
+from dgl_hip_ops.ops.delivery import EDGE, PLACES, Message, message_shape, rows_at
 from dgl_hip_ops.ops.matrices import Coo, Csr, check_matrix, repacked, unpacked
-from dgl_hip_ops.ops.messages import EDGE, PLACES, Message, check_and_send, gather, message_shape, rows_at, send
+from dgl_hip_ops.ops.messages import check_and_send, gather, send
 
 _OPERATORS = ("add", "sub", "mul", "div", "dot", "copy")
 _REDUCERS = ("sum", "mean", "max", "min", "prod", "none")

@@ -10,8 +10,9 @@ from dgl_hip_ops.ops.adjacency import DST, Adjacency
 from dgl_hip_ops.ops.arrays import Array, kind_of, to_kind, to_torch
 from dgl_hip_ops.ops.backend import backend
 from dgl_hip_ops.ops.checks import check_features
+from dgl_hip_ops.ops.delivery import EDGE, Message, check_countable, check_shapes
 from dgl_hip_ops.ops.matrices import Coo, Csr, check_matrix, repacked, unpacked
-from dgl_hip_ops.ops.messages import EDGE, Message, check_countable, message_shape, send
+from dgl_hip_ops.ops.messages import send
 
 
 class _EdgeSoftmax(torch.autograd.Function):
@@ -36,7 +37,7 @@ class _EdgeSoftmax(torch.autograd.Function):
 def softmax_by_destination(edges: Adjacency, logits: Tensor) -> Tensor:
     check_features("logits", logits, edges.num_edges, edges.device)
     check_countable(edges)
-    message_shape("copy", logits, None)
+    check_shapes("copy", logits, None)
     weights: Tensor = _EdgeSoftmax.apply(logits, edges) if logits.numel() else logits.clone()
     return weights
 

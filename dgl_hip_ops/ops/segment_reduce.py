@@ -13,7 +13,8 @@ from dgl_hip_ops.ops.adjacency import DST, Adjacency
 from dgl_hip_ops.ops.arrays import Array, kind_of, to_kind, to_torch
 from dgl_hip_ops.ops.backend import backend
 from dgl_hip_ops.ops.checks import as_ids, check_choice, check_count, check_features, check_ranges
-from dgl_hip_ops.ops.messages import EDGE, Message, message_shape, send_with_winners
+from dgl_hip_ops.ops.delivery import EDGE, Message, check_shapes
+from dgl_hip_ops.ops.messages import send_with_winners
 from dgl_hip_ops.runtime.streams import read_last_later
 
 _MESSAGES = {reducer: Message("copy", EDGE, reducer=reducer) for reducer in ("sum", "mean", "max", "min")}
@@ -33,7 +34,7 @@ def reduce_segments(
     """For `lengths` that is a vector of ids."""
     check_choice("reducer", reducer, _MESSAGES)
     check_features("values", values, None, lengths.device)
-    message_shape("copy", values, None)
+    check_shapes("copy", values, None)
     rows, count, run = values.shape[0], lengths.shape[0], backend(lengths.device)
     offsets = run.offsets(lengths, rows)
     # The kernel is safe on any offsets, so it is queued first and runs during the wait.

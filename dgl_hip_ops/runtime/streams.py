@@ -1,6 +1,7 @@
 """Orders work across streams where users cannot, because they never saw it."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
@@ -9,20 +10,35 @@ from torch import Tensor
 
 Value = TypeVar("Value")
 
-_reading_stream = functools.cache(torch.cuda.Stream)
-
 
 def current_stream(tensor: Tensor) -> int:
     """That of its device, as a handle."""
     return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else 0
 
 
+@functools.cache
+def _reading_stream(gpu: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(gpu)
+
+
+class _Markers(threading.local):
+    """Making an event costs more than recording it, so each thread keeps one for each GPU."""
+
+    def __init__(self) -> None:
+        self.on = functools.cache(lambda gpu: torch.Event(torch.device("cuda", gpu)))
+
+
+_markers = _Markers()
+
+
 def read_last_later(values: Tensor) -> Callable[[], int]:
     """Returns a function that reads values[-1], without waiting for what is queued from now on."""
-    written = torch.accelerator.current_stream(values.get_device()).record_event()
+    gpu = values.get_device()
+    written = _markers.on(gpu)
+    written.record(torch.accelerator.current_stream(gpu))
 
     def read() -> int:
-        stream = _reading_stream(values.device)
+        stream = _reading_stream(gpu)
         written.wait(stream)
         with torch.cuda.stream(stream):
             return int(values[-1])

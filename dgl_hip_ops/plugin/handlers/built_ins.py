@@ -15,7 +15,7 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.ops.adjacency import DST
-from dgl_hip_ops.ops.messages import PLACES
+from dgl_hip_ops.ops.delivery import PLACES
 from dgl_hip_ops.plugin.handlers.messages import send_on
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides

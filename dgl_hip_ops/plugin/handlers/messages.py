@@ -14,8 +14,9 @@ from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.ops import segment_mm
 from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
 from dgl_hip_ops.ops.checks import as_ids, check_choice, check_ranges
+from dgl_hip_ops.ops.delivery import EDGE, PLACES, Message
 from dgl_hip_ops.ops.edge_softmax import softmax_by_destination
-from dgl_hip_ops.ops.messages import EDGE, PLACES, Message, check_and_send
+from dgl_hip_ops.ops.messages import check_and_send
 from dgl_hip_ops.ops.segment_reduce import reduce_segments
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides

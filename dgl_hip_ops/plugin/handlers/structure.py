@@ -15,7 +15,8 @@ from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
 from dgl_hip_ops.ops.checks import as_ids, check_choice
-from dgl_hip_ops.ops.messages import EDGE, Message, check_and_send
+from dgl_hip_ops.ops.delivery import EDGE, Message
+from dgl_hip_ops.ops.messages import check_and_send
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.arrays import DeviceArray
 from dgl_hip_ops.plugin.index import DeviceIndex
