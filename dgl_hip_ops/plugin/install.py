@@ -1,6 +1,7 @@
 """Applies the registry to DGL, and undoes it."""
 
 import functools
+import importlib.util
 import pkgutil
 import sys
 import warnings
@@ -67,6 +68,9 @@ def install() -> None:
             RuntimeWarning,
             stacklevel=2,
         )
+
+    if importlib.util.find_spec("dgl.network"):  # DGL 1 has it, and it binds late too
+        importlib.import_module("dgl.network")
 
     replacements = {}
     for namespace in _namespaces():
