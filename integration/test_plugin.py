@@ -37,6 +37,7 @@ def test_turning_it_off_restores_every_name():
     code = """
 import dgl_import_repair; dgl_import_repair.install()
 import dgl, dgl.geometry, inspect, sys
+if dgl.__version__.startswith("1."): import dgl.network
 
 def everything():
     modules = [module for name, module in sys.modules.items() if name.split(".")[0] == "dgl"]

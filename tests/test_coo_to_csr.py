@@ -128,3 +128,9 @@ def test_a_matrix_in_use_is_copied_without_its_caches(device, copy_of):
     expected = ops.binary_reduce(coo, "copy", "none", x).tolist()
     assert ops.binary_reduce(copy_of(coo), "copy", "none", x).tolist() == expected
     assert as_lists(copy_of(ops.coo_to_csr(coo))) == ([0, 1, 2], [2, 0], [0, 1])
+
+
+def test_a_matrix_from_a_later_version_is_refused():
+    state = ops.Coo(torch.tensor([0]), [0], 1, 1).__getstate__() | {"version": 2}
+    with pytest.raises(ValueError, match="format version 2"):
+        ops.Coo.__new__(ops.Coo).__setstate__(state)

@@ -10,7 +10,10 @@ import pytest
 from tests.support.tools import ROOT, require
 
 # Every kernel on ordinary input, and the tests of input that tries to lead one astray.
-SELECTED = "every_kernel_is_launched or named or hubs or wide_dot or fused_is or numbering or three_passes or 64_bits"
+SELECTED = (
+    "every_kernel_is_launched or named or hubs or two_levels or wide_dot or fused_is or numbering or three_passes "
+    "or 64_bits"
+)
 
 
 def run(command, **environment):

@@ -15,6 +15,8 @@ from dgl_hip_ops.ops.adjacency import SRC, Adjacency
 from dgl_hip_ops.ops.arrays import Array, Kind, kind_of, to_kind, to_torch
 from dgl_hip_ops.ops.checks import as_ids, check_ranges
 
+_VERSION = 1  # of the pickled state
+
 # Compiled code passes a matrix as bare tensors, and finds its caches again here.
 _live: "weakref.WeakValueDictionary[tuple[object, ...], Matrix]" = weakref.WeakValueDictionary()
 
@@ -94,13 +96,15 @@ class Matrix:
         """Plain values, without the caches."""
         arrays = {"first": self._first, "second": self._second, "data": self._data}
         return {
-            "version": 1,
+            "version": _VERSION,
             "shape": (self.num_rows, self.num_cols),
             "kind": self._kind and self._kind.__name__,
             **arrays,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _VERSION:
+            raise InputError(f"this matrix has format version {state['version']}: upgrade dgl_hip_ops to read it")
         self._first, self._second, self._data = state["first"], state["second"], state["data"]
         (self.num_rows, self.num_cols), self._kind = (
             state["shape"],
