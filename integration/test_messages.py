@@ -35,8 +35,10 @@ def test_gspmm_matches_stock(kernel_device, op, reducer, shapes):
 @pytest.mark.parametrize("targets", ["uv", "ve", "eu", "uu"])
 @pytest.mark.parametrize("op", ["sub", "mul", "div", "dot"])
 @pytest.mark.parametrize("formats", ["coo", "csr", "csc"])
-def test_gsddmm_matches_stock_in_any_format(kernel_device, op, targets, formats):
-    lhs, rhs = (torch.rand(200 if target == "e" else 30, 2, 3) + 1 for target in targets)
+@pytest.mark.parametrize("rhs_shape", [(2, 3), (3,)])
+def test_gsddmm_matches_stock_in_any_format(kernel_device, op, targets, formats, rhs_shape):
+    rows = [200 if target == "e" else 30 for target in targets]
+    lhs, rhs = torch.rand(rows[0], 2, 3) + 1, torch.rand(rows[1], *rhs_shape) + 1
 
     def call(g, x, y):
         return ops.gsddmm(g if g.device.type == "cpu" else g.formats(formats), op, x, y, *targets)

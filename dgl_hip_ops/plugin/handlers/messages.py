@@ -96,6 +96,16 @@ def gsddmm(
     return send_on(gidx.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
 
 
+@overrides("dgl.ops.sddmm:gsddmm")
+def public_gsddmm(
+    stock: Any, g: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str = "u", rhs_target: str = "v"
+) -> Any:
+    """DGL's first reshapes the operands, which the kernels broadcast by themselves."""
+    if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
+        return send_on(g._graph.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
+    return stock(g, op, lhs_data, rhs_data, lhs_target, rhs_target)
+
+
 @overrides("dgl.backend:gspmm_hetero")
 def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *operands: Any) -> Any:
     if type(g) is not DeviceIndex:
