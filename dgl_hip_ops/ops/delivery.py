@@ -113,7 +113,7 @@ def _prepare(
 
 
 def _to_edges(edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None, winners: Tensor | None) -> Tensor:
-    """Prepared once for each kind of call: on a few million edges, that takes half as long as the kernel."""
+    """Prepared once for each kind of call: on a few million edges, that takes a third as long as the kernel."""
     right = lhs if rhs is None else rhs
     offset = (lhs.data_ptr() | right.data_ptr()) % VECTOR_BYTES
     sources, destinations = edges.sides

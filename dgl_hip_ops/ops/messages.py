@@ -108,7 +108,7 @@ class _Send(torch.autograd.Function):
         multiplies, is_product = message.op in ("mul", "dot", "div"), message.reducer == "prod"
         of_lhs, of_rhs, _ = ctx.needs_input_grad
         if edges.num_edges <= _FEW_EDGES:
-            # Python is slower on autograd's thread: on an H100 host, sorting here saved 7% of a GraphSAGE step.
+            # Python is slower on autograd's thread: on an H100 host, sorting here saved 6% of a GraphSAGE step.
             for place, is_wanted in ((message.lhs_at, of_lhs), (message.rhs_at, of_rhs)):
                 if is_wanted and place != EDGE:
                     edges.matrix(place)
