@@ -1,12 +1,14 @@
-"""Lets `import dgl` succeed on a current PyTorch, and does nothing else.
+"""Lets `import dgl` succeed on a current PyTorch, and loads dgl.sparse and dgl.graphbolt when they are first used.
 
-DGL imports GraphBolt, which needs a library built for the exact torch version, as dgl.sparse does.
-Where that library is missing, the package is replaced by one that raises when used.
+Each of the two needs a library built for the exact torch version. Where that is missing, importing the package
+gives an empty module. Its first use calls `supply` in the dgl_hip_ops.plugin package of the same name, which
+stands in for the library and runs DGL's own Python.
 
 The wheel runs this at start-up, so it stands apart from dgl_hip_ops and imports only what Python
 has loaded anyway. Set DGL_HIP_OPS_NO_REPAIR=1 to turn that off.
 """
 
+import _thread
 import os
 import sys
 
@@ -14,45 +16,99 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
+else:
+    ModuleType = type(sys)
 
 _LIBRARIES = {
     "dgl.graphbolt": "graphbolt/libgraphbolt_pytorch_{}.so",
     "dgl.sparse": "dgl_sparse/libdgl_sparse_pytorch_{}.so",
 }
+_unloaded: "set[str]" = set()
+_loading = _thread.RLock()
 
 
-def _torch_version() -> str:
-    return str(__import__("torch").__version__).partition("+")[0]
+def has_library(package: str) -> bool:
+    """Whether DGL has its own library for `package`, such as "dgl.sparse", under this torch."""
+    version = str(__import__("torch").__version__).partition("+")[0]
+    return os.path.exists(os.path.join(sys.modules["dgl"].__path__[0], _LIBRARIES[package].format(version)))
+
+
+def _lacks_datapipes() -> bool:
+    """GraphBolt imports torchdata's datapipes, which torchdata 0.10 removed."""
+    from importlib.util import find_spec
+
+    spec = find_spec("torchdata")
+    return bool(spec and spec.origin and not os.path.isdir(os.path.join(os.path.dirname(spec.origin), "datapipes")))
+
+
+def _load(package: ModuleType) -> None:
+    """Fills `package` in, unless that is done or under way in this thread."""
+    from importlib import import_module
+
+    def run_init() -> None:
+        path = vars(package)["__file__"]
+        with open(path, encoding="utf-8") as file:
+            source = file.read()
+        if not has_library(name):
+            source = source.replace("\nload_dgl_sparse()\n", "\n\n").replace("\nload_graphbolt()\n", "\n\n")
+        exec(compile(source, path, "exec"), vars(package))
+
+    name = package.__name__
+    with _loading:
+        if name in _unloaded:
+            _unloaded.remove(name)
+            try:
+                import_module(name.replace("dgl", "dgl_hip_ops.plugin")).supply(package, run_init)
+            except BaseException:
+                _unloaded.add(name)  # so that the next use reports the cause again
+                raise
+
+
+class _LazyPackage(ModuleType):
+    def __getattr__(self, name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):  # tools probe every module for private names
+            _load(self)
+        return super().__getattribute__(name)
+
+    def __dir__(self) -> "list[str]":
+        _load(self)
+        return list(vars(self))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # If `import dgl.sparse.softmax` is the first use, Python binds that module after the package has bound
+        # the function of the same name. The function must stay, as it does in an ordinary package.
+        if not (isinstance(value, ModuleType) and callable(vars(self).get(name))):
+            super().__setattr__(name, value)
 
 
 class _Repair:
-    """The finder and the loader of the two stand-ins."""
+    """The finder and the loader of the two packages, and of a submodule that is imported before its package loads."""
 
     def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
-        package = ".".join(name.split(".")[:2])
-        if package not in _LIBRARIES:
+        if name in _LIBRARIES:
+            if has_library(name) and not (name == "dgl.graphbolt" and _lacks_datapipes()):
+                return None
+        elif name.rpartition(".")[0] not in _unloaded:
             return None
-        library = os.path.join(sys.modules["dgl"].__path__[0], _LIBRARIES[package].format(_torch_version()))
-        if os.path.exists(library):
-            return None
-        from importlib.machinery import ModuleSpec
+        from importlib.machinery import PathFinder
 
-        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if spec := PathFinder.find_spec(name, path):
+            spec.loader = self  # type: ignore[assignment]
+        return spec
 
-    def create_module(self, spec: "ModuleSpec") -> None:
-        return None
+    def create_module(self, spec: "ModuleSpec") -> ModuleType:
+        return _LazyPackage(spec.name)
 
-    def exec_module(self, module: "ModuleType") -> None:
-        def unavailable(name: str) -> object:
-            if name.startswith("_"):  # tools probe every module for such names
-                raise AttributeError(name)
-            raise ImportError(
-                f"{module.__name__} is not available: this DGL has no build of its library for "
-                f"torch {_torch_version()}, and dgl_hip_ops does not replace it. "
-                "Use dgl.dataloading and dgl.ops instead."
-            )
-
-        vars(module)["__getattr__"] = unavailable
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        if name in _LIBRARIES:
+            _unloaded.add(name)
+            __import__("dgl.sparse")  # as GraphBolt does, which lets programs say dgl.sparse after `import dgl`
+        else:
+            # Python hands out whatever sys.modules holds afterwards, which will be the real submodule.
+            del sys.modules[name]
+            _load(sys.modules[name.rpartition(".")[0]])
+            __import__(name)
 
 
 def install() -> None:

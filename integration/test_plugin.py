@@ -57,20 +57,6 @@ dgl_hip_ops.enable()
     assert python("-c", f"{code}{NAMES}{TRY_A_GPU_GRAPH}print('ran')").stdout == "ran\n"
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        "import dgl.graphbolt as gb; gb.ItemSet",
-        "from dgl.sparse import spmatrix",
-        "from dgl.graphbolt.impl import BasicFeatureStore",
-        "dgl.graph(([0], [0])).adj()",
-    ],
-)
-def test_the_parts_without_a_library_raise_one_clear_error(use):
-    with pytest.raises(ImportError, match=r"dgl\.(graphbolt|sparse).* is not available: .* torch \d"):
-        exec(use)
-
-
 def test_the_repair_is_light_and_leaves_a_working_dgl_alone(tmp_path):
     (tmp_path / "dgl/graphbolt").mkdir(parents=True)
     (tmp_path / "dgl/__init__.py").write_text("from . import graphbolt")
