@@ -70,21 +70,37 @@ def test_a_file_saved_another_way_gives_the_same_data(tmp_path, arrays):
     torch.testing.assert_close(dataset.load(tmp_path / "other.npz"), dataset.load(tmp_path / "plain.npz"))
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
+@pytest.mark.parametrize("shape", [(400,), (400, 1), (1, 400)])
+def test_a_mask_of_any_type_gives_its_nodes(tmp_path, arrays, dtype, shape):
+    mask = np.isin(np.arange(400), [3, 7, 399]).astype(dtype).reshape(shape)
+    np.savez(tmp_path / "mask.npz", **arrays | {"train_idx": mask, "test_idx": np.array([1, 0])})
+    data = dataset.load(tmp_path / "mask.npz")
+    assert (data.train_idx.tolist(), data.test_idx.tolist()) == ([3, 7, 399], [1, 0])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"label": None, "src": None}, "lacks the arrays src, label"),
+        ({"label": None, "src": None}, "lacks the arrays src, label; it holds dst, feat"),
         ({"src": np.array([0])}, "equally long"),
         ({"train_idx": np.array([400])}, "train_idx holds 400"),
         ({"train_idx": np.array([0.5])}, "whole numbers"),
         ({"train_idx": np.array(["a"])}, "vector of integers"),
+        ({"train_idx": np.arange(399) % 2}, "train_idx is a mask of 399 values"),
+        ({"train_idx": np.ones(399, dtype=bool)}, "train_idx is a mask of 399 values"),
+        ({"train_idx": np.arange(400) % 2 * 255}, "train_idx has a value for each node"),
+        ({"test_idx": np.arange(400) % 3}, "test_idx has a value for each node"),
+        ({"src": np.ones(4000, dtype=bool)}, "src must be a vector of integers"),
+        ({"src": np.full(4000, 2049, dtype=np.float16)}, "too large for float16"),
+        ({"dst": np.full(4000, 2**64 - 1, dtype=np.uint64)}, "too large for uint64"),
         ({"test_idx": np.zeros(0)}, "must not be empty"),
         ({"label": np.zeros(3)}, "each of feat's 400 rows"),
         ({"label": np.zeros((400, 2))}, r"shape \(400, 2\)"),
         ({"label": -np.ones(400)}, "holds -1"),
         ({"feat": np.full((400, 2), np.nan)}, "finite"),
         ({"feat": np.zeros(400)}, "matrix of numbers"),
-        ({"feat": np.array([{}])}, "cannot read"),
+        ({"feat": np.array([{}])}, "cannot read the array feat"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, arrays, change, message):
