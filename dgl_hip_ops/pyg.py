@@ -1,12 +1,17 @@
 """Neighbour sampling on the GPU for PyTorch Geometric. It does not need DGL."""
 
+import inspect
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch_geometric.loader
 from torch import Tensor
+from torch_geometric import EdgeIndex, Index
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.loader import NodeLoader
+from torch_geometric.loader.base import DataLoaderIterator
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, NumNeighbors, SamplerOutput
 
 from dgl_hip_ops.errors import InputError
@@ -15,6 +20,7 @@ from dgl_hip_ops.graph.hops import sample_hops
 from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.ops.adjacency import DST, Adjacency
 from dgl_hip_ops.ops.checks import as_edge_values, as_fanout, as_ids, check_choice
+from dgl_hip_ops.ops.random import take_calls_with_torch
 
 __all__ = ["NeighborLoader"]
 
@@ -29,6 +35,19 @@ _LACKING = {
     "directed": True,
     "num_workers": 0,
 }
+_INFERENCE = inspect.unwrap(BasicGNN.inference).__code__
+
+
+def _as_plain_ids(name: str, ids: Any) -> Tensor:
+    """PyG's own tensor classes only wrap the tensor that has the memory."""
+    return as_ids(name, ids.as_tensor() if isinstance(ids, Index) else ids)
+
+
+def _endpoints(edge_index: Any, device: Any) -> list[Tensor]:
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
+        raise InputError(f"edge_index must have shape (2, edges), but has {tuple(edge_index.shape)}")
+    rows = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+    return [as_ids("edge_index", ids).to(device, torch.int64) for ids in rows]
 
 
 class _Sampler(BaseSampler):
@@ -52,9 +71,7 @@ class _Sampler(BaseSampler):
         )
         relations = []
         for store, (source, destination) in zip(stores, ends, strict=True):
-            src, dst = (
-                as_ids("edge_index", ids).to(device, torch.int64) for ids in store.edge_index.as_subclass(Tensor)
-            )
+            src, dst = _endpoints(store.edge_index, device)
             relations.append(
                 Adjacency.checked_coo(
                     src, dst, (counts[source], counts[destination]), ("edge_index[0]", "edge_index[1]")
@@ -71,6 +88,15 @@ class _Sampler(BaseSampler):
             for store, relation in zip(stores, relations, strict=True)
         ]
         self._rule = Rule(DST, replace, weights, [None] * len(relations))
+        self.num_neighbors = num_neighbors
+
+    @property
+    def num_neighbors(self) -> Any:
+        """PyG's models read it, and programs set it between epochs."""
+        return self._num_neighbors
+
+    @num_neighbors.setter
+    def num_neighbors(self, num_neighbors: Any) -> None:
         if isinstance(num_neighbors, dict) and not self._is_hetero:
             raise InputError("num_neighbors must be a list for a graph of one edge type")
         given = num_neighbors if isinstance(num_neighbors, NumNeighbors) else NumNeighbors(num_neighbors)
@@ -78,13 +104,15 @@ class _Sampler(BaseSampler):
         self._fanouts = tuple(
             tuple(as_fanout("num_neighbors", value) for value in hop) for hop in zip(*by_relation, strict=True)
         )
+        self._num_neighbors = given
 
     def sample_from_nodes(self, index: Any, **options: Any) -> Any:
         graph, home = self._graph, self._home
         check_choice("the input node type", index.input_type, self._node_types)
-        seeds = as_ids("input_nodes", index.node).to(graph.like)
+        seeds = _as_plain_ids("input_nodes", index.node).to(graph.like)
         by_type = [seeds if node_type == index.input_type else None for node_type in self._node_types]
-        found = sample_hops(graph, by_type, self._fanouts, self._rule, expand_once=True)
+        calls = take_calls_with_torch(len(self._fanouts))
+        found = sample_hops(graph, by_type, self._fanouts, self._rule, expand_once=True, calls=calls)
 
         nodes = [ids.to(home) for ids in found.nodes]
         new_nodes = [
@@ -117,12 +145,52 @@ class _Sampler(BaseSampler):
         raise NotImplementedError("dgl_hip_ops.pyg samples from nodes only")
 
 
-class NeighborLoader(NodeLoader):
+class _Positions:
+    """The batches of positions that torch's DataLoader gives for the same seeds, as tensors.
+
+    torch lists each batch's positions one by one in Python, which costs more than sampling.
+    """
+
+    def __init__(self, loader: Any) -> None:
+        self._length = len(loader)
+        self._draw_seed(loader.generator)  # torch draws one for its workers, even without any
+        self._batches = self._split(loader)
+
+    @staticmethod
+    def _draw_seed(generator: torch.Generator | None) -> int:
+        return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+
+    def _split(self, loader: Any) -> Iterator[Tensor]:
+        count, generator = len(loader.dataset), loader.generator
+        shuffles = isinstance(loader.sampler, torch.utils.data.RandomSampler)
+        if shuffles and generator is None:
+            generator = torch.Generator().manual_seed(self._draw_seed(None))
+        order = (
+            torch.randperm(count, generator=generator, device="cpu") if shuffles else torch.arange(count, device="cpu")
+        )
+        for number in range(self._length):
+            yield order[number * loader.batch_size : (number + 1) * loader.batch_size].clone()
+        if shuffles and loader.generator is not None:
+            torch.randperm(count, generator=generator, device="cpu")  # torch's sampler ends with a spare one
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __next__(self) -> Tensor:
+        return next(self._batches)
+
+
+def _with_node_ids_on_the_cpu(batch: Any) -> Any:
+    batch.n_id = batch.n_id.cpu()
+    return batch
+
+
+class NeighborLoader(torch_geometric.loader.NeighborLoader):
     """PyG's NeighborLoader for a Data or a HeteroData, sampling on `device`.
 
     By default that is the data's GPU, or the current GPU for data on the CPU. Batches are where the
     data is, so move it to the GPU for speed. Temporal, disjoint and induced sampling, and workers,
-    raise NotImplementedError. `dgl_hip_ops.ops.seed` makes the samples repeatable.
+    raise NotImplementedError. Seeds work as in PyG, and `dgl_hip_ops.ops.seed` repeats the samples too.
     """
 
     def __init__(
@@ -145,15 +213,18 @@ class NeighborLoader(NodeLoader):
                 raise NotImplementedError(f"dgl_hip_ops.pyg.NeighborLoader needs {name}={default!r}, but got {value!r}")
         if not isinstance(data, Data | HeteroData):
             raise NotImplementedError(f"data must be a Data or a HeteroData, but is a {type(data).__name__}")
-        self._has_plain_order = not any(options.get(name) for name in ("sampler", "batch_sampler", "pin_memory"))
-        self._shuffles = bool(options.get("shuffle"))
-        super().__init__(data, _Sampler(data, num_neighbors, replace, weight_attr, device), input_nodes, **options)
+        has_sampler = options.get("sampler") is not None or options.get("batch_sampler") is not None
+        self._has_plain_order = not has_sampler and not options.get("pin_memory")
+        sampler = _Sampler(data, num_neighbors, replace, weight_attr, device)
+        super().__init__(data, num_neighbors, input_nodes, neighbor_sampler=sampler, **options)
 
-    def _get_iterator(self) -> Iterator[Any]:
-        """torch lists each batch's positions one by one in Python, which costs more than sampling."""
-        if not self._has_plain_order or self.batch_size is None:
-            iterator: Iterator[Any] = super()._get_iterator()
-            return iterator
-        count = len(self.dataset)
-        order = torch.randperm(count, generator=self.generator) if self._shuffles else torch.arange(count)
-        return map(self, order.split(self.batch_size)[: len(self)])
+    def _get_iterator(self) -> Any:
+        if self._has_plain_order and self.batch_size is not None:
+            batches = DataLoaderIterator(_Positions(self), self)
+        else:
+            batches = super()._get_iterator()
+        # The `inference` of PyG's models indexes embeddings on the CPU with n_id, since PyG samples there.
+        # Every other caller gets n_id beside the data, which spares a copy and a wait in each batch.
+        if any(frame.f_code is _INFERENCE for frame, _ in traceback.walk_stack(inspect.currentframe())):
+            return DataLoaderIterator(batches, _with_node_ids_on_the_cpu)
+        return batches

@@ -2,9 +2,13 @@
 
 import pytest
 import torch
+from torch_geometric import EdgeIndex, Index, seed_everything
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import GraphSAGE
 from torch_geometric.utils import k_hop_subgraph
 
+from dgl_hip_ops import ops
+from dgl_hip_ops.ops import random
 from dgl_hip_ops.pyg import NeighborLoader
 
 
@@ -12,6 +16,10 @@ def graph(device):
     return Data(
         x=torch.randn(40, 3), edge_index=torch.randint(40, (2, 160)), edge_attr=torch.rand(160), y=torch.arange(40)
     ).to(device)
+
+
+def epoch(loader):
+    return [(batch.n_id.tolist(), batch.e_id.tolist()) for batch in loader]
 
 
 def test_by_hand(kernel_device):
@@ -77,6 +85,66 @@ def test_heterogeneous_data(kernel_device):
             torch.stack([batch[source].n_id[src], batch[destination].n_id[dst]]),
             data[name].edge_index[:, batch[name].e_id],
         )
+
+
+@pytest.mark.parametrize("seed", [seed_everything, torch.manual_seed, ops.seed])
+@pytest.mark.parametrize("after_ops_seed", [False, True])
+def test_each_way_to_seed_repeats_the_samples(device, monkeypatch, seed, after_ops_seed):
+    monkeypatch.setattr(random, "_is_seeded", after_ops_seed)
+    loader, runs = NeighborLoader(graph(device), [2], batch_size=20), []
+    for value in (1, 2, 1):
+        seed(value)
+        runs.append([epoch(loader), epoch(loader)])
+    assert runs[0] == runs[2] != runs[1]
+    assert runs[0][0] != runs[0][1]
+
+
+@pytest.mark.parametrize("has_generator", [False, True])
+def test_the_order_is_that_of_torchs_loader(device, has_generator):
+    def orders(make):
+        generator = torch.Generator().manual_seed(5) if has_generator else None
+        loader, found = make(batch_size=15, shuffle=True, generator=generator), []
+        for number in range(2):
+            torch.manual_seed(number)
+            found.append([getattr(batch, "input_id", batch).tolist() for batch in loader])
+        return found
+
+    ours = orders(lambda **options: NeighborLoader(graph(device), [1], **options))
+    assert ours == orders(lambda **options: torch.utils.data.DataLoader(range(40), **options))
+
+
+def test_iterators_have_a_length_and_are_independent(device):
+    loader = NeighborLoader(graph(device), [1], batch_size=15)
+    first, second = iter(loader), iter(loader)
+    assert (len(first), iter(first)) == (3, first)
+    assert [next(batches).input_id[0] for batches in (first, second, first, first)] == [0, 0, 15, 30]
+    assert next(first, None) is None
+    assert epoch(NeighborLoader(graph(device), [1], [])) == []
+    assert len(epoch(NeighborLoader(graph(device), [1], sampler=torch.tensor([4, 2])))) == 2
+
+
+def test_fanouts_can_be_changed_between_epochs(device):
+    loader = NeighborLoader(graph(device), [1, 1], batch_size=40)
+    loader.node_sampler.num_neighbors = [-1]
+    assert (len(loader.node_sampler.num_neighbors), next(iter(loader)).num_sampled_edges) == (1, [160])
+
+
+def test_pygs_index_classes_give_what_plain_tensors_give(kernel_device):
+    # The simulated device is a tensor subclass itself, which PyG's cannot wrap.
+    data = graph(kernel_device if kernel_device.type == "cuda" else "cpu")
+    expected = epoch(NeighborLoader(data, [-1, -1], [3, 5], device=kernel_device))
+    data.edge_index = EdgeIndex(data.edge_index)
+    assert epoch(NeighborLoader(data, [-1, -1], Index([3, 5]), device=kernel_device)) == expected
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_layerwise_inference_of_pygs_models_gives_the_full_graph_result(device, cache):
+    data, model = graph("cpu"), GraphSAGE(3, 4, 2).eval()
+    expected = model(data.x, data.edge_index)
+    loader = NeighborLoader(data.to(device), [-1], batch_size=16)
+    options = {"cache": True, "embedding_device": device} if cache else {}
+    torch.testing.assert_close(model.to(device).inference(loader, device, **options).cpu(), expected)
+    assert next(iter(loader)).n_id.device == device
 
 
 @pytest.mark.parametrize(

@@ -84,11 +84,17 @@ def _fused(
 
 
 def sample_hops(
-    graph: Graph, seeds: PerType, fanouts: Fanouts, rule: Rule, expand_once: bool = False, fused: bool = True
+    graph: Graph,
+    seeds: PerType,
+    fanouts: Fanouts,
+    rule: Rule,
+    expand_once: bool = False,
+    fused: bool = True,
+    calls: tuple[int, int] | None = None,
 ) -> Hops:
     """Along in-edges. Fused or not, the result is the same. Each copy of a seed gets its own sample."""
     require_side(graph, DST)
-    calls = take_calls(len(fanouts))
+    calls = calls or take_calls(len(fanouts))
     hops = None
     if fused and fanouts and has_kernels(graph.like.device):
         hops = _fused(graph, seeds, fanouts, rule, expand_once, calls)
