@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dgl
 import pytest
+import torch
 
 from dgl_hip_ops.plugin import install, registry
 from integration.helpers import python
@@ -95,19 +96,64 @@ def test_every_module_that_binds_c_functions_is_routed():
     )
 
 
+def outcome(function, args, keywords):
+    try:
+        return function(*args, **keywords)
+    except TypeError:
+        return TypeError
+
+
 @pytest.mark.parametrize("target", registry.OVERRIDES)
-def test_every_override_takes_the_arguments_of_what_it_replaces(target):
-    stock = getattr(*install.find(target)).__wrapped__
-    ours = inspect.signature(registry.OVERRIDES[target])
-    if inspect.isfunction(stock):
-        theirs = list(inspect.signature(stock).parameters.values())
-        positional = [parameter.name for parameter in theirs if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
-        keywords = [
-            parameter.name
-            for parameter in theirs
-            if parameter.default is not parameter.empty or parameter.kind is parameter.KEYWORD_ONLY
-        ]
-        ours.bind(stock, *positional, **{name: name for name in keywords if name not in positional})
-        if not target.startswith("dgl.backend"):  # only DGL calls those, and by position
-            required = positional[:1] if "." in target.partition(":")[2] else []
-            ours.bind(stock, *required, **{name: name for name in {*positional, *keywords} - set(required)})
+def test_every_override_accepts_and_refuses_what_dgl_does(target):
+    installed = getattr(*install.find(target))
+    if not inspect.isfunction(stock := installed.__wrapped__):
+        return  # a C function has no signature
+    theirs, ours = inspect.signature(stock), inspect.signature(registry.OVERRIDES[target])
+    assert inspect.signature(installed, follow_wrapped=False).parameters == {
+        name: parameter.replace(annotation=parameter.empty) for name, parameter in theirs.parameters.items()
+    }
+    # Each argument is its own name, so one that reaches the wrong parameter shows.
+    kinds = {name: parameter.kind for name, parameter in theirs.parameters.items()}
+    positional = [name for name in kinds if kinds[name] <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
+    keywords = {name: name for name in kinds if kinds[name] is inspect.Parameter.KEYWORD_ONLY}
+    received = ours.bind(stock, *positional, **keywords).arguments
+    assert all(received[name] == name for name in received.keys() & kinds.keys() & {*positional, *keywords})
+
+
+def test_a_replacement_binds_arguments_as_the_function_that_it_replaces():
+    def stock(a, b=2, *, c, d=4):
+        return (a, b), {"c": c, "d": d}
+
+    replacement = install.replacement_for(stock, lambda stock, *args, **keywords: (args, keywords))
+    for count in range(4):
+        for names in ("", "c", "ac", "bc", "abcd", "ce"):
+            call = range(count), dict.fromkeys(names, "keyword")
+            assert outcome(replacement, *call) == outcome(stock, *call)
+
+
+def test_a_misspelt_keyword_is_refused(device):
+    ends = torch.tensor([0, 2], device=device)
+    with pytest.raises(TypeError, match="num_node"):
+        dgl.graph((ends, ends), num_node=10)
+
+
+@pytest.mark.parametrize("target", registry.OVERRIDES)
+def test_every_override_says_why_dgls_function_will_not_do(target):
+    assert "dgl" in (registry.OVERRIDES[target].__doc__ or "").lower()
+
+
+@pytest.mark.parametrize(
+    ("mode", "bounds", "local", "order", "sizes"),
+    [
+        ("remainder", None, [1, 0, 1, 0], [1, 2, 3, 0], [3, 2, 2]),
+        ("range", [0, 2, 2, 7], [3, 0, 1, 1], [1, 3, 0, 2], [2, 0, 5]),
+    ],
+)
+def test_a_partition_of_ids(device, mode, bounds, local, order, sizes):
+    partition = dgl.partition.NDArrayPartition(7, 3, mode, bounds and torch.tensor(bounds, device=device))
+    ids = torch.tensor([5, 0, 3, 1], device=device)
+    assert partition.map_to_local(ids).tolist() == local
+    permutation, counts = partition.generate_permutation(ids)
+    assert (permutation.tolist(), int(counts.sum())) == (order, 4)
+    assert [partition.local_size(part) for part in range(3)] == sizes
+    assert partition.get_local_indices(2, device).tolist() == ([2, 5] if bounds is None else [2, 3, 4, 5, 6])

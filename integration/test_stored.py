@@ -81,7 +81,7 @@ def test_version_1_loads(device, on_cpu):
 
 def test_the_state_is_plain_and_names_one_function_of_ours(device):
     index = stored.restore(version_1(device))
-    assert str(index.__reduce_ex__(4)[1][0]) == str(version_1(device))
+    assert str(stored.state_of(index.graph)) == str(version_1(device))
     names = [value for _, value, _ in pickletools.genops(pickle.dumps(index, 2)) if "dgl" in str(value)]
     assert names == ["dgl_hip_ops.plugin.stored restore"]
 

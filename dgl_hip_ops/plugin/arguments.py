@@ -24,11 +24,13 @@ def device_graph(g: Any) -> Graph | None:
 
 
 def side_of(edge_dir: str) -> int:
+    """DST for "in", SRC for "out": the end of an edge at which the seeds are."""
     check_choice("edge_dir", edge_dir, _SIDES)
     return _SIDES[edge_dir]
 
 
 def by_node_type(g: Any, graph: Graph, name: str, nodes: Any) -> list[Tensor | None]:
+    """Ids for each node type, or None for a type that the dict `nodes` leaves out."""
     if isinstance(nodes, Tensor) or not isinstance(nodes, Mapping):
         if len(graph.counts) > 1:
             raise InputError(f"{name} must be a dict by node type, since the graph has {g.ntypes}")
@@ -39,12 +41,14 @@ def by_node_type(g: Any, graph: Graph, name: str, nodes: Any) -> list[Tensor | N
 
 
 def seeds_by_type(g: Any, graph: Graph, nodes: Any) -> list[Tensor | None]:
+    """As `by_node_type`, but an empty dict is refused, as DGL's samplers refuse it."""
     if isinstance(nodes, dict) and not nodes:
         raise ValueError("nodes is an empty dict; give one with empty tensors as values instead")
     return by_node_type(g, graph, "nodes", nodes)
 
 
 def exclusions(g: Any, graph: Graph, excluded: Any) -> list[Tensor | None]:
+    """The excluded edge ids of each relation, or None."""
     found: list[Tensor | None] = [None] * len(graph.relations)
     if excluded is not None:
         for etype, ids in (excluded if isinstance(excluded, Mapping) else {None: excluded}).items():
@@ -54,6 +58,7 @@ def exclusions(g: Any, graph: Graph, excluded: Any) -> list[Tensor | None]:
 
 
 def fanouts_by_type(g: Any, name: str, fanout: Any) -> tuple[int, ...]:
+    """A fanout for each relation, from one number, a dict or an NDArray."""
     count = len(g.etypes)
     if isinstance(fanout, dict):
         by_id = {g.get_etype_id(etype): value for etype, value in fanout.items()}
@@ -81,7 +86,7 @@ def checked_weights(graph: Graph, given: list[Any]) -> list[Tensor | None]:
 
 
 def check_has_feature(g: Any, prob: object) -> None:
-    """Stock DGL samples uniformly when the name is misspelt."""
+    """Raises unless `prob` names a feature of some edge type."""
     if not isinstance(prob, str):
         raise InputError(f"prob must be the name of an edge feature, but is a {type(prob).__name__}")
     if not any(prob in frame._columns for frame in g._edge_frames):
@@ -89,6 +94,7 @@ def check_has_feature(g: Any, prob: object) -> None:
 
 
 def weights_by_type(g: Any, graph: Graph, prob: Any) -> list[Tensor | None]:
+    """The (num_edges,) weights of each relation, or None, from a feature's name or a list."""
     if prob is None:
         return [None] * len(graph.relations)
     if not isinstance(prob, list):

@@ -8,10 +8,9 @@ from dgl.base import DGLError
 from dgl.heterograph_index import HeteroGraphIndex
 
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.plugin import stored, transfer
+from dgl_hip_ops.plugin import transfer
 from dgl_hip_ops.plugin.arrays import CPU, context_of
 from dgl_hip_ops.plugin.metagraphs import metagraph
-from dgl_hip_ops.plugin.registry import overrides
 
 
 class DeviceIndex:
@@ -29,9 +28,6 @@ class DeviceIndex:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return HeteroGraphIndex
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        return stored.restore, (stored.state_of(self.graph),)
 
     def on_host(self) -> Any:
         """A stock copy, kept for the next round trip."""
@@ -92,10 +88,3 @@ class DeviceIndex:
 for _name, _member in vars(HeteroGraphIndex).items():
     if not _name.startswith("__") and _name not in ("ctx", "dtype") and _name not in vars(DeviceIndex):
         setattr(DeviceIndex, _name, _member)
-
-
-@overrides("dgl.heterograph_index:HeteroGraphIndex.copy_to")
-def copy_to(stock: Any, index: Any, ctx: Any) -> Any:
-    if ctx.device_type == CPU:
-        return stock(index, ctx)
-    return DeviceIndex(transfer.upload(index, backend.to_backend_ctx(ctx)))

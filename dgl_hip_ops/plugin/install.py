@@ -2,10 +2,12 @@
 
 import functools
 import importlib.util
+import inspect
 import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from inspect import Parameter
 from typing import Any
 
 import dgl
@@ -13,24 +15,38 @@ import dgl.geometry  # binds its C functions on import, so that has to happen fi
 from dgl._ffi.function import Function
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.plugin import handlers, router  # noqa: F401 (fills the registry)
+from dgl_hip_ops.plugin import capi, overrides, router
 from dgl_hip_ops.plugin.registry import OVERRIDES
 from dgl_hip_ops.switch import TESTED_DGL_VERSIONS
 
 _INHERITED = object()
-_originals: dict[int, tuple[Any, Any]] = {}  # by the id of a replacement, which is kept alive here
+_originals: dict[int, tuple[Any, Any]] = {}  # id(replacement): (replacement, stock)
 _class_patches: list[tuple[type, str, Any]] = []
 
+_REPLACEMENT = """
+def replacement{parameters}:
+    try:
+        return _override(_stock, {arguments})
+    except InputError as error:
+        raise DGLError(str(error)) from None
+"""
+_PASSED_AS = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}", Parameter.VAR_KEYWORD: "**{0}"}
 
-def _with_stock(override: Callable[..., Any], stock: Any) -> Callable[..., Any]:
-    @functools.wraps(stock, updated=())
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return override(stock, *args, **kwargs)
-        except InputError as error:
-            raise dgl.DGLError(str(error)) from None
 
-    return patched
+def replacement_for(stock: Any, override: Callable[..., Any]) -> Callable[..., Any]:
+    """A function with the signature of `stock` that calls `override`.
+
+    It is compiled from that signature, so Python binds and refuses arguments as for the installed DGL, at no cost.
+    """
+    signature = inspect.signature(stock if inspect.isfunction(stock) else lambda *args: None)
+    bare = [Parameter(name, parameter.kind) for name, parameter in signature.parameters.items()]
+    arguments = ", ".join(_PASSED_AS.get(parameter.kind, "{0}").format(parameter.name) for parameter in bare)
+    scope = {"_override": override, "_stock": stock, "InputError": InputError, "DGLError": dgl.DGLError}
+    source = _REPLACEMENT.format(parameters=inspect.Signature(bare), arguments=arguments)
+    exec(compile(source, f"<dgl_hip_ops: {override.__name__}>", "exec"), scope)
+    return functools.update_wrapper(
+        scope["replacement"], stock, (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__"), ()
+    )
 
 
 def _namespaces() -> Iterator[dict[str, Any]]:
@@ -38,7 +54,7 @@ def _namespaces() -> Iterator[dict[str, Any]]:
 
 
 def _rebind(replacements: dict[int, Any]) -> None:
-    """Everywhere, since DGL imports a function under many names: edge_softmax has thirteen."""
+    """Swaps functions, by id, in all of DGL's modules: it imports edge_softmax alone under thirteen names."""
     for namespace in _namespaces():
         namespace.update(
             {name: replacements[id(value)] for name, value in namespace.items() if id(value) in replacements}
@@ -58,6 +74,7 @@ def find(target: str) -> tuple[Any, str]:
 
 
 def install() -> None:
+    """Routes every C function and applies every override. Does nothing if that is done already."""
     if _originals:
         return
     if dgl.backend.backend_name != "pytorch":
@@ -69,8 +86,12 @@ def install() -> None:
             stacklevel=2,
         )
 
-    if importlib.util.find_spec("dgl.network"):  # DGL 1 has it, and it binds late too
+    if importlib.util.find_spec("dgl.network"):  # DGL 1 has it, and binds its C functions on import
         importlib.import_module("dgl.network")
+
+    for package in (capi, overrides):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
 
     replacements = {}
     for namespace in _namespaces():
@@ -81,7 +102,7 @@ def install() -> None:
     for target, override in OVERRIDES.items():
         owner, name = find(target)
         stock = getattr(owner, name)
-        patched = _with_stock(override, stock)
+        patched = replacement_for(stock, override)
         if isinstance(owner, type):
             _patch_class(owner, name, patched)
         else:
@@ -95,6 +116,7 @@ def install() -> None:
 
 
 def uninstall() -> None:
+    """Restores every name that `install` replaced."""
     _rebind({key: stock for key, (_, stock) in _originals.items()})
     _originals.clear()
     while _class_patches:

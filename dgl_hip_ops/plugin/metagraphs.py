@@ -20,4 +20,5 @@ def metagraph(ends: Ends, types: int) -> Any:
 
 
 def ends_of(meta: Any) -> Ends:
+    """The source and destination node type of each edge type."""
     return tuple(tuple(meta.find_edge(etype)) for etype in range(meta.num_edges()))

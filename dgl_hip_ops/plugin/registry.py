@@ -1,21 +1,18 @@
-"""The two tables of everything that the plugin answers."""
+"""The two tables of everything that the plugin answers. Importing a module of capi/ or overrides/ adds to them."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# By the name of a C function, less "_CAPI_". A handler is called only if an argument is on a GPU.
-# It gets graphs and tensors, and returns them.
 HANDLERS: dict[str, Callable[..., Any]] = {}
-
-# By "module:name" or "module:Class.name". An override is called for every device, with DGL's own
-# function as its first argument, and takes that function's place wherever DGL has bound it.
 OVERRIDES: dict[str, Callable[..., Any]] = {}
 
 
 def _register(table: dict[str, Callable[..., Any]], names: tuple[str, ...]) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
+        if taken := table.keys() & names:
+            raise ValueError(f"{taken} is registered twice")
         table.update(dict.fromkeys(names, function))
         return function
 
@@ -23,8 +20,17 @@ def _register(table: dict[str, Callable[..., Any]], names: tuple[str, ...]) -> C
 
 
 def handles(*names: str) -> Callable[[Function], Function]:
+    """Answers these C functions, named without "_CAPI_", whenever an argument is on a GPU.
+
+    The handler takes and returns graphs and tensors in place of DGL's indexes and arrays.
+    """
     return _register(HANDLERS, names)
 
 
 def overrides(*targets: str) -> Callable[[Function], Function]:
+    """Replaces these Python functions, named "module:name" or "module:Class.name", on every device.
+
+    The replacement keeps DGL's signature. It calls the override with DGL's own function and then every argument,
+    defaults filled in: by position, or by keyword where DGL allows nothing else.
+    """
     return _register(OVERRIDES, targets)

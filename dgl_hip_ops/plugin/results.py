@@ -19,7 +19,7 @@ _block_attributes: dict[object, dict[str, Any]] = {}
 
 
 def frame_like(frame: Any, columns: dict[str, Any], rows: int) -> Any:
-    """For columns that are known to fit."""
+    """A frame with the initializers of `frame`, and these columns, which are not checked."""
     made = Frame(None, rows)
     made._columns, made._initializers, made._default_initializer = (
         columns,
@@ -30,7 +30,7 @@ def frame_like(frame: Any, columns: dict[str, Any], rows: int) -> Any:
 
 
 def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) -> list[Any]:
-    """DGL's subframe and an id column, without its copies and checks: a batch makes nine or more."""
+    """The rows `ids` of each frame, fetched lazily, with the ids as column `key`. DGL's also copies and checks."""
     found, is_pinned = [], type(g._graph) is not DeviceIndex
     for frame, rows in zip(frames, ids, strict=True):
         columns = {name: column.subcolumn(rows) for name, column in frame._columns.items()}
@@ -41,20 +41,11 @@ def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) ->
     return found
 
 
-def with_all_nodes(g: Any, part: Subgraph, copy_ndata: bool, copy_edata: bool) -> Any:
-    node_frames = edge_frames = None
-    if copy_ndata:
-        is_pinned = type(g._graph) is not DeviceIndex
-        node_frames = [frame.to(part.graph.like.device) if is_pinned else frame.clone() for frame in g._node_frames]
-    if copy_edata:
-        edge_frames = subframes(g, g._edge_frames, part.induced_edges, dgl.EID)
-    return dgl.DGLGraph(DeviceIndex(part.graph), g.ntypes, g.etypes, node_frames, edge_frames)
-
-
 def block(
     g: Any, graph: Graph, src_nodes: Sequence[Tensor], dst_nodes: Sequence[Tensor], edge_ids: Sequence[Tensor]
 ) -> Any:
-    """The names and maps of a block depend on its types alone, so they are worked out once."""
+    """The DGLBlock of `graph`, whose nodes and edges have these ids in g, one tensor for each type."""
+    # The names and maps of a block depend on its types alone, so they are worked out once.
     index, schema = DeviceIndex(graph), (tuple(g._ntypes), tuple(g._etypes), graph.ends)
     if (attributes := _block_attributes.get(schema)) is None:
         if len(_block_attributes) >= _MAX_SCHEMAS:
@@ -70,3 +61,16 @@ def block(
         _edge_frames=subframes(g, g._edge_frames, edge_ids, dgl.EID),
     )
     return result
+
+
+def frontier(g: Any, part: Subgraph, copy_ndata: bool, copy_edata: bool, only_ids: bool, output_device: Any) -> Any:
+    """The sampled edges with all of g's nodes. With `only_ids`, as DistDGL asks, the edge ids are its only feature."""
+    node_frames = edge_frames = None
+    if copy_ndata and not only_ids:
+        is_pinned = type(g._graph) is not DeviceIndex
+        node_frames = [frame.to(part.graph.like.device) if is_pinned else frame.clone() for frame in g._node_frames]
+    if only_ids:
+        edge_frames = [Frame({dgl.EID: ids}) for ids in part.induced_edges]
+    elif copy_edata:
+        edge_frames = subframes(g, g._edge_frames, part.induced_edges, dgl.EID)
+    return dgl.DGLGraph(DeviceIndex(part.graph), g.ntypes, g.etypes, node_frames, edge_frames).to(output_device)

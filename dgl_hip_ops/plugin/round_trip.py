@@ -19,6 +19,7 @@ Copies = list[tuple[Tensor, Tensor, Tensor]]  # on the device, as libdgl gets it
 
 
 def lower(value: Any, copies: Copies | None = None) -> Any:
+    """`value` with host copies in place of stand-ins. The copies of arrays are noted in `copies`."""
     kind = type(value)
     if kind is DeviceIndex:
         return value.on_host()
@@ -45,6 +46,7 @@ class _LiftedFields:
 
 
 def _lift(value: Any, device: torch.device) -> Any:
+    """One of libdgl's results, with stand-ins on `device` in place of its arrays and graphs."""
     kind = type(value)
     if kind is NDArray:
         return DeviceArray(backend.from_dgl_nd(value).to(device))
@@ -66,6 +68,7 @@ def _as_bytes(tensor: Tensor) -> Tensor:
 
 
 def round_trip(name: str, stock: Any, args: tuple[Any, ...], device: torch.device) -> Any:
+    """Calls the C function `stock` on host copies of `args`, and returns its result on `device`."""
     with round_trips.counted(name):
         copies: Copies = []
         result = stock(*lower(args, copies))

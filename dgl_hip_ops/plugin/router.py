@@ -16,8 +16,8 @@ from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.plugin.arrays import DeviceArray
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.pinned import pinned_view
-from dgl_hip_ops.plugin.registry import HANDLERS, overrides
-from dgl_hip_ops.plugin.round_trip import lower, round_trip
+from dgl_hip_ops.plugin.registry import HANDLERS
+from dgl_hip_ops.plugin.round_trip import round_trip
 
 _CONTAINERS = frozenset((list, tuple, dict))
 
@@ -42,6 +42,7 @@ def _host_graph_error(device: torch.device) -> InputError:
 
 
 def _unwrap(value: Any, device: torch.device) -> Any:
+    """An argument of a C function, as a handler takes it."""
     kind = type(value)
     if kind is DeviceIndex:
         return value.graph
@@ -71,6 +72,7 @@ def wrap(value: Any) -> Any:
 
 
 def route(name: str, stock: Any) -> Callable[..., Any]:
+    """A stand-in for the C function `name`: it calls libdgl, a handler or the round trip, by device."""
     handler = HANDLERS.get(name)
 
     def routed(*args: Any) -> Any:
@@ -89,15 +91,3 @@ def route(name: str, stock: Any) -> Callable[..., Any]:
     routed.__name__ = f"_CAPI_{name}"
     vars(routed)["stock"] = stock
     return routed
-
-
-@overrides("dgl._ffi.object:ObjectBase.__init_handle_by_constructor__")
-def construct(stock: Any, instance: Any, constructor: Any, *args: Any) -> None:
-    """It casts its argument to a C function unchecked, so it must not be given a routed one."""
-    stock(instance, getattr(constructor, "stock", constructor), *lower(args))
-
-
-@overrides("dgl._api_internal:_Value")
-def box(stock: Any, value: Any) -> Any:
-    """How an array gets into one of libdgl's containers, as when tensors are saved."""
-    return stock(lower(value))

@@ -1,5 +1,6 @@
 """The pickled form of a GPU graph. Pickles name the two `restore` functions, so they may not move."""
 
+import copyreg
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
 from dgl_hip_ops.graph.graph import Graph, allowed_formats, checked_relation
+from dgl_hip_ops.plugin.index import DeviceIndex
 
 VERSION = 1
 
@@ -17,7 +19,7 @@ def _own_storage(ids: Tensor) -> Tensor:
 
 
 def state_of(graph: Graph) -> dict[str, Any]:
-    """Nothing but dicts, lists, strings, integers and tensors."""
+    """The graph's structure as nothing but dicts, lists, strings, integers and tensors."""
     relations = []
     for etype, (source, destination) in enumerate(graph.ends):
         name = graph.original_format(etype)
@@ -32,9 +34,7 @@ def state_of(graph: Graph) -> dict[str, Any]:
 
 
 def restore(state: dict[str, Any]) -> Any:
-    """If torch.load mapped the tensors to the CPU, the result is a stock graph."""
-    from dgl_hip_ops.plugin.index import DeviceIndex  # it imports this module
-
+    """The index of a graph from `state_of`. If torch.load mapped its tensors to the CPU, it is a stock index."""
     if state["version"] != VERSION:
         raise ValueError(
             f"this graph has format version {state['version']}, and this dgl_hip_ops reads {VERSION}: upgrade it"
@@ -54,3 +54,6 @@ def restore_pinned(state: Any) -> Any:
     index = HeteroGraphIndex.__new__(HeteroGraphIndex)
     index.__setstate__(state)
     return index.pin_memory_() if torch.cuda.is_available() else index
+
+
+copyreg.pickle(DeviceIndex, lambda index: (restore, (state_of(index.graph),)))

@@ -4,7 +4,6 @@
 """
 
 import inspect
-import re
 from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import dgl
 from dgl.heterograph_index import HeteroGraphIndex
 
-from dgl_hip_ops.plugin.handlers import host_only
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import HANDLERS, OVERRIDES
 
@@ -22,9 +20,8 @@ ON_HOST = "On the host, as in DGL's CUDA build"
 # What following the calls does not show.
 _BY_HAND = {
     NATIVE: "add_edges metagraph",
-    ROUND_TRIP: " ".join(
-        ["knn_graph segmented_knn_graph", *(re.split("[:.]", target)[-1] for target in host_only.TARGETS)]
-    ),
+    ROUND_TRIP: "knn_graph segmented_knn_graph to_networkx shared_memory metis_partition metis_partition_assignment "
+    "partition_graph_with_halo sample_neighbors_fused node2vec_random_walk pack_traces adj_product_graph adj_sum_graph",
     ON_HOST: "bfs_edges_generator bfs_nodes_generator dfs_edges_generator dfs_labeled_edges_generator "
     "topological_nodes_generator prop_edges_dfs prop_nodes_bfs prop_nodes_topo double_radius_node_labeling "
     "khop_adj khop_graph lap_pe laplacian_pe laplacian_lambda_max metapath_reachable_graph random_walk_pe "
@@ -63,10 +60,7 @@ def _takes_round_trip(function: Any, seen: set[Any]) -> bool:
     if function.__name__.startswith("_CAPI_"):
         name = function.__name__.removeprefix("_CAPI_")
         return name not in HANDLERS and not name.startswith(_HOST_CALLS)
-    if (
-        function.__module__.startswith(_HOST_MODULES)
-        or inspect.getclosurevars(function).nonlocals.get("override") in OVERRIDES.values()
-    ):
+    if function.__module__.startswith(_HOST_MODULES) or function.__globals__.get("_override") in OVERRIDES.values():
         return False
     function = inspect.unwrap(function)
     return any(_takes_round_trip(callee, seen) for callee in _callees(function))

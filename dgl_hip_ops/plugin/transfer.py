@@ -13,7 +13,7 @@ from dgl_hip_ops.plugin.metagraphs import ends_of, metagraph
 
 
 def _coo(relation: Any) -> tuple[Tensor, ...]:
-    """As `relation.edges`, which spends more on looking at the arrays than a small graph's upload takes."""
+    """The two ends of each edge. `relation.edges` spends longer inspecting them than a small upload takes."""
     arrays = heterograph_index._CAPI_DGLHeteroEdges(relation, 0, "eid")
     convert = (lambda array: torch.from_dlpack(array.to_dlpack())) if relation.num_edges(0) else backend.from_dgl_nd
     return convert(arrays(0)), convert(arrays(1))
@@ -33,7 +33,7 @@ def host_arrays(index: Any) -> list[dict[str, tuple[Tensor, ...]]]:
 
 
 def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
-    """The arrays are checked, because stock DGL accepts ids that would send a kernel astray."""
+    """A stock index with `move` applied to each array. They are checked, since DGL accepts ids out of range."""
     meta = index.metagraph
     ends = ends_of(meta)
     if not ends:
@@ -48,11 +48,12 @@ def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
 
 
 def upload(index: Any, device: torch.device) -> Graph:
-    """The copies need no wait of their own: checking them has one."""
+    """A stock index on `device`. The copies are asynchronous, because checking the ids waits anyway."""
     return from_host(index, lambda ids: ids.to(device, non_blocking=True))
 
 
 def to_host(graph: Graph) -> Any:
+    """A stock index with a copy of one format of each relation."""
     relations = []
     for etype, (source, destination) in enumerate(graph.ends):
         name = graph.original_format(etype)

@@ -14,7 +14,7 @@ from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.ops.adjacency import DST
 from dgl_hip_ops.plugin import arguments, results
 from dgl_hip_ops.plugin.pinned import graph_for
-from dgl_hip_ops.plugin.registry import handles, overrides
+from dgl_hip_ops.plugin.registry import overrides
 
 
 def _nodes_of_each_type(g: Any, graph: Graph, name: str, nodes: Any) -> list[Tensor]:
@@ -34,7 +34,8 @@ def _destinations(graph: Graph, node_type: int) -> Tensor:
 
 
 @overrides("dgl.transforms.to_block:to_block")
-def to_block(stock: Any, g: Any, dst_nodes: Any = None, include_dst_in_src: bool = True, src_nodes: Any = None) -> Any:
+def to_block(stock: Any, g: Any, dst_nodes: Any, include_dst_in_src: bool, src_nodes: Any) -> Any:
+    """DGL's works out the block's types and copies its frames anew in each call."""
     if (graph := arguments.device_graph(g)) is None:
         return stock(g, dst_nodes, include_dst_in_src, src_nodes)
     if g.is_block:
@@ -48,21 +49,14 @@ def to_block(stock: Any, g: Any, dst_nodes: Any = None, include_dst_in_src: bool
     return results.block(g, part.graph, part.induced_nodes, seeds, part.induced_edges)
 
 
-@handles("DGLToBlock")
-def block_from_arrays(
-    graph: Graph, dst_nodes: list[Tensor], include_dst_in_src: bool, src_nodes: list[Tensor]
-) -> tuple[Any, ...]:
-    """For a program that imported DGL's to_block by name before the plugin was on."""
-    sources = [ids.contiguous() for ids in src_nodes] or None
-    return tuple(blocks.to_block(graph, [ids.contiguous() for ids in dst_nodes], include_dst_in_src, sources))
-
-
 def _samples_as_dgl_does(g: Any) -> bool:
+    """False for a graph class with a sampler of its own, which must then be called."""
     return getattr(g.sample_neighbors, "__func__", None) is dgl.DGLGraph.sample_neighbors and not g.is_block
 
 
 @overrides("dgl.dataloading.neighbor_sampler:NeighborSampler.sample_blocks")
-def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None) -> Any:
+def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
+    """DGL's samples hop by hop, with several waits and a frontier graph for each. This waits once a batch."""
     graph = graph_for(g, seed_nodes)
     if graph is None or sampler.edge_dir != "in" or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
         return stock(sampler, g, seed_nodes, exclude_eids)

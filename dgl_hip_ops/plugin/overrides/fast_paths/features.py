@@ -1,4 +1,4 @@
-"""How layers put features on a GPU graph, without the checks that DGL makes twice. Each layer does it at every step."""
+"""Putting features on a GPU graph, which each layer does at every step."""
 
 import contextlib
 from collections.abc import Iterator
@@ -30,6 +30,7 @@ def _scope(g: Any) -> Iterator[None]:
 
 @overrides("dgl.heterograph:DGLGraph.local_scope")
 def local_scope(stock: Any, g: Any) -> Any:
+    """DGL's checks every column again as it copies the frames."""
     return _scope(g) if type(g._graph) is DeviceIndex else stock(g)
 
 
@@ -49,11 +50,13 @@ def _was_stored(index: Any, frame: Any, ids: Any, data: Any) -> bool:
 
 @overrides("dgl.heterograph:DGLGraph._set_n_repr")
 def set_node_features(stock: Any, g: Any, ntid: int, u: Any, data: Any) -> None:
+    """DGL's checks the feature's device and length twice, through several calls."""
     if not _was_stored(g._graph, g._node_frames[ntid], u, data):
         stock(g, ntid, u, data)
 
 
 @overrides("dgl.heterograph:DGLGraph._set_e_repr")
 def set_edge_features(stock: Any, g: Any, etid: int, edges: Any, data: Any) -> None:
+    """DGL's checks the feature's device and length twice, through several calls."""
     if not _was_stored(g._graph, g._edge_frames[etid], edges, data):
         stock(g, etid, edges, data)

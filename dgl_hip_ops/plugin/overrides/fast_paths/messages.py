@@ -1,4 +1,4 @@
-"""update_all and apply_edges with DGL's built-in functions.
+"""update_all and apply_edges with DGL's built-in functions, and dgl.ops.gspmm and gsddmm.
 
 On one relation, DGL makes a second graph and several views for each call, which on a small graph costs as
 much as the operator.
@@ -15,9 +15,8 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.ops.adjacency import DST
-from dgl_hip_ops.ops.delivery import PLACES
-from dgl_hip_ops.plugin.handlers.messages import send_on
 from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.overrides.corrections.messages import send_on
 from dgl_hip_ops.plugin.registry import overrides
 
 _TARGETS = "uve"  # by DGL's TargetCode
@@ -46,7 +45,8 @@ def _send(g: Any, graph: Graph, function: Any, reducer: str | None) -> Tensor:
 
 
 @overrides("dgl.heterograph:DGLGraph.apply_edges")
-def apply_edges(stock: Any, g: Any, func: Any, edges: Any = ALL, etype: Any = None) -> None:
+def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
+    """DGL's makes a second graph and several views of it for each call."""
     if edges is ALL and (graph := _simple_graph(g, func, etype)) is not None:
         g._edge_frames[0][func.out_field] = _send(g, graph, func, None)
     else:
@@ -54,9 +54,8 @@ def apply_edges(stock: Any, g: Any, func: Any, edges: Any = ALL, etype: Any = No
 
 
 @overrides("dgl.heterograph:DGLGraph.update_all")
-def update_all(
-    stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Any = None
-) -> None:
+def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any, etype: Any) -> None:
+    """DGL's makes a second graph and several views for each call, and misplaces the result on a typed block."""
     reduces = type(reduce_func) is SimpleReduceFunction
     graph = _simple_graph(g, message_func, etype) if reduces and apply_node_func is None else None
     if graph is not None and message_func.out_field == reduce_func.msg_field:
@@ -88,10 +87,17 @@ def _update_block(g: Any, message_func: Any, reduce_func: Any, apply_node_func: 
             frame[reduce_func.out_field] = total if reduce_func.name == "sum" else backend.replace_inf_with_zero(total)
 
 
-@overrides("dgl.core:data_dict_to_list")
-def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: str) -> Any:
-    """DGL's looks for a block's destination types among its source types."""
-    if type(graph._graph) is not DeviceIndex or target == "e" or not isinstance(data_dict, dict):
-        return stock(graph, data_dict, func, target)
-    used = {pair[PLACES[target]] for pair in graph._graph.graph.ends}
-    return [data_dict.get(name) if node_type in used else None for node_type, name in enumerate(graph.ntypes)]
+@overrides("dgl.ops.spmm:gspmm")
+def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
+    """DGL's makes a mean from a sum and five more launches."""
+    if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
+        return send_on(g._graph.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
+    return stock(g, op, reduce_op, lhs_data, rhs_data)
+
+
+@overrides("dgl.ops.sddmm:gsddmm")
+def public_gsddmm(stock: Any, g: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str, rhs_target: str) -> Any:
+    """DGL's first reshapes the operands, which the kernels broadcast by themselves."""
+    if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
+        return send_on(g._graph.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
+    return stock(g, op, lhs_data, rhs_data, lhs_target, rhs_target)

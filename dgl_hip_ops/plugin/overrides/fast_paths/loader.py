@@ -30,6 +30,7 @@ def collate(stock: Any, collator: Any, items: Any) -> Any:
 
 @overrides("dgl.dataloading.base:BlockSampler.assign_lazy_features")
 def assign_lazy_features(stock: Any, sampler: Any, result: Any) -> Any:
+    """DGL's visits every frame of every block even when there is nothing to prefetch."""
     if sampler.prefetch_node_feats or sampler.prefetch_labels or sampler.prefetch_edge_feats:
         return stock(sampler, result)
     return tuple(result)
@@ -50,6 +51,7 @@ def _is_ready(item: Any, device: torch.device) -> bool:
 
 @overrides(f"{_LOADER}:_PrefetchingIter.__next__")
 def next_batch(stock: Any, batches: Any) -> Any:
+    """DGL's walks the batch three times to fetch and move features, even when all are in place."""
     loader = batches.dataloader
     if batches.use_thread or batches.stream is not None or device_graph(loader.graph) is None:
         return stock(batches)
@@ -61,6 +63,7 @@ def next_batch(stock: Any, batches: Any) -> Any:
 
 
 def _batches_by_type(typed_ids: Tensor, keys: list[Any], size: int, drop_last: bool) -> Iterator[dict[Any, Tensor]]:
+    """Each batch's ids by type, from an epoch's (ids, 2) pairs of an index into `keys` and an id."""
     batches = (len(typed_ids) + (0 if drop_last else size - 1)) // size
     types, ids = typed_ids[: batches * size].unbind(1)
     groups, order = (torch.arange(len(ids), device=ids.device) // size * len(keys) + types).sort(stable=True)

@@ -1,17 +1,15 @@
-"""DGL's questions about nodes, edges and degrees."""
+"""DGLGraph's queries of nodes, edges and degrees."""
 
 import functools
 from typing import Any
 
-from dgl.base import ALL, is_all
 from torch import Tensor
 
 from dgl_hip_ops.graph import queries
 from dgl_hip_ops.graph.graph import Edges, Graph
 from dgl_hip_ops.ops.adjacency import DST, SRC
 from dgl_hip_ops.ops.checks import as_ids
-from dgl_hip_ops.plugin.arguments import device_graph
-from dgl_hip_ops.plugin.registry import handles, overrides
+from dgl_hip_ops.plugin.registry import handles
 
 
 @handles("DGLHeteroHasVertices")
@@ -24,14 +22,6 @@ def edges(graph: Graph, etype: int, order: str) -> Edges:
     return {"eid": queries.in_id_order, "srcdst": queries.in_pair_order, "": queries.in_stored_order}[order](
         graph, etype
     )
-
-
-@overrides("dgl.heterograph:DGLGraph.all_edges")
-def all_edges(stock: Any, g: Any, form: str = "uv", order: str | None = "eid", etype: Any = None) -> Any:
-    """`g.edges()` need not count up the edge ids only to drop them."""
-    if form == "uv" and order == "eid" and (graph := device_graph(g)) is not None:
-        return graph.arrays(g.get_etype_id(etype), "coo")
-    return stock(g, form, order, etype)
 
 
 @handles("DGLHeteroFindEdges")
@@ -65,21 +55,6 @@ for _side, _direction, _neighbor in ((DST, "In", "Predecessors"), (SRC, "Out", "
     handles(f"DGLHetero{_direction}Edges_2")(functools.partial(_incident, _side))
     handles(f"DGLHetero{_direction}Degrees")(functools.partial(_degrees, _side))
     handles(f"DGLHetero{_neighbor}")(functools.partial(_neighbors, _side))
-
-
-@overrides("dgl.heterograph:DGLGraph.in_degrees")
-def in_degrees(stock: Any, g: Any, v: Any = ALL, etype: Any = None) -> Any:
-    """Layers ask for all of them at every step, and then there are no ids to wait on a check for."""
-    if is_all(v) and (graph := device_graph(g)) is not None:
-        return queries.degrees(graph, g.get_etype_id(etype), DST, None)
-    return stock(g, v, etype)
-
-
-@overrides("dgl.heterograph:DGLGraph.out_degrees")
-def out_degrees(stock: Any, g: Any, u: Any = ALL, etype: Any = None) -> Any:
-    if is_all(u) and (graph := device_graph(g)) is not None:
-        return queries.degrees(graph, g.get_etype_id(etype), SRC, None)
-    return stock(g, u, etype)
 
 
 @handles("DGLHeteroIsMultigraph")

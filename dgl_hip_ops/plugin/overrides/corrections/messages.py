@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import torch
-from dgl.base import ALL, is_all
+from dgl.base import is_all
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
@@ -74,40 +74,23 @@ def _only_relation(graph: Graph) -> Adjacency:
 
 @overrides("dgl.backend:gspmm")
 def gspmm(stock: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
+    """DGL's sends the gradient of a max over no messages to node 0."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, op, reduce_op, lhs_data, rhs_data)
     return send_on(gidx.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
 
 
-@overrides("dgl.ops.spmm:gspmm")
-def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
-    """DGL's makes a mean from a sum and five more launches."""
-    if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
-        return send_on(g._graph.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
-    return stock(g, op, reduce_op, lhs_data, rhs_data)
-
-
 @overrides("dgl.backend:gsddmm")
-def gsddmm(
-    stock: Any, gidx: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str = "u", rhs_target: str = "v"
-) -> Any:
+def gsddmm(stock: Any, gidx: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str, rhs_target: str) -> Any:
+    """DGL's backward pass builds a reversed graph, and takes several calls for one kernel's work."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, op, lhs_data, rhs_data, lhs_target, rhs_target)
     return send_on(gidx.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
 
 
-@overrides("dgl.ops.sddmm:gsddmm")
-def public_gsddmm(
-    stock: Any, g: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str = "u", rhs_target: str = "v"
-) -> Any:
-    """DGL's first reshapes the operands, which the kernels broadcast by themselves."""
-    if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
-        return send_on(g._graph.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
-    return stock(g, op, lhs_data, rhs_data, lhs_target, rhs_target)
-
-
 @overrides("dgl.backend:gspmm_hetero")
 def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *operands: Any) -> Any:
+    """DGL's raises for an empty relation, and its second derivative of max drops a term."""
     if type(g) is not DeviceIndex:
         return stock(g, op, reduce_op, lhs_len, *operands)
     message = _message(op, "u", "e", str(reduce_op), any(relation.num_edges for relation in g.graph.relations))
@@ -116,9 +99,8 @@ def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *ope
 
 
 @overrides("dgl.backend:gsddmm_hetero")
-def gsddmm_hetero(
-    stock: Any, g: Any, op: str, lhs_len: int, lhs_target: str = "u", rhs_target: str = "v", *operands: Any
-) -> Any:
+def gsddmm_hetero(stock: Any, g: Any, op: str, lhs_len: int, lhs_target: str, rhs_target: str, *operands: Any) -> Any:
+    """DGL's raises for an empty relation."""
     if type(g) is not DeviceIndex:
         return stock(g, op, lhs_len, lhs_target, rhs_target, *operands)
     message = _message(op, lhs_target, rhs_target, None, True)
@@ -134,21 +116,24 @@ def _softmax_graph(graph: Graph, eids: Any, norm_by: str) -> Graph:
 
 
 @overrides("dgl.backend:edge_softmax")
-def edge_softmax(stock: Any, gidx: Any, logits: Tensor, eids: Any = ALL, norm_by: str = "dst") -> Any:
+def edge_softmax(stock: Any, gidx: Any, logits: Tensor, eids: Any, norm_by: str) -> Any:
+    """On a GPU DGL's takes five unfused steps, and does not check the number of logits."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, logits, eids, norm_by)
     return softmax_by_destination(_only_relation(_softmax_graph(gidx.graph, eids, norm_by)), _autocast(logits))
 
 
 @overrides("dgl.backend:edge_softmax_hetero")
-def edge_softmax_hetero(stock: Any, gidx: Any, eids: Any = ALL, norm_by: str = "dst", *logits: Tensor) -> Any:
+def edge_softmax_hetero(stock: Any, gidx: Any, eids: Any, norm_by: str, *logits: Tensor) -> Any:
+    """DGL's takes five unfused steps, and does not check the number of logits."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, eids, norm_by, *logits)
     return tuple(messages.softmax_all(_softmax_graph(gidx.graph, eids, norm_by), _autocast(logits)))
 
 
 @overrides("dgl.ops.segment:segment_reduce")
-def segment_reduce(stock: Any, seglen: Tensor, value: Tensor, reducer: str = "sum") -> Any:
+def segment_reduce(stock: Any, seglen: Tensor, value: Tensor, reducer: str) -> Any:
+    """DGL's reads out of bounds if the lengths do not sum to the rows."""
     if value.is_cpu:
         return stock(seglen, value, reducer)
     if not isinstance(seglen, Tensor):
@@ -158,11 +143,13 @@ def segment_reduce(stock: Any, seglen: Tensor, value: Tensor, reducer: str = "su
 
 @overrides("dgl.backend:segment_reduce")
 def reduce_by_offsets(stock: Any, op: str, x: Tensor, offsets: Tensor) -> Any:
+    """DGL's second derivative of max drops a term."""
     return stock(op, x, offsets) if x.is_cpu else segment_reduce(None, offsets.diff(), x, op)
 
 
 @overrides("dgl.backend:scatter_add")
 def scatter_add(stock: Any, x: Tensor, idx: Tensor, m: int) -> Any:
+    """DGL's writes out of bounds for a bad index."""
     if x.is_cpu:
         return stock(x, idx, m)
     groups = as_ids("idx", idx)
@@ -172,6 +159,7 @@ def scatter_add(stock: Any, x: Tensor, idx: Tensor, m: int) -> Any:
 
 @overrides("dgl.backend:segment_mm")
 def multiply_segments(stock: Any, a: Tensor, b: Tensor, seglen_a: Tensor) -> Any:
+    """DGL's calls a kernel that only its CUDA build has."""
     if a.is_cpu:
         return stock(a, b, seglen_a)
     return segment_mm.segment_mm(_autocast(a), _autocast(b), as_ids("seglen_a", seglen_a))
@@ -179,6 +167,16 @@ def multiply_segments(stock: Any, a: Tensor, b: Tensor, seglen_a: Tensor) -> Any
 
 @overrides("dgl.ops.gather_mm:gather_mm")
 def multiply_by_type(stock: Any, a: Tensor, b: Tensor, *, idx_b: Tensor) -> Any:
+    """DGL's calls a kernel that only its CUDA build has."""
     if a.is_cpu:
         return stock(a, b, idx_b=idx_b)
     return segment_mm.gather_mm(_autocast(a), _autocast(b), as_ids("idx_b", idx_b.to(a.device)))
+
+
+@overrides("dgl.core:data_dict_to_list")
+def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: str) -> Any:
+    """DGL's looks for a block's destination types among its source types."""
+    if type(graph._graph) is not DeviceIndex or target == "e" or not isinstance(data_dict, dict):
+        return stock(graph, data_dict, func, target)
+    used = {pair[PLACES[target]] for pair in graph._graph.graph.ends}
+    return [data_dict.get(name) if node_type in used else None for node_type, name in enumerate(graph.ntypes)]

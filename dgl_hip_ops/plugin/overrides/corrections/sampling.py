@@ -1,0 +1,110 @@
+"""Samplers that refuse a GPU graph, or take bad arguments silently."""
+
+from typing import Any
+
+import dgl
+import torch
+from torch import Tensor
+
+from dgl_hip_ops import ops
+from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.graph import neighbors
+from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.graph.neighbors import Rule
+from dgl_hip_ops.ops.checks import FEATURE_DTYPES, ID_DTYPES, as_edge_values, as_fanout, as_ids
+from dgl_hip_ops.ops.pick import as_type_starts
+from dgl_hip_ops.plugin import arguments, results
+from dgl_hip_ops.plugin.arguments import device_graph
+from dgl_hip_ops.plugin.pinned import graph_for
+from dgl_hip_ops.plugin.registry import overrides
+
+
+@overrides("dgl.sampling.neighbor:sample_neighbors")
+def sample_neighbors(stock: Any, g: Any, nodes: Any, fanout: Any, *options: Any) -> Any:
+    """DGL's samples uniformly if `prob` is misspelt, sorts the caller's `exclude_edges`, and copies frames twice."""
+    if (graph := graph_for(g, nodes)) is None:
+        return stock(g, nodes, fanout, *options)
+    edge_dir, prob, replace, copy_ndata, copy_edata, _dist_training, exclude_edges, output_device = options
+    rule = Rule(
+        arguments.side_of(edge_dir),
+        bool(replace),
+        arguments.weights_by_type(g, graph, prob),
+        arguments.exclusions(g, graph, exclude_edges),
+    )
+    part = neighbors.sample_neighbors(
+        graph, arguments.seeds_by_type(g, graph, nodes), arguments.fanouts_by_type(g, "fanout", fanout), rule
+    )
+    return results.frontier(g, part, copy_ndata, copy_edata, _dist_training, output_device)
+
+
+@overrides("dgl.sampling.labor:_sample_labors", "dgl.sampling.randomwalks:random_walk")
+def with_known_prob(stock: Any, g: Any, nodes: Any, *args: Any, **options: Any) -> Any:
+    """DGL's samples uniformly if `prob` is misspelt."""
+    prob = args[2] if args else options["prob"]  # LABOR's comes after fanout and edge_dir
+    if isinstance(prob, str | Tensor) and graph_for(g, nodes) is not None:
+        arguments.check_has_feature(g, prob)
+    return stock(g, nodes, *args, **options)
+
+
+def _joined_weights(graph: Graph, starts: list[int], prob: Any) -> Tensor | None:
+    """The (num_edges,) weights of a graph whose edges are grouped by type, from a tensor or None for each type."""
+    if prob is None:
+        return None
+    bounds = [*starts, graph.relations[0].num_edges]
+    sizes = [end - start for start, end in zip(starts, bounds[1:], strict=True)]
+    if not isinstance(prob, list) or any(sizes[len(prob) :]):
+        raise InputError("prob must be a list with a tensor or None for each edge type")
+    tensors = (dgl.backend.from_dgl_nd(part) if isinstance(part, dgl.ndarray.NDArray) else part for part in prob)
+    parts = [
+        torch.ones(size) if part is None or not len(part) else as_edge_values("prob", part, size)
+        for part, size in zip(tensors, sizes, strict=False)
+    ]
+    return torch.cat([part.to(graph.like.device, torch.float64) for part in parts])
+
+
+@overrides("dgl.sampling.neighbor:sample_etype_neighbors")
+def sample_etype_neighbors(
+    stock: Any, g: Any, nodes: Any, etype_offset: Any, fanout: Tensor, edge_dir: str, prob: Any, *options: Any
+) -> Any:
+    """DGL's refuses a GPU graph."""
+    if (graph := device_graph(g)) is None:
+        return stock(g, nodes, etype_offset, fanout, edge_dir, prob, *options)
+    *exclude_edges, replace, copy_ndata, copy_edata, etype_sorted, _dist_training, output_device = options
+    if any(ids is not None for ids in exclude_edges):  # only DGL 2.3 has this parameter
+        raise InputError("sample_etype_neighbors cannot exclude edges")
+    if not g.is_homogeneous:
+        raise InputError("sample_etype_neighbors needs a homogeneous graph")
+    if not isinstance(fanout, Tensor) or fanout.dtype is not torch.int64 or fanout.dim() != 1:
+        raise InputError(f"fanout must be a one-dimensional int64 tensor, but is {fanout!r}")
+    if isinstance(nodes, dict) and len(nodes) == 1:
+        (nodes,) = nodes.values()
+    seeds, starts = as_ids("nodes", nodes, graph.like), as_type_starts("etype_offset", etype_offset, graph.like.device)
+    fanouts = [as_fanout("fanout", value, replace, len(seeds)) for value in fanout.tolist()]
+    weights = _joined_weights(graph, starts.tolist(), prob)
+    picker = ops.per_type_picker(fanouts, replace, weights)
+    part = neighbors.sample_by_type(graph, seeds, arguments.side_of(edge_dir), starts, picker, weights, etype_sorted)
+    return results.frontier(g, part, copy_ndata, copy_edata, _dist_training, output_device)
+
+
+@overrides("dgl.sampling.neighbor:select_topk")
+def select_topk(stock: Any, g: Any, k: Any, weight: str, nodes: Any, edge_dir: str, *options: Any) -> Any:
+    """DGL's refuses a GPU graph."""
+    if (graph := device_graph(g)) is None:
+        return stock(g, k, weight, nodes, edge_dir, *options)
+    ascending, copy_ndata, copy_edata, output_device = options
+    values = []
+    for etype, frame in zip(g.canonical_etypes, g._edge_frames, strict=True):
+        if weight not in frame:
+            raise InputError(f"weight is {weight!r}, but {etype} has no such feature")
+        values.append(as_edge_values("weight", frame[weight], frame.num_rows, FEATURE_DTYPES + ID_DTYPES))
+    seeds = list(map(graph.count_up, graph.counts)) if nodes is None else arguments.seeds_by_type(g, graph, nodes)
+    part = neighbors.select_top(
+        graph, seeds, arguments.fanouts_by_type(g, "k", k), arguments.side_of(edge_dir), values, ascending
+    )
+    return results.frontier(g, part, copy_ndata, copy_edata, False, output_device)
+
+
+@overrides("dgl.dataloading.negative_sampler:GlobalUniform._generate")
+def non_edges_for_batch(stock: Any, sampler: Any, g: Any, eids: Tensor, canonical_etype: Any) -> Any:
+    """For a pinned graph DGL's leaves the pairs on the host, though the batch is on a GPU."""
+    return tuple(ids.to(eids.device) for ids in stock(sampler, g, eids, canonical_etype))

@@ -1,0 +1,112 @@
+"""Pins graphs and features in place, and reads and writes their rows from a GPU."""
+
+from typing import Any
+
+import torch
+from dgl.base import DGLError
+from torch import Tensor
+
+from dgl_hip_ops import gpu, reference
+from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.ops.backend import has_kernels
+from dgl_hip_ops.ops.checks import as_ids, check_ranges
+from dgl_hip_ops.plugin import stored, transfer
+from dgl_hip_ops.plugin.pinned import PinnedGraph, id_arrays, on_device, pins_of
+from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.runtime.pinning import pin
+
+_INDEX = "dgl.heterograph_index:HeteroGraphIndex"
+
+
+@overrides(f"{_INDEX}.pin_memory_")
+def pin_graph(stock: Any, index: Any) -> Any:
+    """DGL's CPU build cannot pin a graph."""
+    if pins_of(index) is None:
+        vars(index)["_pinned"] = PinnedGraph(index)
+    return index
+
+
+@overrides(f"{_INDEX}.pin_memory")
+def pinned_copy(stock: Any, index: Any) -> Any:
+    """DGL's CPU build cannot copy a graph into pinned memory."""
+    return index if index.is_pinned() else transfer.to_host(transfer.from_host(index, Tensor.clone)).pin_memory_()
+
+
+@overrides(f"{_INDEX}.unpin_memory_")
+def unpin_graph(stock: Any, index: Any) -> Any:
+    """libdgl does not know of our pins."""
+    vars(index).pop("_pinned", None)
+    return index
+
+
+@overrides(f"{_INDEX}.__reduce__")
+def pickled(stock: Any, index: Any) -> Any:
+    """In DGL's CUDA build the copy of a pinned graph is pinned."""
+    reduced = stock(index)
+    return reduced if pins_of(index) is None else (stored.restore_pinned, reduced[2:])
+
+
+@overrides(f"{_INDEX}.is_pinned")
+def is_pinned(stock: Any, index: Any) -> bool:
+    """libdgl does not know of our pins."""
+    return pins_of(index) is not None
+
+
+@overrides("dgl.heterograph:DGLGraph.__getitem__", "dgl.heterograph:DGLGraph.formats")
+def view_of_graph(stock: Any, g: Any, choice: Any) -> Any:
+    """In DGL's CUDA build a graph that only shares the arrays of a pinned one is pinned too."""
+    result = stock(g, choice)
+    if (
+        g.is_pinned()
+        and isinstance(result, type(g))
+        and all(ids.is_pinned() for ids in id_arrays(result._graph) if len(ids))
+    ):
+        result._graph.pin_memory_()
+    return result
+
+
+class _PinnedTensor:
+    """What DGL keeps in place of a pinned NDArray. The pin ends with it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._pin = pin(tensor)
+
+    def unpin_memory_(self) -> None:
+        self._pin = None
+
+
+@overrides("dgl.utils.pin_memory:pin_memory_inplace")
+def pin_tensor(stock: Any, tensor: Tensor) -> _PinnedTensor:
+    """DGL's CPU build cannot pin a tensor."""
+    if not (tensor.is_cpu and tensor.is_contiguous()) or (tensor.storage_offset() and tensor.numel()):
+        raise DGLError(
+            "Only a contiguous CPU tensor that starts its own storage can be pinned in place: clone it first."
+        )
+    return _PinnedTensor(tensor)
+
+
+def _checked_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    if not tensor.is_cpu or (tensor.numel() and not tensor.is_pinned()):
+        raise InputError("the tensor must be in pinned host memory")
+    if rows.is_cpu:
+        raise InputError("rows must be on a GPU, but is on the CPU")
+    rows = as_ids("rows", rows)
+    check_ranges([("rows", rows, len(tensor))])
+    return rows
+
+
+@overrides("dgl.utils.pin_memory:gather_pinned_tensor_rows")
+def gather_pinned_rows(stock: Any, tensor: Tensor, rows: Tensor) -> Tensor:
+    """Only DGL's CUDA build has this kernel. Returns tensor[rows] on the GPU."""
+    rows = _checked_rows(tensor, rows)
+    if tensor.is_contiguous() and has_kernels(rows.device):
+        return gpu.gather_rows(on_device(tensor, rows.device), rows)
+    return reference.gather_rows(tensor.detach(), rows)
+
+
+@overrides("dgl.utils.pin_memory:scatter_pinned_tensor_rows")
+def scatter_pinned_rows(stock: Any, dest: Tensor, rows: Tensor, source: Tensor) -> None:
+    """Only DGL's CUDA build has this kernel. Sets dest[rows] = source."""
+    rows = _checked_rows(dest, rows)
+    target = on_device(dest, rows.device) if dest.is_contiguous() and has_kernels(rows.device) else dest.detach()
+    target.index_copy_(0, rows.to(target.device, torch.int64), source.detach().to(target.device))
