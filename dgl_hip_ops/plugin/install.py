@@ -30,7 +30,11 @@ def replacement{parameters}:
     except InputError as error:
         raise DGLError(str(error)) from None
 """
-_PASSED_AS = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}", Parameter.VAR_KEYWORD: "**{0}"}
+_PASSED_AS: dict[Any, str] = {
+    Parameter.VAR_POSITIONAL: "*{0}",
+    Parameter.KEYWORD_ONLY: "{0}={0}",
+    Parameter.VAR_KEYWORD: "**{0}",
+}
 
 
 def replacement_for(stock: Any, override: Callable[..., Any]) -> Callable[..., Any]:
