@@ -9,14 +9,14 @@ import torch
 from dgl_hip_ops import ops, reference, runtime
 from dgl_hip_ops.layouts import MAX_COUNT
 from dgl_hip_ops.ops import backend
-from dgl_hip_ops.runtime import cupy_driver, interface, registry
+from dgl_hip_ops.runtime import gpu_driver, interface, registry
 from tests.support.graphs import random_edges
 
 
 @pytest.fixture
 def gpu_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr(cupy_driver, "_properties", lambda index: None)
+    monkeypatch.setattr(gpu_driver, "_properties", lambda index: runtime.Properties("a GPU", "sm_90", 32, 1024))
     monkeypatch.setattr(runtime, "find_driver", registry._Drivers().__getitem__)
     monkeypatch.setattr(registry, "_failures", {})
     monkeypatch.setattr(backend, "_warned", set())

@@ -60,7 +60,7 @@ def test_a_current_clang_builds_it_for_gfx950(name):
 
 
 def test_the_wrong_wave_size_does_not_build():
-    with pytest.raises(AssertionError, match="waves of 64 lanes"):
+    with pytest.raises(RuntimeError, match="waves of 64 lanes"):
         compilers.hiprtc(source_of(*VARIANTS[0], 32), "gfx942")
 
 

@@ -1,17 +1,52 @@
-"""Our driver on CuPy's real HIP branch. The checks run in a process of their own: see mock_hip.py."""
+"""Both drivers, beside each kind of ROCm install. Each check runs in a process of its own: see mock_hip.py."""
 
 import ctypes
+import functools
+import gc
+import multiprocessing
 import os
-import subprocess
+import shutil
 import sys
 import threading
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
 
-from dgl_hip_ops import ops
+from dgl_hip_ops import ops, runtime
+from dgl_hip_ops.runtime import registry
+from dgl_hip_ops.runtime.pinning import pin
 from tests.support import mock_hip
-from tests.support.tools import ROOT
+from tests.support.mock_hip import CPU, LAYOUTS
+
+pytestmark = pytest.mark.toolchain
+
+
+def start(check, built, root, files, cache, *arguments):
+    # Nothing on the PATH but what the host simulation needs: there is no hipcc.
+    os.environ.update(DGL_HIP_OPS_CACHE_DIR=str(cache), PATH=os.defpath, CUDA_VISIBLE_DEVICES="")
+    reference_answers()  # before a driver takes the CPU over
+    check(mock_hip.MockHip(mock_hip.install(built, root, files)), *arguments)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mock-hip")
+    mock_hip.build(folder)
+    return folder
+
+
+@pytest.fixture
+def on_the_mock(built, tmp_path):
+    """Runs check(hip, *arguments) in a fork of a process that has imported torch and done nothing else."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+
+    def run(files, check, *arguments, cache=built / "cache"):
+        with ProcessPoolExecutor(1, context) as process:
+            process.submit(start, check, built, tmp_path / "my env", files, cache, *arguments).result()
+
+    return run
 
 
 def answers():
@@ -22,14 +57,21 @@ def answers():
     return ops.binary_reduce(matrix, "copy", "mean", values).tolist(), picks.data.tolist()
 
 
-def check_on_the_mock(expect_compiling):
-    expected = answers()
-    assert expected[0] == [2.5, 1.5]
-    hip = mock_hip.MockHip()
+reference_answers = functools.cache(answers)
+
+
+def open_driver(hip, library):
+    if library == "HIP":
+        sys.modules["cupy"] = None
     driver = hip.open()
-    assert sys.modules["cupy"].cuda.runtime.is_hip
-    assert answers() == expected
-    assert (driver.compile_seconds > 0) == expect_compiling
+    assert getattr(driver, "library", None) == library, registry.driver_failures(CPU)
+    return driver
+
+
+def check_launches(hip):
+    """On the current stream, from any thread, with the reference's answers."""
+    expected = reference_answers()
+    assert (answers(), expected[0]) == (expected, [2.5, 1.5])
     assert {stream for _, stream in hip.launches} == {0}
 
     hip.stream, found = 0x7F00_0000_1000, []
@@ -38,30 +80,86 @@ def check_on_the_mock(expect_compiling):
     thread.join()
     assert (found, hip.launches[-1][1], hip.errors) == ([expected], hip.stream, [])
 
-    with pytest.raises(RuntimeError, match="ROCm/HIP"):  # so the capsules above were read as type 10
-        sys.modules["cupy"]._core.dlpack.DLPackMemory(torch.utils.dlpack.to_dlpack(torch.ones(1)))
 
+def check_pinned_memory(hip, driver):
     halves = torch.arange(16.0)
-    ctypes.c_long.in_dll(hip.library, "shift").value = halves.nbytes // 2
-    assert driver.map_host(halves[:8].view(2, 4), None).tolist() == halves[8:].view(2, 4).tolist()
-    ctypes.c_long.in_dll(hip.library, "gpu").value = 1
-    with pytest.raises(RuntimeError, match="pinned for GPU 1"):
-        driver.map_host(halves[:8], None)
+    with pytest.raises(RuntimeError, match="mock"):
+        driver.map_host(halves, None)  # not pinned yet
+    assert driver.library == "CuPy" or hip.variable("last_error").value == 0
+
+    hip.variable("shift").value = halves.nbytes // 2
+    row = driver.map_host(halves[:8].view(2, 4), pin(halves))[1]
+    if driver.library == "CuPy":
+        hip.variable("gpu").value = 1
+        with pytest.raises(RuntimeError, match="pinned for GPU 1"):
+            driver.map_host(halves[:8], None)
+    del halves
+    gc.collect()
+    assert (row.tolist(), hip.variable("pinned_end").value > 0) == ([12, 13, 14, 15], True)
+    del row
+    assert (hip.variable("pinned_end").value, hip.errors) == (0, [])
 
 
-@pytest.mark.toolchain
-def test_compile_cache_load_and_launch(tmp_path):
-    mock_hip.build()
-    # Nothing on the PATH but what the host simulation needs: there is no hipcc.
-    environment = {**os.environ, "DGL_HIP_OPS_CACHE_DIR": str(tmp_path), "PATH": os.defpath, "CUDA_VISIBLE_DEVICES": ""}
+def check_driver(hip, library):
+    driver = open_driver(hip, library)
+    check_launches(hip)
+    check_pinned_memory(hip, driver)
+    if library == "CuPy":
+        with pytest.raises(RuntimeError, match="ROCm/HIP"):  # so the capsules above were read as type 10
+            sys.modules["cupy"]._core.dlpack.DLPackMemory(torch.utils.dlpack.to_dlpack(torch.ones(1)))
+    with pytest.raises(Exception, match="undeclared identifier 'oops'"):
+        driver.load("int value = oops;")
 
-    def check(expect_compiling):
-        code = f"from tests.test_mock_hip import check_on_the_mock; check_on_the_mock({expect_compiling})"
-        done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
 
-    check(expect_compiling=True)
-    check(expect_compiling=False)
-    for path in tmp_path.iterdir():
+@pytest.mark.parametrize("library", ["CuPy", "HIP"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_it_compiles_launches_and_maps_pinned_memory(on_the_mock, layout, library):
+    on_the_mock(LAYOUTS[layout], check_driver, library)
+
+
+def check_takeover(hip, reason, second_runtime=None):
+    if second_runtime:
+        ctypes.CDLL(str(second_runtime))
+    assert hip.open().library == "HIP"
+    assert (reason in registry.driver_failures(CPU)["CuPy"], runtime.why_no_driver(CPU)) == (True, None)
+    check_launches(hip)
+
+
+def without(layout, library):
+    return {name: file for name, file in LAYOUTS[layout].items() if name != library}
+
+
+def test_hip_takes_over_when_cupy_fails_to_load(on_the_mock):
+    on_the_mock(without("pip", "roctracer64"), check_takeover, "libroctracer64.so.4: cannot open")
+
+
+def test_hip_takes_over_on_torchs_runtime_when_there_is_a_second(on_the_mock, built, tmp_path):
+    second = shutil.copy(built / "libamdhip64.so.7", tmp_path)
+    on_the_mock(LAYOUTS["bundled"], check_takeover, second, second)
+
+
+def check_no_driver(hip):
+    sys.modules["cupy"] = None
+    assert hip.open() is None
+    assert "CuPy: ModuleNotFoundError" in runtime.why_no_driver(CPU)
+    assert "HIP: OSError" in runtime.why_no_driver(CPU)
+
+
+def test_without_a_compiler_both_reasons_are_given(on_the_mock, tmp_path):
+    (tmp_path / "my env/torch/lib").mkdir(parents=True)
+    (tmp_path / "my env/torch/lib/libhiprtc.so").write_text("an interrupted download")
+    on_the_mock(without("bundled", "hiprtc"), check_no_driver)
+
+
+def check_compiling(hip, library, expected):
+    assert (open_driver(hip, library).compile_seconds > 0) == expected
+
+
+@pytest.mark.parametrize("library", ["CuPy", "HIP"])
+def test_the_cache_serves_the_next_process_unless_it_is_damaged(on_the_mock, tmp_path, library):
+    cache = tmp_path / "cache"
+    on_the_mock(LAYOUTS["bundled"], check_compiling, library, True, cache=cache)
+    on_the_mock(LAYOUTS["bundled"], check_compiling, library, False, cache=cache)
+    for path in cache.iterdir():
         path.write_bytes(path.read_bytes()[:-100])
-    check(expect_compiling=True)
+    on_the_mock(LAYOUTS["bundled"], check_compiling, library, True, cache=cache)

@@ -7,9 +7,10 @@ from typing import cast
 import torch
 
 from dgl_hip_ops.runtime.cupy_driver import CupyDriver
+from dgl_hip_ops.runtime.hip_driver import HipDriver
 from dgl_hip_ops.runtime.interface import Driver
 
-_failures: dict[torch.device, str] = {}
+_failures: dict[torch.device, dict[str, str]] = {}
 _opening = threading.Lock()
 
 
@@ -30,16 +31,27 @@ driver = cast(Callable[[torch.device], Driver], find_driver)
 
 
 def _open(device: torch.device) -> Driver | None:
-    try:
-        return CupyDriver(device)
-    except Exception as error:  # CuPy reports a broken set-up by many types
-        _failures[device] = f"{type(error).__name__}: {error}"
-        return None
+    """The first driver that works."""
+    failures = _failures[device] = {}
+    for candidate in (CupyDriver, HipDriver) if torch.version.hip else (CupyDriver,):
+        try:
+            return candidate(device)
+        except Exception as error:  # a broken set-up shows as many types
+            cause = error.__cause__ or error  # CuPy wraps a failed import in a page of advice
+            failures[candidate.library] = f"{type(cause).__name__}: {cause}"
+    return None
+
+
+def driver_failures(device: torch.device) -> dict[str, str]:
+    """Why each driver that was tried on the device did not open, by its library's name."""
+    return _failures.get(device, {})
 
 
 def why_no_driver(device: torch.device) -> str | None:
-    """For a GPU whose driver failed to open, the reason."""
-    return _failures.get(device)
+    """For a GPU on which no driver opened, the reasons."""
+    if not _failures.get(device) or find_driver(device) is not None:
+        return None
+    return "; ".join(f"{library}: {reason}" for library, reason in _failures[device].items())
 
 
 def set_driver(device: torch.device, replacement: Driver | None) -> Driver | None:

@@ -6,7 +6,8 @@ import io
 import shutil
 import subprocess
 
-from dgl_hip_ops.runtime.cupy_driver import HIP_OPTIONS, OPTIONS
+from dgl_hip_ops.runtime.gpu_driver import HIP_OPTIONS, OPTIONS
+from dgl_hip_ops.runtime.hip_driver import compile_source
 from tests.support.tools import BUILD, require
 
 ROCM = BUILD / "rocm"
@@ -20,40 +21,24 @@ def _hiprtc():
     return ctypes.CDLL(str(path))
 
 
-@functools.cache
-def _nvrtc():
-    path, *_ = require(list(BUILD.glob("nvrtc/nvidia/*/lib/libnvrtc.so.*")), "NVRTC")
-    ctypes.CDLL(str(next(path.parent.glob("libnvrtc-builtins.so.*"))))
-    return ctypes.CDLL(str(path))
+class _Nvrtc:
+    """NVRTC under hipRTC's names."""
 
+    def __init__(self):
+        path, *_ = require(list(BUILD.glob("nvrtc/nvidia/*/lib/libnvrtc.so.*")), "NVRTC")
+        ctypes.CDLL(str(next(path.parent.glob("libnvrtc-builtins.so.*"))))
+        self._library = ctypes.CDLL(str(path))
 
-def _compile(library, prefix, product, source, options):
-    def call(name, *arguments):
-        return getattr(library, prefix + name)(*arguments)
-
-    def read(name):
-        size = ctypes.c_size_t()
-        call(f"Get{name}Size", program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value + 1)
-        call(f"Get{name}", program, buffer)
-        return buffer.raw[: size.value]
-
-    program = ctypes.c_void_p()
-    assert call("CreateProgram", ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None) == 0
-    try:
-        flags = (ctypes.c_char_p * len(options))(*map(str.encode, options))
-        assert call("CompileProgram", program, len(options), flags) == 0, read("ProgramLog").decode()
-        return read(product)
-    finally:
-        call("DestroyProgram", ctypes.byref(program))
+    def __getattr__(self, name):
+        return self._library[name.replace("hiprtc", "nvrtc").replace("Code", "CUBIN")]
 
 
 def hiprtc(source, architecture):
-    return _compile(_hiprtc(), "hiprtc", "Code", source, [*HIP_OPTIONS, f"--offload-arch={architecture}"])
+    return compile_source(_hiprtc(), source, [*HIP_OPTIONS, f"--offload-arch={architecture}"])
 
 
 def nvrtc(source, architecture):
-    return _compile(_nvrtc(), "nvrtc", "CUBIN", source, [*OPTIONS, f"-arch={architecture}"])
+    return compile_source(_Nvrtc(), source, [*OPTIONS, f"-arch={architecture}"])
 
 
 def clang(source, architecture):

@@ -1,15 +1,16 @@
-"""Runs our driver on the real ROCm build of CuPy, over a mock HIP runtime in host memory.
+"""Runs our drivers over a mock HIP runtime in host memory, laid out as each kind of ROCm install is.
 
-hipRTC is real and compiles for gfx942. The mock loads its code objects, checks each launch against
-the argument sizes recorded in them, and runs the same source on the host simulation. CPU tensors
-pose as ROCm ones. This tests CuPy's HIP branch and our use of it, not AMD's runtime. It changes
-torch for good, so it needs a process of its own.
+hipRTC is real and compiles for gfx942, and so is CuPy's ROCm wheel. The mock loads the code objects,
+checks each launch against the argument sizes recorded in them, and runs the same source on the host
+simulation. CPU tensors pose as ROCm ones. This tests our calls and CuPy's, not AMD's runtime. It
+changes torch for good, so it needs a process of its own.
 """
 
 import collections
 import contextlib
 import ctypes
 import itertools
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -18,13 +19,28 @@ import torch
 from torch.utils import dlpack
 
 from dgl_hip_ops import runtime
-from dgl_hip_ops.runtime import cupy_driver
+from dgl_hip_ops.runtime import cupy_driver, gpu_driver, registry
 from tests.support import compilers, host_driver
 from tests.support.tools import BUILD, require
 
 CUPY = BUILD / "cupy-rocm"
-MOCK = BUILD / "mock-hip"
-DLPACK_CPU, DLPACK_ROCM = 1, 10
+CPU = torch.device("cpu")
+DLPACK_ROCM = 10
+
+# Each library's soname, and the files that hold it in each layout.
+SONAMES = {
+    "amdhip64": "libamdhip64.so.7",
+    "hiprtc": "libhiprtc.so.7",
+    "roctracer64": "libroctracer64.so.4",
+    "hipblas": "libhipblas.so.3",
+    "rocfft": "librocfft.so.0",
+}
+PIP_PACKAGES = {name: "libraries" if name in ("hipblas", "rocfft") else "core" for name in SONAMES}
+LAYOUTS = {
+    "bundled": {name: f"torch/lib/lib{name}.so" for name in SONAMES},
+    "pip": {name: f"_rocm_sdk_{PIP_PACKAGES[name]}/lib/{soname}" for name, soname in SONAMES.items()},
+    "system": {name: f"opt/rocm-7.2.0/lib/{soname}.2.70200" for name, soname in SONAMES.items()},
+}
 
 # The bodies of the functions that do anything. Those in SUCCEED return 0, and all others an error.
 BODIES = {
@@ -34,61 +50,62 @@ BODIES = {
     "hipDriverGetVersion": "(int* v) { *v = 70051831; return 0; }",
     "hipMemGetInfo": "(long* free, long* all) { *free = *all = 1l << 33; return 0; }",
     # Registered memory appears at another address, as it may on ROCm.
+    "hipHostRegister": "(long at, long size) { pinned = at; pinned_end = at + size; return 0; }",
+    "hipHostUnregister": "(long at) { pinned_end = 0; return at != pinned; }",
+    "hipHostGetDevicePointer": "(long* out, long at)"
+    " { *out = at + shift; return at < pinned || at >= pinned_end ? last_error = 1 : 0; }",
     "hipPointerGetAttributes": "(long* out, long at)"
-    " { out[0] = 1 | gpu << 32; out[1] = at + shift; out[2] = at; return 0; }",
+    " { out[0] = 1 | gpu << 32; out[2] = at; return hipHostGetDevicePointer(out + 1, at); }",
+    "hipGetLastError": "() { int error = last_error; last_error = 0; return error; }",
     "hipModuleLoadData": "(long* module, long image) { *module = on_load(image); return 0; }",
     "hipModuleGetFunction": "(long* kernel, long module, long name) { *kernel = on_find(module, name); return 0; }",
     "hipModuleLaunchKernel": "(long f, int x, int y, int z, int bx, int by, int bz, int shared, long stream, long args)"
     " { return y * z * by * bz != 1 || shared ? 1 : on_launch ? on_launch(f, x, bx, stream, args) : 0; }",
 }
-SUCCEED = ("hipSetDevice", "hipModuleUnload", "hipGetLastError", "hipDeviceSynchronize")
+SUCCEED = ("hipSetDevice", "hipModuleUnload", "hipDeviceSynchronize")
 
 
-def _library(name, source, versions=None, links=()):
-    """As in torch's wheel, the file's name lacks the version that CuPy asks for."""
-    script = MOCK / f"{name}.map"
-    script.write_text(
-        "".join(f"{version} {{ global: {'; '.join(names)}; }};" for version, names in (versions or {}).items())
-    )
-    command = [
-        "gcc",
-        "-w",
-        "-shared",
-        "-fPIC",
-        "-x",
-        "c",
-        "-",
-        f"-Wl,-soname,{name}",
-        "-o",
-        MOCK / name.rpartition(".")[0],
-        *links,
-    ]
-    subprocess.run(command + [f"-Wl,--version-script={script}"] * bool(versions), input=source, text=True, check=True)
+def _build_library(path, source="", versions=None, links=()):
+    command = ["gcc", "-w", "-shared", "-fPIC", "-x", "c", "-", "-x", "none", "-o", path, f"-Wl,-soname,{path.name}"]
+    if versions:
+        script = path.with_suffix(".map")
+        script.write_text("".join(f"{tag} {{ global: {'; '.join(names)}; }};" for tag, names in versions.items()))
+        command.append(f"-Wl,--version-script={script}")
+    subprocess.run([*command, "-Wl,--no-as-needed", *links], input=source, text=True, check=True)
 
 
-def build():
+def build(folder):
     """Every HIP function that CuPy links to, and empty stand-ins for the libraries that we never call."""
     require((CUPY / "cupy").is_dir() and (compilers.ROCM / "lib").is_dir(), "CuPy for ROCm, with hipRTC,")
-    MOCK.mkdir(exist_ok=True)
-    symbols = subprocess.run(
-        ["nm", "-D", "--undefined-only", *CUPY.glob("cupy*/**/*.so")], capture_output=True, text=True, check=True
-    )
+    symbols = subprocess.check_output(["nm", "-D", "--undefined-only", *CUPY.glob("cupy*/**/*.so")], text=True)
     versions = collections.defaultdict(set)
-    for name, _, version in (word.partition("@") for word in symbols.stdout.split() if "@hip_" in word):
+    for name, _, version in (word.partition("@") for word in symbols.split() if "@hip_" in word):
         versions[version].add(name)
-    source = ["long shift, gpu, (*on_load)(), (*on_find)(); int (*on_launch)();"]
-    for name in set().union(*versions.values()):
+    source = ["long shift, gpu, pinned, pinned_end, last_error, (*on_load)(), (*on_find)(); int (*on_launch)();"]
+    source += [f"int {name}{body}" for name, body in BODIES.items()]
+    for name in set().union(*versions.values()) - set(BODIES):
         code = 0 if name in SUCCEED or name.startswith("__hip") else 801
         source.append(
-            f'char* {name}() {{ return "mock"; }}'
-            if "GetError" in name
-            else f"int {name}{BODIES.get(name, f'() {{ return {code}; }}')}"
+            f'char* {name}() {{ return "mock"; }}' if "GetError" in name else f"int {name}() {{ return {code}; }}"
         )
-    hiprtc = ["-Wl,--no-as-needed", f"-L{compilers.ROCM}/lib", "-lhiprtc", f"-Wl,-rpath,{compilers.ROCM}/lib"]
-    _library("libamdhip64.so.7", "\n".join(source), versions, hiprtc)
-    _library("libhiprtc.so.7", "", links=hiprtc)
-    _library("librocfft.so.0", "")
-    _library("libroctracer64.so.4", "void roctracer_start() {} void roctracer_stop() {}", {"ROCTRACER_4.0": ["*"]})
+    hiprtc = [f"-L{compilers.ROCM}/lib", "-lhiprtc", f"-Wl,-rpath,{compilers.ROCM}/lib"]
+    tracer = "void roctracer_start() {} void roctracer_stop() {}"
+    _build_library(folder / SONAMES["amdhip64"], "\n".join(source), versions, hiprtc)
+    _build_library(folder / SONAMES["hiprtc"], links=hiprtc)
+    _build_library(folder / SONAMES["roctracer64"], tracer, {"ROCTRACER_4.0": ["*"]})
+    _build_library(folder / SONAMES["hipblas"])
+    _build_library(folder / SONAMES["rocfft"])
+    _build_library(folder / "libtorch_hip.so", links=[folder / SONAMES["amdhip64"], folder / SONAMES["hipblas"]])
+
+
+def install(built, root, files):
+    """Copies the libraries to where `files` says, and loads those that torch would. Returns the HIP runtime."""
+    for name, file in files.items():
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(built / SONAMES[name], root / file)
+    hip, _ = (ctypes.CDLL(str(root / files[name])) for name in ("amdhip64", "hipblas"))
+    torch._C.__file__ = str(built / "libtorch_hip.so")
+    return hip
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -106,16 +123,9 @@ def _as_rocm(tensor):
     return capsule
 
 
-def _from_rocm(array):
-    capsule = array.__dlpack__(stream=0)  # ROCm's default stream; CUDA's is 1
-    assert _device_type(capsule).value == DLPACK_ROCM
-    _device_type(capsule).value = DLPACK_CPU
-    return dlpack.from_dlpack(capsule)
-
-
 class MockHip:
-    def __init__(self):
-        self.library = ctypes.CDLL(str(MOCK / "libamdhip64.so"))  # torch loads this one
+    def __init__(self, library):
+        self.library = library
         self.stream, self.launches, self.errors = 0, [], []
         self._source, self._modules, self._kernels = None, [None], [None]
         word, number = ctypes.c_long, ctypes.c_int
@@ -142,20 +152,28 @@ class MockHip:
         torch.cuda.device = lambda index: contextlib.nullcontext()
         torch._C._cuda_getDevice = lambda: 0
         torch._C._cuda_getCurrentRawStream = lambda index: self.stream
-        cupy_driver.TORCH_LIBRARIES = MOCK
-        cupy_driver.to_dlpack, torch.from_dlpack = _as_rocm, _from_rocm
-        load = cupy_driver.CupyDriver.load
+        torch.cuda.synchronize = lambda: None
+        torch.cuda.check_error = lambda status: self.errors.extend(["pinning failed"] * status)
+        torch.cuda.cudart = lambda: SimpleNamespace(
+            cudaHostRegister=lambda at, size, flags: self.library.hipHostRegister(*map(ctypes.c_long, (at, size))),
+            cudaHostUnregister=lambda at: self.library.hipHostUnregister(ctypes.c_long(at)),
+        )
+        cupy_driver.to_dlpack = _as_rocm
+        load = gpu_driver.GpuDriver.load
 
         def load_and_remember(driver, source):
             self._source = source
             return load(driver, source)
 
-        cupy_driver.CupyDriver.load = load_and_remember
+        gpu_driver.GpuDriver.load = load_and_remember
+
+    def variable(self, name):
+        return ctypes.c_long.in_dll(self.library, name)
 
     def open(self):
-        """A new driver, which then serves CPU tensors."""
-        driver = cupy_driver.CupyDriver(torch.device("cpu"))
-        runtime.set_driver(torch.device("cpu"), driver)
+        """The driver that the registry chooses, which then serves CPU tensors."""
+        driver = registry._open(CPU)
+        runtime.set_driver(CPU, driver)
         return driver
 
     def _load(self, image):
