@@ -8,14 +8,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import dgl_import_repair
-
-TESTED_DGL_VERSIONS = ("1.1.3", "2.1.0", "2.3.0")
+from dgl_hip_ops import versions
 
 _INSTALLER = "dgl_hip_ops.plugin.install"
 
 
 class _AfterDgl:
-    """A finder that only adds a step to the end of `import dgl`."""
+    """A finder that checks the versions before `import dgl`, and patches DGL after it."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -24,10 +23,15 @@ class _AfterDgl:
             return None
         found = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, found), None)
+        # importlib.util.find_spec comes this way too, and its callers expect None, not an error.
+        if spec is None and not versions.HAS_DGL_WHEEL and sys._getframe(2).f_code.co_name != "find_spec":
+            raise ModuleNotFoundError(versions.NO_DGL_WHEEL, name=name)
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
 
             def execute_and_patch(module: ModuleType) -> None:
+                versions.check_torch()
+                versions.check_dgl()
                 # Left to guess, DGL prints a notice and writes a file into the home directory.
                 os.environ.setdefault("DGLBACKEND", "pytorch")
                 execute(module)

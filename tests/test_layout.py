@@ -11,6 +11,7 @@ from tests.support.tools import ROOT
 PACKAGE = ROOT / "dgl_hip_ops"
 # A part may import itself and those on earlier lines.
 LAYERS = [
+    {"versions"},
     {"errors", "keys", "layouts", "switch", "__version__"},
     {"runtime", "reference", "round_trips"},
     {"gpu"},

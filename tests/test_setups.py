@@ -1,8 +1,15 @@
 """The doctor's diagnosis of set-ups that this machine need not have."""
 
-import pytest
+import importlib.util
+import os
+import sys
+from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
 
-from dgl_hip_ops.cli.setups import Setup, hip_runtimes, missing_library, problems
+import pytest
+import torch
+
+from dgl_hip_ops import switch, versions
+from dgl_hip_ops.cli.setups import Setup, problems
 
 AMD = Setup(
     "0",
@@ -17,11 +24,8 @@ AMD = Setup(
     ["/opt/rocm/lib/libamdhip64.so.7"],
 )
 NVIDIA = AMD._replace(hip=None, cuda="13.0", cupy={"cupy-cuda13x": "14.2.0"}, vendors=["NVIDIA"], hip_runtimes=[])
-MAPS = """7f00-7f01 r-xp 0 08:01 11   /opt/rocm/lib/libamdhip64.so.7.0.1
-7f01-7f02 r--p 0 08:01 11   /opt/rocm/lib/libamdhip64.so.7.0.1
-7f02-7f03 r-xp 0 08:01 12   /my env/torch/lib/libamdhip64.so
-7f03-7f04 r-xp 0 08:01 13   /opt/rocm/lib/libhiprtc.so.7
-"""
+CUDA_TORCH_ON_AMD = AMD._replace(hip=None, cuda="13.0", gpus_seen=0)
+INDEX = "https://download.pytorch.org/whl"
 
 
 @pytest.mark.parametrize(
@@ -31,7 +35,9 @@ MAPS = """7f00-7f01 r-xp 0 08:01 11   /opt/rocm/lib/libamdhip64.so.7.0.1
         NVIDIA,
         AMD._replace(hip=None, cupy={}, vendors=[], gpus_seen=0),
         NVIDIA._replace(dgl="2.3.0+cu121"),
-        AMD._replace(hip="6.4.1", cupy={"amd-cupy": "13.4.0"}),
+        AMD._replace(hip="6.4.1", cupy={}),
+        AMD._replace(cupy=NVIDIA.cupy),
+        AMD._replace(python="3.13.0", dgl=None),
     ],
 )
 def test_sound_setups(setup):
@@ -41,31 +47,20 @@ def test_sound_setups(setup):
 @pytest.mark.parametrize(
     ("setup", "cause", "mend"),
     [
-        (AMD._replace(hip=None, cuda="13.0", gpus_seen=0), "AMD GPU, but torch is a CUDA build", "whl/rocm7.0"),
+        (CUDA_TORCH_ON_AMD, "AMD GPU, but torch is a CUDA build", f"'torch>=2.9' --index-url {INDEX}/rocm7.2"),
+        (CUDA_TORCH_ON_AMD._replace(torch="2.14.1+cu130"), "AMD GPU", f"'torch>=2.14' --index-url {INDEX}/rocm7.14"),
         (AMD._replace(gpus_seen=0), "/dev/kfd", "usermod"),
-        (AMD._replace(hip="6.4.1"), "needs ROCm 7", "whl/rocm7.0"),
+        (NVIDIA._replace(cuda=None, gpus_seen=0), "NVIDIA GPU, but torch is a CPU-only build", "'torch>=2.9'"),
+        (NVIDIA._replace(cupy={}), "CuPy is not installed", "pip install 'cupy-cuda13x==14.*'"),
         (
-            NVIDIA._replace(cuda=None, gpus_seen=0),
-            "NVIDIA GPU, but torch is a CPU-only build",
-            "pip install --force-reinstall torch",
+            NVIDIA._replace(cupy=AMD.cupy),
+            "found cupy-rocm-7-0",
+            "pip uninstall -y cupy-rocm-7-0 && pip install 'cupy-cuda13x==14.*'",
         ),
-        (AMD._replace(cupy={}), "CuPy is not installed", "pip install 'cupy-rocm-7-0>=14'"),
-        (
-            AMD._replace(cupy=NVIDIA.cupy),
-            "found cupy-cuda13x",
-            "pip uninstall -y cupy-cuda13x && pip install 'cupy-rocm-7-0>=14'",
-        ),
-        (NVIDIA._replace(cuda="12.8"), "needs cupy-cuda12x", "pip install 'cupy-cuda12x>=14'"),
-        (
-            NVIDIA._replace(cupy={"cupy-cuda13x": "13.6.0"}),
-            "found cupy-cuda13x 13.6.0",
-            "pip install 'cupy-cuda13x>=14'",
-        ),
-        (
-            AMD._replace(hip_runtimes=hip_runtimes(MAPS)),
-            "two HIP runtimes",
-            "export LD_PRELOAD='/my env/torch/lib/libamdhip64.so'",
-        ),
+        (NVIDIA._replace(cuda="12.8"), "needs cupy-cuda12x", "pip install 'cupy-cuda12x==14.*'"),
+        (NVIDIA._replace(cupy={"cupy-cuda13x": "13.6.0"}), "found cupy-cuda13x 13.6.0", "'cupy-cuda13x==14.*'"),
+        (NVIDIA._replace(cupy={"cupy-cuda13x": "15.0.0a1"}), "found cupy-cuda13x 15", "'cupy-cuda13x==14.*'"),
+        (AMD._replace(python="3.14.0", dgl="0.1.3"), "no wheel for Python 3.13", "pip uninstall -y dgl"),
         (AMD._replace(dgl="0.9.1"), "DGL 0.9.1 is untested", "pip install dgl==2.1.0"),
     ],
 )
@@ -75,7 +70,34 @@ def test_broken_setups_come_with_their_mend(setup, cause, mend):
     assert mend in problem.mend
 
 
-def test_a_missing_rocm_library_is_named():
-    problem = missing_library("ImportError: libroctracer64.so.4: cannot open shared object file: No such file")
-    assert "needs libroctracer64.so.4," in problem.cause
-    assert missing_library("ModuleNotFoundError: No module named 'cupy'") is None
+@pytest.fixture
+def import_dgl(monkeypatch, tmp_path):
+    """Imports DGL from an empty folder, where a test may put one."""
+    monkeypatch.delitem(sys.modules, "dgl", raising=False)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), os.path.dirname(os.__file__)])
+    monkeypatch.setattr(sys, "meta_path", [switch._after_dgl, BuiltinImporter, FrozenImporter, PathFinder])
+    return lambda: __import__("dgl")
+
+
+def test_an_old_torch_is_named_before_dgl_can_fail_on_it(import_dgl, monkeypatch, tmp_path):
+    (tmp_path / "dgl.py").write_text("import torchdata.datapipes")
+    monkeypatch.setattr(torch, "__version__", "2.3.1.post100")
+    with pytest.raises(ImportError, match=r"needs torch 2\.6 or later, but found 2\.3\.1.*conda-forge"):
+        import_dgl()
+    for version in ("2.6.0a0+git1234", "2.10.0+rocm7.2", "3.0.0"):
+        monkeypatch.setattr(torch, "__version__", version)
+        versions.check_torch()
+
+
+def test_a_python_without_a_dgl_wheel_is_named(import_dgl, monkeypatch, tmp_path):
+    monkeypatch.setattr(versions, "HAS_DGL_WHEEL", False)
+    assert importlib.util.find_spec("dgl") is None
+    with pytest.raises(ModuleNotFoundError, match=r"no wheel for Python 3\.13"):
+        import_dgl()
+
+    (tmp_path / "dgl.py").write_text("import mxnet")
+    (tmp_path / "dgl-0.1.3.dist-info").mkdir()
+    (tmp_path / "dgl-0.1.3.dist-info/METADATA").write_text("Name: dgl\nVersion: 0.1.3")
+    importlib.invalidate_caches()
+    with pytest.raises(ImportError, match=r"no wheel for Python 3\.13"):
+        import_dgl()

@@ -1,4 +1,4 @@
-"""python -m dgl_hip_ops {demo,doctor,run}. Each command imports what it needs only when it runs."""
+"""python -m dgl_hip_ops {demo,doctor,report,run}. Each command imports what it needs only when it runs."""
 
 import argparse
 import sys
@@ -28,8 +28,27 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--seed", type=int, default=0)
     doctor = commands.add_parser("doctor", help="check the set-up, and every kernel on this GPU")
     doctor.add_argument("--json", action="store_true", help="print a report to attach to a bug")
+    report = commands.add_parser("report", help="run the doctor and a short benchmark, and write a file for an issue")
+    report.add_argument(
+        "--out", type=Path, default="dgl_hip_ops-report.json", metavar="FILE", help="(default: %(default)s)"
+    )
     commands.add_parser("run", help="run a script or -m module with the plugin on")
     return parser
+
+
+def _carry_out(options: argparse.Namespace) -> int:
+    if options.command == "doctor":
+        from dgl_hip_ops.cli.doctor import doctor
+
+        return doctor(options.json)
+    if options.command == "report":
+        from dgl_hip_ops.cli.report import report
+
+        return report(options.out)
+    from dgl_hip_ops.cli.demo import demo
+
+    demo(options.data, options.steps, options.seed)
+    return 0
 
 
 def main() -> int:
@@ -40,16 +59,8 @@ def main() -> int:
         from dgl_hip_ops.cli.run import run
 
         run(sys.argv[2:])
-    options = _parser().parse_args()
-    if options.command == "doctor":
-        from dgl_hip_ops.cli.doctor import doctor
-
-        return doctor(options.json)
-    from dgl_hip_ops.cli.demo import demo
-
     try:
-        demo(options.data, options.steps, options.seed)
-    except (InputError, StrictModeError) as error:
+        return _carry_out(_parser().parse_args())
+    except (ImportError, InputError, StrictModeError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    return 0

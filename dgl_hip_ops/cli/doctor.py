@@ -5,51 +5,69 @@ from typing import Any
 
 import torch
 
-from dgl_hip_ops import runtime
+from dgl_hip_ops import runtime, versions
 from dgl_hip_ops.cli import self_check, setups
+from dgl_hip_ops.runtime.gpu_driver import GpuDriver
+from dgl_hip_ops.runtime.registry import driver_failures
 
 
 def _examine(device: torch.device) -> dict[str, Any]:
     driver = runtime.find_driver(device)
-    if driver is None:
+    if not isinstance(driver, GpuDriver):
         return {
             "name": torch.cuda.get_device_name(device),
             "backend": "torch reference",
             "reason": runtime.why_no_driver(device),
         }
-    return {**driver.properties._asdict(), "backend": "kernels", "checks": self_check.check_kernels(device)}
+    return {
+        **driver.properties._asdict(),
+        "backend": "kernels",
+        "driver": driver.library,
+        "passed_over": driver_failures(device),
+        "checks": self_check.check_kernels(device),
+    }
 
 
-def _print(report: dict[str, Any]) -> None:
-    setup = report["setup"]
+def diagnose() -> dict[str, Any]:
+    """The set-up, each GPU's checks, the problems found, and whether all is well, as plain data."""
+    gpus = [_examine(torch.device("cuda", index)) for index in range(torch.cuda.device_count())]
+    setup = setups.inspect()
+    problems = setups.problems(setup)
+    ok = not problems and all(set(gpu.get("checks", {}).values()) == {self_check.OK} for gpu in gpus)
+    return {"setup": setup._asdict(), "gpus": gpus, "problems": [problem._asdict() for problem in problems], "ok": ok}
+
+
+def describe(diagnosis: dict[str, Any]) -> None:
+    """Prints what `diagnose` found."""
+    setup = diagnosis["setup"]
     for name in ("dgl_hip_ops", "python", "torch", "hip", "cuda", "dgl"):
         print(f"{name}: {setup[name] or 'none'}")
+    if not setup["dgl"] and not versions.HAS_DGL_WHEEL:
+        print(f"  {versions.NO_DGL_WHEEL}")
     print("cupy:", ", ".join(f"{name} {version}" for name, version in setup["cupy"].items()) or "none")
-    if not report["gpus"]:
-        print("GPU: none found\nback end: stock DGL on the CPU")
-    for number, gpu in enumerate(report["gpus"]):
+    if not diagnosis["gpus"]:
+        print(f"GPU: none found\nback end: {'stock DGL' if setup['dgl'] else 'torch reference'} on the CPU")
+    for number, gpu in enumerate(diagnosis["gpus"]):
         print(f"GPU {number}: {gpu['name']}")
         if "checks" not in gpu:
             print(f"  back end: {gpu['backend']}, because of {gpu['reason']}")
             continue
         print(f"  architecture: {gpu['architecture']}\n  wave size: {gpu['wave']}\n  back end: {gpu['backend']}")
+        print(f"  driver: {gpu['driver']}")
+        for library, reason in gpu["passed_over"].items():
+            print(f"    {library} is not used, and not needed: {reason}")
         for name, outcome in gpu["checks"].items():
             print(f"  {name}: {outcome}")
-    for problem in report["problems"]:
+    for problem in diagnosis["problems"]:
         print(f"problem: {problem['cause']}\n  run: {problem['mend']}")
-    print("All is well." if report["ok"] else "Something is wrong: see above.")
+    print("All is well." if diagnosis["ok"] else "Something is wrong: see above.")
 
 
 def doctor(as_json: bool) -> int:
-    gpus = [_examine(torch.device("cuda", index)) for index in range(torch.cuda.device_count())]
-    setup = setups.inspect()
-    problems = setups.problems(setup)
-    if not problems and gpus and (missing := setups.missing_library(gpus[0].get("reason") or "")):
-        problems = [missing]
-    ok = not problems and all(set(gpu.get("checks", {}).values()) == {self_check.OK} for gpu in gpus)
-    report = {"setup": setup._asdict(), "gpus": gpus, "problems": [problem._asdict() for problem in problems], "ok": ok}
+    """Prints the diagnosis, and returns the exit status."""
+    diagnosis = diagnose()
     if as_json:
-        print(json.dumps(report, indent=2))
+        print(json.dumps(diagnosis, indent=2))
     else:
-        _print(report)
-    return 0 if ok else 1
+        describe(diagnosis)
+    return 0 if diagnosis["ok"] else 1

@@ -3,16 +3,16 @@
 import importlib.metadata
 import platform
 import re
-import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from dgl_hip_ops import __version__
-from dgl_hip_ops.switch import TESTED_DGL_VERSIONS
+from dgl_hip_ops.runtime import rocm_libraries
+from dgl_hip_ops.versions import LAST_PYTHON_OF_DGL, NO_DGL_WHEEL, TESTED_DGL_VERSIONS, release
 
-_ROCM_TORCH = "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/rocm7.0"
+CUPY_MAJOR = 14  # we call its private functions
 
 
 class Setup(NamedTuple):
@@ -33,16 +33,11 @@ class Problem(NamedTuple):
     mend: str
 
 
-def hip_runtimes(maps: str) -> list[str]:
-    return sorted(set(re.findall(r"/.*/libamdhip64[^/\s]*$", maps, re.MULTILINE)))
-
-
 def inspect() -> Setup:
     """Call it after CuPy has been imported, so that any second HIP runtime is there to see."""
     installed = {
         package.name.lower().replace("_", "-"): package.version for package in importlib.metadata.distributions()
     }
-    maps = Path("/proc/self/maps")
     return Setup(
         __version__,
         platform.python_version(),
@@ -53,7 +48,7 @@ def inspect() -> Setup:
         {name: version for name, version in installed.items() if re.match("(amd-)?cupy(-|$)", name)},
         [vendor for vendor, node in (("AMD", "/dev/kfd"), ("NVIDIA", "/dev/nvidiactl")) if Path(node).exists()],
         torch.cuda.device_count(),
-        hip_runtimes(maps.read_text(errors="replace")) if maps.exists() else [],
+        list(map(str, rocm_libraries.loaded("amdhip64"))) if torch.version.hip else [],
     )
 
 
@@ -67,54 +62,39 @@ def _torch_problem(setup: Setup) -> Problem | None:
         )
     if "NVIDIA" in setup.vendors and setup.cuda:
         return Problem(f"torch sees no GPU; the driver may be too old for CUDA {setup.cuda}", "nvidia-smi")
+    major, minor = release(setup.torch)
+    reinstall = f"pip install --force-reinstall 'torch>={major}.{minor}'"  # so that pip cannot step back
     if "NVIDIA" in setup.vendors:
-        return Problem(
-            f"this machine has an NVIDIA GPU, but torch is a {build} build", "pip install --force-reinstall torch"
-        )
-    return Problem(f"this machine has an AMD GPU, but torch is a {build} build", _ROCM_TORCH)
+        return Problem(f"this machine has an NVIDIA GPU, but torch is a {build} build", reinstall)
+    index = f"https://download.pytorch.org/whl/rocm{'7.2' if (major, minor) < (2, 14) else '7.14'}"
+    return Problem(f"this machine has an AMD GPU, but torch is a {build} build", f"{reinstall} --index-url {index}")
 
 
 def _cupy_problem(setup: Setup) -> Problem | None:
-    if not setup.gpus_seen:
+    if not setup.gpus_seen or not setup.cuda:  # on AMD, the HIP driver stands in for CuPy
         return None
-    if setup.hip and int(setup.hip.partition(".")[0]) < 7:
-        # CuPy 14 needs ROCm 7. AMD's own build, or an older one from source, is left to the kernel checks.
-        is_own_build = list(setup.cupy) in (["cupy"], ["amd-cupy"])
-        cause = f"CuPy's wheel needs ROCm 7, but torch is built for ROCm {setup.hip}"
-        return None if is_own_build else Problem(cause, _ROCM_TORCH)
-    wanted = "cupy-rocm-7-0" if setup.hip else f"cupy-cuda{(setup.cuda or '').partition('.')[0]}x"
-    install = f"pip install '{wanted}>=14'"
+    wanted = f"cupy-cuda{release(setup.cuda)[0]}x"
+    install = f"pip install '{wanted}=={CUPY_MAJOR}.*'"
     if not setup.cupy:
         return Problem("CuPy is not installed", install)
     name, version = min(setup.cupy.items())
-    fits = name == "cupy" or (bool(setup.hip) and ("rocm" in name or "amd" in name)) or name == wanted
-    if len(setup.cupy) > 1 or not fits or int(version.partition(".")[0]) < 14:
+    if len(setup.cupy) > 1 or name not in ("cupy", wanted) or release(version)[0] != CUPY_MAJOR:
         found = " and ".join(f"{name} {version}" for name, version in setup.cupy.items())
         return Problem(
-            f"this torch needs {wanted} 14 or later alone, but found {found}",
+            f"this torch needs {wanted} {CUPY_MAJOR} alone, but found {found}",
             f"pip uninstall -y {' '.join(setup.cupy)} && {install}",
         )
     return None
 
 
-def missing_library(failure: str) -> Problem | None:
-    """From the reason why CuPy could not be used."""
-    if (found := re.search(r"(lib(?:roc|hip|amd)\S+): cannot open shared object", failure)) is None:
+def _dgl_problem(setup: Setup) -> Problem | None:
+    if (setup.dgl or "").partition("+")[0] in TESTED_DGL_VERSIONS:
         return None
-    return Problem(
-        f"CuPy needs {found[1]}, which neither torch nor the library path has; it comes with ROCm 7",
-        'export LD_LIBRARY_PATH="/opt/rocm/lib:$LD_LIBRARY_PATH"',
-    )
+    if release(setup.python) > LAST_PYTHON_OF_DGL:
+        return Problem(NO_DGL_WHEEL, "pip uninstall -y dgl") if setup.dgl else None
+    return Problem(f"DGL {setup.dgl} is untested" if setup.dgl else "DGL is not installed", "pip install dgl==2.1.0")
 
 
 def problems(setup: Setup) -> list[Problem]:
-    found = [_torch_problem(setup), _cupy_problem(setup)]
-    if len(setup.hip_runtimes) > 1:
-        cause = f"two HIP runtimes are loaded, and one of them will see no GPU: {', '.join(setup.hip_runtimes)}"
-        kept = min(setup.hip_runtimes, key=lambda path: "/torch/" not in path)
-        found.append(Problem(cause, f"export LD_PRELOAD={shlex.quote(kept)}"))
-    if (setup.dgl or "").partition("+")[0] not in TESTED_DGL_VERSIONS:
-        found.append(
-            Problem(f"DGL {setup.dgl} is untested" if setup.dgl else "DGL is not installed", "pip install dgl==2.1.0")
-        )
-    return list(filter(None, found))
+    """What is wrong with a set-up, each with the command that mends it."""
+    return list(filter(None, (_torch_problem(setup), _cupy_problem(setup), _dgl_problem(setup))))

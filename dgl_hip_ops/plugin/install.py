@@ -17,7 +17,7 @@ from dgl._ffi.function import Function
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.plugin import capi, overrides, router
 from dgl_hip_ops.plugin.registry import OVERRIDES
-from dgl_hip_ops.switch import TESTED_DGL_VERSIONS
+from dgl_hip_ops.versions import TESTED_DGL_VERSIONS
 
 _INHERITED = object()
 _originals: dict[int, tuple[Any, Any]] = {}  # id(replacement): (replacement, stock)

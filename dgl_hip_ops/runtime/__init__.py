@@ -1,6 +1,9 @@
 """Compiles, caches and launches the kernels. The only importer of CuPy, and only on first use."""
 
+from dgl_hip_ops import versions
 from dgl_hip_ops.runtime.interface import NULL, Address, Driver, Program, Properties
 from dgl_hip_ops.runtime.registry import driver, find_driver, set_driver, why_no_driver
 
 __all__ = ["NULL", "Address", "Driver", "Program", "Properties", "driver", "find_driver", "set_driver", "why_no_driver"]
+
+versions.check_torch()  # every operator imports this package before it uses anything new in torch
