@@ -5,8 +5,10 @@ second copy of the HIP runtime would see none of torch's memory.
 """
 
 import ctypes
+import os
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -21,9 +23,9 @@ def hip_runtime() -> Path:
     """The libamdhip64 that torch links to, even if another is loaded too."""
     # Looking a symbol up in a library searches its dependencies as well.
     function = ctypes.CDLL(torch._C.__file__).hipGetLastError
-    info = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's name
+    info: Any = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's name
     ctypes.CDLL(None).dladdr(function, info)
-    return Path(info[0].decode(errors="surrogateescape")).resolve()
+    return Path(os.fsdecode(info[0])).resolve()
 
 
 def load(name: str) -> ctypes.CDLL:
