@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dgl_hip_ops.plugin import support
+from integration import support_table
 from integration.benchmarks import report
 from integration.helpers import python
 from tests.support.tools import ROOT
@@ -30,7 +30,7 @@ def test_links_lead_somewhere(name):
 
 
 def test_the_support_table_is_current():
-    assert support.table() in PAGES["support.md"].read_text("utf-8")
+    assert support_table.table() in PAGES["support.md"].read_text("utf-8")
 
 
 def test_the_performance_table_is_that_of_the_results():
