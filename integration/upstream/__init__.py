@@ -1,1 +1,1 @@
-"""Runs DGL's own tests with the plugin on: python -m integration.upstream DGL_CHECKOUT [PYTEST_OPTION ...]"""
+"""Runs DGL's own tests with the plugin on. Options that are not listed here go to pytest."""

@@ -1,3 +1,4 @@
+import argparse
 import os
 import subprocess
 import sys
@@ -6,18 +7,29 @@ from pathlib import Path
 from dgl_hip_ops.cli.run import with_plugin
 from integration import upstream
 
+# Each part's runs of pytest, by their folders under tests/python. One run cannot have two files of the same name.
 # DGL's use_ddp cases all listen on one port, so they fail under pytest-xdist's -n.
-# Two runs, because the two halves have test files of the same names.
-RUNS = [["common"], [f"pytorch/{name}" for name in ("nn", "dataloading", "geometry", "mpops", "utils")]]
+PARTS = {
+    "core": [["common"], [f"pytorch/{name}" for name in ("nn", "dataloading", "geometry", "mpops", "utils")]],
+    "sparse": [["pytorch/sparse"]],
+    "graphbolt": [["pytorch/graphbolt"]],
+}
 PYTEST = ["-m", "pytest", "-p", "integration.upstream.plugin", "--rootdir=.", "-c", os.devnull, "--ignore=common/data"]
 PASSED_OR_NONE_SELECTED = {0, 5}
 
-if len(sys.argv) < 2 or not (tests := Path(sys.argv[1], "tests").resolve()).is_dir():
-    sys.exit(upstream.__doc__)
+parser = argparse.ArgumentParser("python -m integration.upstream", description=upstream.__doc__, allow_abbrev=False)
+parser.add_argument("checkout", type=Path, help="DGL's source, of the installed version")
+parser.add_argument("--part", action="append", choices=PARTS, help="may be repeated (default: core)")
+parser.add_argument("--device", choices=["gpu", "cpu"], default=os.environ.get("DGLTESTDEV", "gpu"))
+chosen, pytest_options = parser.parse_known_args()
+if not (tests := (chosen.checkout / "tests").resolve()).is_dir():
+    parser.error(f"{tests} is not a folder")
+
 paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), str(tests), os.environ.get("PYTHONPATH")]))
-environment = with_plugin({"DGLTESTDEV": "gpu", **os.environ, "PYTHONPATH": paths})
+environment = with_plugin({**os.environ, "DGLTESTDEV": chosen.device, "PYTHONPATH": paths})
 codes = {
-    subprocess.call([sys.executable, *PYTEST, *folders, *sys.argv[2:]], cwd=tests / "python", env=environment)
-    for folders in RUNS
+    subprocess.call([sys.executable, *PYTEST, *folders, *pytest_options], cwd=tests / "python", env=environment)
+    for part in chosen.part or ["core"]
+    for folders in PARTS[part]
 }
 sys.exit(0 if 0 in codes and codes <= PASSED_OR_NONE_SELECTED else 1)

@@ -13,7 +13,7 @@ from tests.support.device import accelerator
 
 
 def _expected_failures():
-    """A line that starts with # is the reason for the patterns below it."""
+    """A line that starts with # is the reason for the patterns below it. If it starts with "Not run", they are not."""
     reason = None
     for line in filter(None, Path(__file__).with_name("expected_failures.txt").read_text().splitlines()):
         if line.startswith("#"):
@@ -50,7 +50,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for pattern, reason in expected:
             if fnmatch.fnmatchcase(item.nodeid, pattern):
-                item.add_marker(pytest.mark.xfail(reason=reason))
+                item.add_marker(pytest.mark.xfail(reason=reason, run=not reason.startswith("Not run")))
 
 
 @pytest.fixture(autouse=True)
