@@ -2,7 +2,7 @@
 
 import sys
 
-OLDEST_TORCH = "2.6"  # the first with torch.accelerator
+OLDEST_TORCH = "2.8"  # the first in which a custom operator can be kept out of captured graphs
 TESTED_DGL_VERSIONS = ("1.1.3", "2.1.0", "2.3.0")
 LAST_PYTHON_OF_DGL = (3, 12)
 HAS_DGL_WHEEL = sys.version_info[:2] <= LAST_PYTHON_OF_DGL

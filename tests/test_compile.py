@@ -1,70 +1,81 @@
-"""Every program that can be launched builds with the vendors' real compilers."""
+"""Every program that can be launched builds with the vendors' real compilers.
 
-import itertools
+Every variant is compiled to bitcode for a 64-lane and a 32-lane target. Machine code costs eight
+times as much, so each commit draws its own sample for that. COMPILE_ALL=1 takes every variant instead.
+"""
+
+import math
 import os
+import random
 import re
+import subprocess
 
 import pytest
 
 from dgl_hip_ops.runtime.source import KERNELS
 from tests.support import compilers
-from tests.support.variants import VARIANTS, source_of
+from tests.support.tools import ROOT
+from tests.support.variants import VARIANTS
 
 pytestmark = pytest.mark.toolchain
 
 MAX_SHARED_BYTES = 64 << 10
+FILES = {name: [variant for variant in VARIANTS if variant[0] == name] for name, _ in VARIANTS}
+MAIN_TARGETS = ("gfx942", "gfx1100")
+COMMIT = subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True, text=True).stdout
 
 
-def family(variant):
-    name, parameters = variant
-    return "-".join([name, *(parameters[key] for key in ("FORM", "Reducer") if key in parameters)])
+def sample(variants, target, one_in):
+    if os.environ.get("COMPILE_ALL"):
+        return variants
+    return random.Random(COMMIT + target).sample(variants, math.ceil(len(variants) / one_in))
 
 
-FAMILIES = {name: list(members) for name, members in itertools.groupby(sorted(VARIANTS, key=family), family)}
-
-
-def members(name, turn):
-    """All in CI, which takes a quarter of an hour. Elsewhere one, and another for each architecture."""
-    return FAMILIES[name] if os.environ.get("CI") else [FAMILIES[name][turn * 5 % len(FAMILIES[name])]]
+def check_amd_machine_code(variants, target):
+    wave = compilers.AMD_WAVES[target]
+    for unit in compilers.translation_units(variants, wave):
+        kernels = compilers.amd_kernels(compilers.hiprtc(unit, target))
+        assert len(kernels) >= unit.count("namespace variant_")
+        for kernel in kernels:
+            assert (kernel[".wavefront_size"], kernel[".private_segment_fixed_size"]) == (wave, 0), kernel[".name"]
+            assert kernel[".group_segment_fixed_size"] <= MAX_SHARED_BYTES, kernel[".name"]
 
 
 def test_every_kernel_file_has_variants():
-    assert {name for name, _ in VARIANTS} == {path.stem for path in KERNELS.glob("*.cu")}
+    assert set(FILES) == {path.stem for path in KERNELS.glob("*.cu")}
 
 
-@pytest.mark.parametrize("architecture", compilers.AMD_WAVES)
-@pytest.mark.parametrize("name", FAMILIES)
-def test_hiprtc_builds_it_without_scratch_memory(name, architecture):
-    wave = compilers.AMD_WAVES[architecture]
-    for variant in members(name, list(compilers.AMD_WAVES).index(architecture)):
-        for kernel in compilers.amd_kernels(compilers.hiprtc(source_of(*variant, wave), architecture)):
-            assert (kernel[".wavefront_size"], kernel[".private_segment_fixed_size"]) == (wave, 0), (
-                kernel[".name"],
-                variant,
-            )
-            assert kernel[".group_segment_fixed_size"] <= MAX_SHARED_BYTES
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize("name", FILES)
+def test_every_variant_compiles_to_bitcode(name, target):
+    for unit in compilers.translation_units(FILES[name], compilers.AMD_WAVES[target]):
+        assert compilers.hiprtc_bitcode(unit, target).startswith(b"BC")
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize("name", FILES)
+def test_machine_code_needs_no_scratch_memory(name, target):
+    check_amd_machine_code(sample(FILES[name], target, one_in=8), target)
+
+
+@pytest.mark.parametrize("target", [target for target in compilers.AMD_WAVES if target not in MAIN_TARGETS])
+def test_other_amd_targets(target):
+    check_amd_machine_code(sample(VARIANTS, target, one_in=60), target)
+
+
+@pytest.mark.parametrize("name", FILES)
 def test_nvrtc_builds_it(name):
-    for variant in members(name, 0):
-        assert compilers.nvrtc(source_of(*variant, 32), "sm_90").startswith(b"\x7fELF")
+    for unit in compilers.translation_units(sample(FILES[name], "sm_90", one_in=30), 32):
+        assert compilers.nvrtc(unit, "sm_90").startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_a_current_clang_builds_it_for_gfx950(name):
-    for variant in members(name, 1)[::3]:
-        assert set(re.findall(r"\.wavefront_size: *(\d+)", compilers.clang(source_of(*variant, 64), "gfx950"))) == {
-            "64"
-        }
+def test_a_current_clang_builds_for_gfx950_and_keeps_denormals():
+    for unit in compilers.translation_units(sample(VARIANTS, "gfx950", one_in=60), 64):
+        assembly = compilers.clang(unit, "gfx950")
+        assert set(re.findall(r"\.wavefront_size: *(\d+)", assembly)) == {"64"}
+        assert set(re.findall(r"amdhsa_float_denorm_mode_32 (\d)", assembly)) == {"3"}
 
 
 def test_the_wrong_wave_size_does_not_build():
     with pytest.raises(RuntimeError, match="waves of 64 lanes"):
-        compilers.hiprtc(source_of(*VARIANTS[0], 32), "gfx942")
-
-
-def test_amd_code_keeps_denormals():
-    assert set(
-        re.findall(r"amdhsa_float_denorm_mode_32 (\d)", compilers.clang(source_of(*VARIANTS[0], 64), "gfx950"))
-    ) == {"3"}
+        compilers.hiprtc_bitcode(next(compilers.translation_units(VARIANTS[:1], 32)), "gfx942")

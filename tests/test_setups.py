@@ -82,9 +82,9 @@ def import_dgl(monkeypatch, tmp_path):
 def test_an_old_torch_is_named_before_dgl_can_fail_on_it(import_dgl, monkeypatch, tmp_path):
     (tmp_path / "dgl.py").write_text("import torchdata.datapipes")
     monkeypatch.setattr(torch, "__version__", "2.3.1.post100")
-    with pytest.raises(ImportError, match=r"needs torch 2\.6 or later, but found 2\.3\.1.*conda-forge"):
+    with pytest.raises(ImportError, match=r"needs torch 2\.8 or later, but found 2\.3\.1.*conda-forge"):
         import_dgl()
-    for version in ("2.6.0a0+git1234", "2.10.0+rocm7.2", "3.0.0"):
+    for version in ("2.8.0a0+git1234", "2.10.0+rocm7.2", "3.0.0"):
         monkeypatch.setattr(torch, "__version__", version)
         versions.check_torch()
 

@@ -3,12 +3,14 @@
 import ctypes
 import functools
 import io
+import re
 import shutil
 import subprocess
 
 from dgl_hip_ops.runtime.gpu_driver import HIP_OPTIONS, OPTIONS
 from dgl_hip_ops.runtime.hip_driver import compile_source
 from tests.support.tools import BUILD, require
+from tests.support.variants import source_of
 
 ROCM = BUILD / "rocm"
 AMD_WAVES = {"gfx908": 64, "gfx90a": 64, "gfx942": 64, "gfx1030": 32, "gfx1100": 32, "gfx1201": 32}
@@ -21,24 +23,48 @@ def _hiprtc():
     return ctypes.CDLL(str(path))
 
 
-class _Nvrtc:
-    """NVRTC under hipRTC's names."""
+@functools.cache
+def _nvrtc():
+    path, *_ = require(list(BUILD.glob("nvrtc/nvidia/*/lib/libnvrtc.so.*")), "NVRTC")
+    ctypes.CDLL(str(next(path.parent.glob("libnvrtc-builtins.so.*"))))
+    return ctypes.CDLL(str(path))
 
-    def __init__(self):
-        path, *_ = require(list(BUILD.glob("nvrtc/nvidia/*/lib/libnvrtc.so.*")), "NVRTC")
-        ctypes.CDLL(str(next(path.parent.glob("libnvrtc-builtins.so.*"))))
-        self._library = ctypes.CDLL(str(path))
+
+class _Renamed:
+    """A library under hipRTC's names, for compile_source."""
+
+    def __init__(self, library, prefix, product):
+        self._library, self._prefix, self._product = library, prefix, product
 
     def __getattr__(self, name):
-        return self._library[name.replace("hiprtc", "nvrtc").replace("Code", "CUBIN")]
+        return self._library[name.replace("hiprtc", self._prefix).replace("Code", self._product)]
+
+
+def translation_units(variants, wave, size=48):
+    """The variants' sources, many to a unit and each in its own namespace: starting a compiler costs 0.25 s."""
+
+    def enclosed(number, name, parameters):
+        source = source_of(name, parameters, wave).replace('extern "C" ', "")
+        label = re.sub(r"\W", "_", "_".join(map(str, (number, name, *parameters.values()))))[:100]
+        macros = sorted(set(re.findall(r"^#define (\w+)", source, re.MULTILINE)))
+        return f"namespace variant_{label} {{\n{source}\n}}\n" + "".join(f"#undef {macro}\n" for macro in macros)
+
+    for first in range(0, len(variants), size):
+        yield "".join(enclosed(number, *variant) for number, variant in enumerate(variants[first : first + size]))
 
 
 def hiprtc(source, architecture):
     return compile_source(_hiprtc(), source, [*HIP_OPTIONS, f"--offload-arch={architecture}"])
 
 
+def hiprtc_bitcode(source, architecture):
+    """Stops before the optimiser, by when every error in the source has shown."""
+    options = [*HIP_OPTIONS, f"--offload-arch={architecture}", "-fgpu-rdc", "-Xclang", "-disable-llvm-passes"]
+    return compile_source(_Renamed(_hiprtc(), "hiprtc", "Bitcode"), source, options)
+
+
 def nvrtc(source, architecture):
-    return compile_source(_Nvrtc(), source, [*OPTIONS, f"-arch={architecture}"])
+    return compile_source(_Renamed(_nvrtc(), "nvrtc", "CUBIN"), source, [*OPTIONS, f"-arch={architecture}"])
 
 
 def clang(source, architecture):
