@@ -15,8 +15,9 @@ import dgl.geometry  # binds its C functions on import, so that has to happen fi
 from dgl._ffi.function import Function
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.plugin import capi, overrides, router
+from dgl_hip_ops.plugin import capi, overrides, repairs, router
 from dgl_hip_ops.plugin.registry import OVERRIDES
+from dgl_hip_ops.plugin.repairs import mechanism
 from dgl_hip_ops.versions import TESTED_DGL_VERSIONS
 
 _INHERITED = object()
@@ -78,7 +79,7 @@ def find(target: str) -> tuple[Any, str]:
 
 
 def install() -> None:
-    """Routes every C function and applies every override. Does nothing if that is done already."""
+    """Routes every C function and applies every override and repair. Does nothing if that is done already."""
     if _originals:
         return
     if dgl.backend.backend_name != "pytorch":
@@ -93,9 +94,10 @@ def install() -> None:
     if importlib.util.find_spec("dgl.network"):  # DGL 1 has it, and binds its C functions on import
         importlib.import_module("dgl.network")
 
-    for package in (capi, overrides):
+    for package in (capi, overrides, repairs):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
+    mechanism.apply()
 
     replacements = {}
     for namespace in _namespaces():
@@ -121,6 +123,7 @@ def install() -> None:
 
 def uninstall() -> None:
     """Restores every name that `install` replaced."""
+    mechanism.undo()
     _rebind({key: stock for key, (_, stock) in _originals.items()})
     _originals.clear()
     while _class_patches:

@@ -1,0 +1,53 @@
+"""Repairs of dgl.dataloading and dgl.sampling."""
+
+from dgl_hip_ops.plugin.repairs.mechanism import repair
+
+# torch takes a batch from each worker in turn, so a worker that holds consecutive batches mixes up the order.
+repair(
+    "dgl.dataloading.dataloader:_divide_by_worker",
+    "dataset[start:end]",
+    "dataset[torch.arange(num_samples, device=dataset.device) // batch_size % worker_info.num_workers"
+    " == worker_info.id]",
+)
+
+# These samplers make int64 ids on the CPU, whatever the graph's id type and device.
+repair(
+    "dgl.dataloading.graphsaint:SAINTSampler.walk_sampler",
+    "nodes=sampled_roots",
+    "nodes=sampled_roots.to(g.device, g.idtype)",
+)
+repair(
+    "dgl.dataloading.cluster_gcn:ClusterGCNSampler.sample",
+    "node_ids, relabel",
+    "node_ids.to(g.device, g.idtype), relabel",
+)
+
+# pack_traces runs on the CPU only, and all that is needed of it here is to drop the padding.
+repair(
+    "dgl.dataloading.graphsaint:SAINTSampler.walk_sampler",
+    "sampled_nodes, _, _, _ = pack_traces(traces, types)",
+    "sampled_nodes = traces[traces >= 0]",
+)
+
+# choice runs on the CPU only, so each batch would copy a probability for every edge there.
+repair(
+    "dgl.dataloading.graphsaint:SAINTSampler.edge_sampler",
+    "choice(len(prob), size=self.budget, prob=prob)",
+    "choice(len(prob), size=self.budget, prob=prob) if prob.is_cpu else torch.searchsorted("
+    "(sums := prob.double().cumsum(0))[:-1], sums[-1] * torch.rand(self.budget, dtype=sums.dtype, device=sums.device))",
+)
+
+# NumPy 2 deprecates the way that torch wraps the result of a NumPy function of a tensor.
+repair(
+    "dgl.dataloading.cluster_gcn:ClusterGCNSampler.__init__",
+    "np.cumsum(partition_size)",
+    "np.cumsum(F.asnumpy(partition_size))",
+)
+
+# Excluded edges may be lists, but only the path for CPU graphs makes tensors of them.
+repair(
+    "dgl.sampling.labor:sample_labors",
+    "EidExcluder(exclude_edges)",
+    "EidExcluder({etype: F.tensor(ids) for etype, ids in exclude_edges.items()}"
+    " if isinstance(exclude_edges, dict) else F.tensor(exclude_edges))",
+)
