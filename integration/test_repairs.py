@@ -5,6 +5,7 @@ import inspect
 import json
 import pkgutil
 import sys
+import types
 import warnings
 
 import dgl
@@ -94,14 +95,14 @@ def test_ppi_reads_links(raw_dir, monkeypatch):
 
 
 def test_peptides_have_their_labels(raw_dir, monkeypatch):
-    if not hasattr(dgl.data, "PeptidesStructuralDataset"):
-        pytest.skip("new in DGL 2")
+    monkeypatch.setitem(sys.modules, "ogb.utils", types.SimpleNamespace(smiles2graph=None))  # only a default
+    peptides = pytest.importorskip("dgl.data.lrgb", reason="new in DGL 2").PeptidesStructuralDataset
     columns = [f"{name}_{axis}" for name in ("Inertia_mass", "Inertia_valence", "length") for axis in "abc"]
     table = dict.fromkeys([*columns, "Spherocity", "Plane_best_fit"], (1.0, 2.0, 3.0))
     pd.DataFrame({"smiles": "C", **table}).to_csv(raw_dir / "table.csv")
-    monkeypatch.setattr(dgl.data.PeptidesStructuralDataset, "raw_data_path", raw_dir / "table.csv")
+    monkeypatch.setattr(peptides, "raw_data_path", raw_dir / "table.csv")
     atom = {"edge_index": np.zeros((2, 1), int), "edge_feat": np.ones((1, 1)), "node_feat": np.ones((1, 1))}
-    data = dgl.data.PeptidesStructuralDataset(str(raw_dir), smiles2graph=lambda smiles: atom | {"num_nodes": 1})
+    data = peptides(str(raw_dir), smiles2graph=lambda smiles: atom | {"num_nodes": 1})
     assert data.labels.tolist() == [[value] * 11 for value in (-1, 0, 1)]
 
 
