@@ -173,6 +173,11 @@ def test_labor_excludes_a_list_of_edges(device):
     assert frontier.edata[dgl.EID].tolist() == [1]
 
 
+def test_the_smallest_graphs_have_a_largest_eigenvalue(device):
+    graphs = [dgl.from_networkx(nx.complete_graph(count), device=device) for count in (1, 2, 3)]
+    assert dgl.laplacian_lambda_max(dgl.batch(graphs)) == pytest.approx([1, 2, 1.5])
+
+
 def test_dense_cheb_conv_finds_its_largest_eigenvalue(device):
     layer, triangle, x = nn.DenseChebConv(2, 2, 3).to(device), (1 - torch.eye(3)).to(device), torch.randn(3, 2)
     assert_same(layer(triangle, x.to(device)), layer(triangle, x.to(device), 1.5))

@@ -34,5 +34,12 @@ repair(
     "(F.asnumpy(g.edata[eweight_name]).reshape(M), [F.asnumpy(ids) for ids in g.edges()])",
 )
 
+# SciPy's sparse solver refuses a graph of one or two nodes, which a batch of molecules may well hold.
+repair(
+    "dgl.transforms.functional:laplacian_lambda_max",
+    "scipy.sparse.linalg.eigs(",
+    "max(np.linalg.eigvals(laplacian.toarray()), key=abs).real if n < 3 else scipy.sparse.linalg.eigs(",
+)
+
 # A permutation that is given as a list stays on the CPU, whatever the graph's device.
 repair("dgl.transforms.functional:reorder_graph", "F.tensor(edges_perm)", "F.tensor(edges_perm).to(rg.device)")
