@@ -1,0 +1,158 @@
+"""The graph object of GraphBolt's library, which a gb.FusedCSCSamplingGraph wraps.
+
+Pickles name CscGraph in this module, so it may not move.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.graph.labor import Noise
+from dgl_hip_ops.layouts import Picks
+from dgl_hip_ops.ops.checks import as_edge_values, as_ids, check_ranges
+from dgl_hip_ops.plugin.graphbolt import sampling, state
+from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
+from dgl_hip_ops.plugin.graphbolt.topology import Topology
+from dgl_hip_ops.plugin.pinned import on_device
+
+
+class Sample(NamedTuple):
+    """A CSC with a column for each seed. Its indices are the graph's node ids."""
+
+    indptr: Tensor
+    indices: Tensor
+    original_column_node_ids: Tensor
+    original_edge_ids: Tensor | None
+    type_per_edge: Tensor | None
+    original_row_node_ids: None = None
+
+
+class CscGraph:
+    """Has a getter and a setter for each of state.FIELDS, which are also the constructor's arguments."""
+
+    def __init__(self, *values: Any) -> None:
+        self.fields = state.checked_fields(values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return state.state_of(self.fields)
+
+    def __setstate__(self, stored: Any) -> None:
+        self.fields = state.fields_of(stored)
+
+    @functools.cached_property
+    def topology(self) -> Topology:
+        return Topology(self.fields["csc_indptr"], self.fields["indices"])
+
+    def num_nodes(self) -> int:
+        return len(self.fields["csc_indptr"]) - 1
+
+    def num_edges(self) -> int:
+        return len(self.fields["indices"])
+
+    def edge_weights(self, name: str | None, device: torch.device) -> Tensor | None:
+        """That edge attribute, (edges,), as `device` sees it."""
+        return (
+            on_device(as_edge_values(name, self._attribute("edge", name), self.num_edges()), device) if name else None
+        )
+
+    def copy_to_shared_memory(self, name: str) -> "CscGraph":
+        """Other processes can open it by `name` for as long as the returned copy lives."""
+        shared = CscGraph.__new__(CscGraph)
+        shared.fields = state.share(self.fields, name, owner=shared)
+        return shared
+
+    @raises_runtime_errors
+    def in_subgraph(self, nodes: Tensor) -> Sample:
+        return self.sample_neighbors(nodes, [-1], False, False, True, None)
+
+    @raises_runtime_errors
+    def sample_neighbors(
+        self,
+        nodes: Tensor | None,
+        fanouts: list[int],
+        replace: bool,
+        layer: bool,
+        return_eids: bool,
+        probs_name: str | None,
+        noise: Noise | None = None,
+        allowed: sampling.EdgeFilter | None = None,
+    ) -> Sample:
+        """No `nodes` means all. `layer` asks for LABOR, with fresh noise unless that is given."""
+        indices, types = self.fields["indices"], self.fields["type_per_edge"]
+        if nodes is None:
+            nodes = torch.arange(self.num_nodes(), dtype=indices.dtype, device=indices.device)
+        device = self.topology.device_for(nodes)
+        matrix, nodes = self.topology.matrix(device), as_ids("nodes", nodes.to(device))
+        if nodes.dtype is not matrix.indptr.dtype:
+            check_ranges([("nodes", nodes, self.num_nodes())])  # before a cast can wrap them
+        types = None if types is None else on_device(types, device)
+        noise = (noise or Noise([sampling.next_key()], 0)) if layer and not replace else None
+        weights = self.edge_weights(probs_name, device)
+        picks = sampling.sample(matrix, nodes.to(matrix.indptr), fanouts, replace, types, weights, noise, allowed)
+        return self._as_sample(picks, nodes, types, return_eids)
+
+    @raises_runtime_errors
+    def temporal_sample_neighbors(
+        self,
+        nodes: Tensor,
+        timestamps: Tensor,
+        fanouts: list[int],
+        replace: bool,
+        layer: bool,
+        return_eids: bool,
+        probs_name: str | None,
+        node_timestamp_name: str | None,
+        edge_timestamp_name: str | None,
+    ) -> Sample:
+        """Picks among the edges and neighbours that are earlier than their seed's timestamp, (seeds,)."""
+        if timestamps.shape != nodes.shape:
+            raise RuntimeError(
+                f"there are {len(nodes)} seeds, but their timestamps have shape {list(timestamps.shape)}"
+            )
+
+        def is_earlier(seeds: Tensor, sources: Tensor, edges: Tensor) -> Tensor:
+            limits, earlier = timestamps.to(seeds.device)[seeds], torch.ones_like(seeds, dtype=torch.bool)
+            if node_timestamp_name:
+                check_ranges([("indices", sources, self.num_nodes())])
+            for domain, name, ids in (("node", node_timestamp_name, sources), ("edge", edge_timestamp_name, edges)):
+                if name:
+                    earlier &= on_device(self._attribute(domain, name), ids.device)[ids].view(len(ids)) < limits
+            return earlier
+
+        return self.sample_neighbors(nodes, fanouts, replace, layer, return_eids, probs_name, allowed=is_earlier)
+
+    def _attribute(self, domain: str, name: str) -> Tensor:
+        attributes: dict[str, Tensor] = self.fields[f"{domain}_attributes"] or {}
+        if name not in attributes:
+            raise RuntimeError(f"the graph has no {domain} attribute {name!r}, only {list(attributes)}")
+        return attributes[name]
+
+    def _as_sample(self, picks: Picks, nodes: Tensor, types: Tensor | None, return_eids: bool) -> Sample:
+        edge_dtype = self.fields["csc_indptr"].dtype
+        return Sample(
+            picks.offsets.to(edge_dtype),
+            picks.cols.to(self.fields["indices"].dtype),
+            nodes,
+            picks.edge_ids.to(edge_dtype) if return_eids else None,
+            None if types is None else types[picks.edge_ids],
+        )
+
+    def _get(self, name: str) -> Any:
+        return self.fields[name]
+
+    def _set(self, name: str, value: Any) -> None:
+        if value is not self.fields[name] and not name.endswith("_attributes"):
+            vars(self).pop("topology", None)
+        self.fields[name] = value
+
+
+for _name in state.FIELDS:
+    setattr(CscGraph, _name, functools.partialmethod(CscGraph._get, _name))
+    setattr(CscGraph, f"set_{_name}", functools.partialmethod(CscGraph._set, _name))
+
+
+def load_from_shared_memory(name: str) -> CscGraph:
+    """The graph that copy_to_shared_memory made under that name."""
+    return CscGraph(*state.open_shared(name).values())

@@ -1,0 +1,64 @@
+"""The functions of torch.ops.graphbolt."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.ops.checks import as_ids
+from dgl_hip_ops.ops.to_block import relabel_all
+from dgl_hip_ops.plugin.graphbolt import csc_graph, features, sampling
+from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
+
+
+@raises_runtime_errors
+def unique_and_compact(src: Tensor, dst: Tensor, unique_dst: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns `unique_dst` followed by the other ids of `src` as they first appear, and `src` and `dst` renumbered."""
+    src = as_ids("ids", src)
+    seeds, dst = (as_ids("ids", ids.to(src.device, src.dtype)) for ids in (unique_dst, dst))
+    labels = relabel_all("the list of seeds", torch.iinfo(src.dtype).max, seeds, src, dst)
+    return labels.nodes, labels.ids, labels.targets
+
+
+def isin(elements: Tensor, test_elements: Tensor) -> Tensor:
+    """As torch.isin, which sorts both and waits for the GPU."""
+    if not len(test_elements):
+        return torch.zeros_like(elements, dtype=torch.bool)
+    ascending = test_elements.to(elements.device).sort().values
+    return ascending[torch.searchsorted(ascending[:-1], elements.contiguous())] == elements
+
+
+def expand_indptr(indptr: Tensor, dtype: torch.dtype, node_ids: Tensor | None, output_size: int | None) -> Tensor:
+    """The row of each entry, or that row's value in `node_ids`, (rows,)."""
+    if node_ids is None:
+        return torch.repeat_interleave(indptr.diff(), output_size=output_size).to(dtype)
+    return node_ids.to(indptr.device, dtype).repeat_interleave(indptr.diff(), output_size=output_size)
+
+
+def index_select_csc(indptr: Tensor, values: Tensor, nodes: Tensor, output_size: int | None) -> tuple[Tensor, Tensor]:
+    """The columns `nodes` of a CSC whose entries are `values`, (edges,), as a new indptr and new values."""
+    begins = features.index_select(indptr[:-1], nodes)
+    degrees = features.index_select(indptr[1:], nodes) - begins
+    offsets = torch.nn.functional.pad(degrees.cumsum(0), (1, 0))
+    shifts = (begins - offsets[:-1]).repeat_interleave(degrees, output_size=output_size)
+    entries = shifts + torch.arange(len(shifts), device=shifts.device)
+    return offsets.to(indptr.dtype), features.index_select(values, entries)
+
+
+def set_max_uva_threads(count: int) -> None:
+    """A hint about the size of stock's kernels. Ours are sized by the work."""
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "expand_indptr": expand_indptr,
+    "fused_csc_sampling_graph": csc_graph.CscGraph,
+    "gpu_cache": features.RowCache,
+    "index_select": features.index_select,
+    "index_select_csc": index_select_csc,
+    "isin": isin,
+    "load_from_shared_memory": csc_graph.load_from_shared_memory,
+    "set_max_uva_threads": set_max_uva_threads,
+    "set_seed": sampling.set_seed,
+    "unique_and_compact": unique_and_compact,
+}

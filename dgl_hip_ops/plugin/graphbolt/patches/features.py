@@ -1,0 +1,66 @@
+"""Pinning a feature, and the GPU's cache of one."""
+
+import weakref
+from typing import Any
+
+import dgl.graphbolt as gb
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.runtime.pinning import pin
+
+
+def pin_while_alive(owner: object, value: Any) -> Any:
+    """Pins a CPU tensor in place until `owner` is collected. Returns `value`, which may be anything."""
+    if isinstance(value, Tensor) and value.is_cpu:
+        # The pin is no attribute of the owner, whose copies and pickles are not pinned.
+        weakref.finalize(owner, lambda held: None, pin(value))
+    return value
+
+
+@replaces(gb.TorchBasedFeature, "pin_memory_")
+def pin_feature(stock: Any, feature: Any) -> Any:
+    """Stock fails on an empty table, and unpins twice once the feature has been copied."""
+    pin_while_alive(feature, feature._tensor)
+    return feature
+
+
+@replaces(gb.GPUCache, "__init__")
+def make_cache(stock: Any, cache: Any, cache_shape: tuple[int, ...], dtype: torch.dtype) -> None:
+    """Without stock's demand for an NVIDIA compute capability."""
+    vars(cache).update(_cache=torch.ops.graphbolt.gpu_cache(cache_shape, dtype), total_miss=0, total_queries=0)
+
+
+@replaces(gb.GPUCachedFeature, "read")
+def read_cached(stock: Any, feature: Any, ids: Tensor | None = None) -> Any:
+    """On the device of the ids, where stock uses the current one. Ids on the CPU go past the cache."""
+    if ids is None or ids.is_cpu:
+        return feature._fallback_feature.read(ids)
+    values, missing_positions, missing_ids = feature._feature.query(ids)
+    missing = feature._fallback_feature.read(missing_ids).to(values.device)
+    feature._feature.replace(missing_ids, missing)
+    return values.index_copy_(0, missing_positions, missing)
+
+
+@replaces(gb.GPUCachedFeature, "update")
+def update_cached(stock: Any, feature: Any, value: Tensor, ids: Tensor | None = None) -> None:
+    """A whole new table empties the cache. Its rows may have another shape, as in layer-wise inference."""
+    feature._fallback_feature.update(value, ids)
+    if ids is None:
+        feature._feature._cache = torch.ops.graphbolt.gpu_cache((feature.cache_size, *value.shape[1:]), value.dtype)
+    else:
+        feature._feature._cache.forget(ids)
+
+
+@adds(gb)
+def gpu_cached_feature(fallback_features: Any, max_cache_size_in_bytes: int) -> Any:
+    """Wraps a feature in a GPU cache of that size. The features of a dict share the bytes equally."""
+    if isinstance(fallback_features, dict):
+        share = max_cache_size_in_bytes // max(len(fallback_features), 1)
+        return {key: gpu_cached_feature(feature, share) for key, feature in fallback_features.items()}
+    row_bytes = fallback_features.read(torch.tensor([0])).nbytes
+    return gb.GPUCachedFeature(fallback_features, int(max_cache_size_in_bytes) // row_bytes)
+
+
+gb.GPUCachedFeature.miss_rate = property(lambda feature: feature._feature.miss_rate)

@@ -1,0 +1,54 @@
+"""Making, pinning and opening a gb.FusedCSCSamplingGraph."""
+
+import functools
+from typing import Any
+
+import dgl
+import dgl.graphbolt as gb
+import numpy as np
+import torch
+from dgl.graphbolt.impl import legacy_dataset, ondisk_dataset
+
+from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
+from dgl_hip_ops.plugin.graphbolt.patches import replaces
+from dgl_hip_ops.plugin.graphbolt.patches.features import pin_while_alive
+from dgl_hip_ops.plugin.graphbolt.stored import load_graph
+
+# Both hold nothing but plain state, so torch.load may build them with weights_only=True.
+torch.serialization.add_safe_globals([gb.FusedCSCSamplingGraph, CscGraph])
+
+
+@replaces(gb.FusedCSCSamplingGraph, "pin_memory_")
+def pin_graph(stock: Any, graph: Any) -> Any:
+    """Stock fails on an empty or a strided array, and unpins while a kernel may still be reading."""
+    return graph._apply_to_members(functools.partial(pin_while_alive, graph._c_csc_graph))
+
+
+@replaces(gb, "from_dglgraph")
+def from_dglgraph(stock: Any, g: Any, is_homogeneous: bool = False, include_original_edge_id: bool = False) -> Any:
+    """Stock sorts the edges by destination but not their attributes, so it samples with other edges' weights."""
+    graph = stock(g, is_homogeneous, True)
+    attributes = graph.edge_attributes
+    edge_ids = attributes.pop(gb.ORIGINAL_EDGE_ID)
+    if attributes:
+        order = edge_ids
+        if len(g.etypes) > 1:  # the ids count within each type, and the attributes run through all types
+            order = dgl.to_homogeneous(g).adj_tensors("csc")[2]
+        attributes.update({name: values[order] for name, values in attributes.items()})
+    if include_original_edge_id:
+        attributes[gb.ORIGINAL_EDGE_ID] = edge_ids
+    return graph
+
+
+gb.impl.from_dglgraph = legacy_dataset.from_dglgraph = gb.from_dglgraph
+
+
+@replaces(ondisk_dataset, "read_edges")
+def read_edges(stock: Any, *args: Any) -> tuple[Any, ...]:
+    """The caller changes them in place, and pandas 3 hands out read-only arrays."""
+    return tuple(np.require(ids, requirements="W") for ids in stock(*args))
+
+
+@replaces(gb.OnDiskDataset, "_load_graph")
+def load_topology(stock: Any, dataset: Any, topology: Any) -> Any:
+    return None if topology is None else load_graph(topology.path)

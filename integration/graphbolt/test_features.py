@@ -1,0 +1,66 @@
+"""GraphBolt's features: on the GPU, pinned, and cached."""
+
+import copy
+import gc
+
+import dgl.graphbolt as gb
+import pytest
+import torch
+
+from integration.graphbolt.helpers import batches, converted, items
+from integration.helpers import assert_same, random_graph
+
+KEY = ("node", None, "x")
+PLACES = {
+    "device": lambda feature, device: feature.to(device),
+    "pinned": lambda feature, device: feature.pin_memory_(),
+    "host": lambda feature, device: feature,
+    "cached": lambda feature, device: gb.gpu_cached_feature(feature.pin_memory_(), 7 * 16),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_batch_gets_the_rows_of_its_nodes(device, place):
+    g = random_graph()
+    store = gb.BasicFeatureStore({KEY: gb.TorchBasedFeature(g.ndata["x"].clone())})
+    store[KEY] = PLACES[place](store[KEY], device)
+    pipe = items(torch.arange(12), 4).copy_to(device).sample_neighbor(converted(g).to(device), [2])
+    found = batches(pipe.fetch_feature(store, ["x"], overlap_fetch=True))
+    assert_same([b.node_features["x"] for b in found], [g.ndata["x"][b.input_nodes.cpu()] for b in found], device)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_ids_index_as_in_torch(kernel_device, place):
+    table = torch.randn(6, 4)
+    feature = PLACES[place](gb.TorchBasedFeature(table.clone()), kernel_device)
+    for ids in (torch.tensor([5, -1, 0, 0], dtype=torch.int32), torch.arange(0)):
+        assert_same(feature.read(ids.to(kernel_device)), table[ids], kernel_device)
+    with pytest.raises(IndexError, match="index 6 is out of bounds for a table of 6 rows"):
+        feature.read(torch.tensor([0, 6]).to(kernel_device))
+
+
+def test_the_cache_hits_and_never_serves_an_old_row(device):
+    table = torch.randn(40, 2)
+    cached, ids = gb.GPUCachedFeature(gb.TorchBasedFeature(table.clone()), 16), torch.arange(20, 30)
+    cached.read(ids.to(device)), cached.read(ids.to(device))
+    assert cached.miss_rate == 0.5
+    for step in range(20):
+        ids = torch.randint(40, (25,))
+        assert_same(cached.read(ids.to(device)), table[ids], device)
+        if step % 5:
+            ids = ids.unique()[::3]
+            table[ids] = torch.randn(len(ids), table.shape[1])
+            cached.update(table[ids], ids)
+        else:
+            table = torch.randn(40, 3 + step)
+            cached.update(table.clone())
+
+
+def test_a_pin_ends_with_its_feature(device):
+    table = torch.randn(5, 2)
+    feature = gb.TorchBasedFeature(table).pin_memory_()
+    assert copy.copy(feature).is_pinned()
+    gc.collect()
+    assert table.is_pinned()
+    del feature
+    assert not table.is_pinned()
