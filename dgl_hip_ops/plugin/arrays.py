@@ -15,6 +15,17 @@ def context_of(device: torch.device) -> Any:
     return nd.DGLContext(GPU, device.index or 0)
 
 
+def handed_out(ids: Tensor) -> Tensor:
+    """`ids` as DGL returns an array: a new tensor, whose shape and version counter are the caller's own.
+
+    Part of a larger buffer is copied, since it would keep all of that alive. So is an array made in inference mode,
+    which autograd would refuse to save.
+    """
+    if ids._base is not None or (ids.is_inference() and not torch.is_inference_mode_enabled()):
+        return ids.clone()
+    return ids.data
+
+
 class DeviceArray:
     """Not a subclass, which would have a null handle that libdgl dereferences."""
 

@@ -13,11 +13,11 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.graph import Edges, Graph
 from dgl_hip_ops.graph.subgraphs import Subgraph
-from dgl_hip_ops.plugin.arrays import DeviceArray
+from dgl_hip_ops.plugin.arrays import DeviceArray, handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.pinned import pinned_view
 from dgl_hip_ops.plugin.registry import HANDLERS
-from dgl_hip_ops.plugin.round_trip import round_trip
+from dgl_hip_ops.plugin.round_trip import lower, round_trip
 
 _CONTAINERS = frozenset((list, tuple, dict))
 
@@ -37,6 +37,10 @@ def _find_device(values: Iterable[Any]) -> torch.device | None:
     return device
 
 
+def _is_host_graph(value: Any) -> bool:
+    return type(value) is HeteroGraphIndex and not value.is_pinned()
+
+
 def _host_graph_error(device: torch.device) -> InputError:
     return InputError(f"a graph is on the CPU and not pinned, but another argument is on {device}")
 
@@ -47,7 +51,7 @@ def _unwrap(value: Any, device: torch.device) -> Any:
     if kind is DeviceIndex:
         return value.graph
     if kind is DeviceArray:
-        return value.tensor
+        return value.tensor.data  # a graph may keep it, and the caller may then reshape the original
     if kind is NDArray:
         return backend.from_dgl_nd(value)
     if kind is list or kind is tuple:
@@ -60,14 +64,14 @@ def _unwrap(value: Any, device: torch.device) -> Any:
 def wrap(value: Any) -> Any:
     """A handler's result, as libdgl would return it."""
     if isinstance(value, Tensor):
-        return DeviceArray(value)
+        return DeviceArray(handed_out(value))
     kind = type(value)
     if kind is Graph:
         return DeviceIndex(value)
     if kind is Edges:
-        return lambda position: DeviceArray(value[position])
+        return lambda position: DeviceArray(handed_out(value[position]))
     if kind is Subgraph:
-        return value._replace(graph=DeviceIndex(value.graph))
+        return Subgraph(wrap(value.graph), *([*map(handed_out, arrays)] for arrays in value[1:]))
     return [wrap(item) for item in value] if kind is list or kind is tuple else value
 
 
@@ -80,10 +84,12 @@ def route(name: str, stock: Any) -> Callable[..., Any]:
         if device is None:
             return stock(*args)
         try:
+            if any(map(_is_host_graph, args)):
+                if name.startswith("DGLSampl") and torch.get_default_device().type != "cpu":
+                    return stock(*lower(args))  # DGL's Python made the fanouts or the metapath there
+                raise _host_graph_error(device)
             if handler is not None:
                 return wrap(handler(*_unwrap(args, device)))
-            if any(type(arg) is HeteroGraphIndex and not arg.is_pinned() for arg in args):
-                raise _host_graph_error(device)
             return round_trip(name, stock, args, device)
         except InputError as error:
             raise DGLError(str(error)) from None

@@ -50,10 +50,10 @@ def restore(state: dict[str, Any]) -> Any:
 
 
 def restore_pinned(state: Any) -> Any:
-    """From DGL's own state of a CPU graph. Where there is no GPU, it is left unpinned."""
+    """From DGL's own state of a CPU graph. It is left unpinned where there is no GPU, or if it is mapped to one."""
     index = HeteroGraphIndex.__new__(HeteroGraphIndex)
     index.__setstate__(state)
-    return index.pin_memory_() if torch.cuda.is_available() else index
+    return index.pin_memory_() if torch.cuda.is_available() and "_device" not in vars(index) else index
 
 
 copyreg.pickle(DeviceIndex, lambda index: (restore, (state_of(index.graph),)))

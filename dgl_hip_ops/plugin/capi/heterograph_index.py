@@ -10,7 +10,7 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph import transforms
 from dgl_hip_ops.graph.graph import FORMAT_SIDES, FORMATS, IDS_OMITTED, Graph, create
-from dgl_hip_ops.plugin.arrays import DeviceArray
+from dgl_hip_ops.plugin.arrays import DeviceArray, handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import handles
 
@@ -47,7 +47,7 @@ def adjacency(graph: Graph, etype: int, transpose: bool, kind: str) -> Any:
         arrays = (torch.cat(arrays[::-1] if transpose else arrays),)
     elif graph.relations[etype].has(FORMAT_SIDES[name], IDS_OMITTED):
         arrays = (*arrays[:2], graph.no_ids())
-    return lambda position: dgl.backend.to_dgl_nd(arrays[position])
+    return lambda position: DeviceArray(handed_out(arrays[position]))
 
 
 @handles("DGLCOOIsSorted")

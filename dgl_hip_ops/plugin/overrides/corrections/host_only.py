@@ -32,8 +32,8 @@ def on_host(stock: Any, first: Any, *args: Any) -> Any:
     """DGL's needs a CPU graph, and its result belongs on the host."""
     if _gpu_of(first) is None:
         return stock(first, *args)
-    with round_trips.counted(stock.__name__):
-        return stock(*_moved((first, *args), torch.device("cpu")))
+    with round_trips.counted(stock.__name__), torch.device("cpu") as host:
+        return stock(*_moved((first, *args), host))
 
 
 @overrides(

@@ -95,7 +95,7 @@ def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *ope
         return stock(g, op, reduce_op, lhs_len, *operands)
     message = _message(op, "u", "e", str(reduce_op), any(relation.num_edges for relation in g.graph.relations))
     totals = messages.reduce_all(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:]))
-    return tuple(torch.tensor([]) if total is None else total for total in totals)
+    return tuple(torch.tensor([], device="cpu") if total is None else total for total in totals)
 
 
 @overrides("dgl.backend:gsddmm_hetero")

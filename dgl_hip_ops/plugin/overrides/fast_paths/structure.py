@@ -12,6 +12,7 @@ from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
 from dgl_hip_ops.ops.backend import backend
 from dgl_hip_ops.ops.checks import ID_DTYPES, as_ids, narrow_ids
 from dgl_hip_ops.plugin.arguments import device_graph
+from dgl_hip_ops.plugin.arrays import handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
 
@@ -20,7 +21,7 @@ from dgl_hip_ops.plugin.registry import overrides
 def all_edges(stock: Any, g: Any, form: str, order: str | None, etype: Any) -> Any:
     """DGL's makes the edge ids, only for `g.edges()` to drop them."""
     if form == "uv" and order == "eid" and (graph := device_graph(g)) is not None:
-        return graph.arrays(g.get_etype_id(etype), "coo")
+        return tuple(map(handed_out, graph.arrays(g.get_etype_id(etype), "coo")))
     return stock(g, form, order, etype)
 
 
@@ -51,7 +52,7 @@ def graph_from_data(stock: Any, data: Any, *, num_nodes: Any, idtype: Any, devic
     findings = backend(src.device).survey([src, dst], count_repeats=True)
     if num_nodes is None:
         num_nodes = max(findings[SRC].extreme, findings[DST].extreme, 0) + 1 if src.shape[0] else 0
-    relation = Adjacency.checked_coo(src, dst, (int(num_nodes), int(num_nodes)), findings=findings)
+    relation = Adjacency.checked_coo(src.data, dst.data, (int(num_nodes), int(num_nodes)), findings=findings)
     return dgl.DGLGraph(DeviceIndex(Graph.single(relation, False))).to(device)
 
 
