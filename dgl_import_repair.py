@@ -30,7 +30,9 @@ _loading = _thread.RLock()
 def has_library(package: str) -> bool:
     """Whether DGL has its own library for `package`, such as "dgl.sparse", under this torch."""
     version = str(__import__("torch").__version__).partition("+")[0]
-    return os.path.exists(os.path.join(sys.modules["dgl"].__path__[0], _LIBRARIES[package].format(version)))
+    path = os.path.join(sys.modules["dgl"].__path__[0], _LIBRARIES[package])
+    # Some of conda-forge's builds leave torch's build number out of the name.
+    return any(os.path.exists(path.replace("{}", name)) for name in (version, version.partition(".post")[0]))
 
 
 def _lacks_datapipes() -> bool:
@@ -58,7 +60,11 @@ def _load(package: ModuleType) -> None:
         if name in _unloaded:
             _unloaded.remove(name)
             try:
-                import_module(name.replace("dgl", "dgl_hip_ops.plugin")).supply(package, run_init)
+                if has_library(name):  # only the datapipes are missing, and this torch may be too old for the plugin
+                    with import_module("dgl_datapipes").as_torchdata():
+                        run_init()
+                else:
+                    import_module(name.replace("dgl", "dgl_hip_ops.plugin")).supply(package, run_init)
             except BaseException:
                 _unloaded.add(name)  # so that the next use reports the cause again
                 raise

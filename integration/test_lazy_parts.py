@@ -63,5 +63,10 @@ def test_a_failed_load_names_its_cause_each_time(run):
 
 
 def test_a_graphbolt_that_lacks_only_datapipes_keeps_its_library(run):
-    files = {"dgl/graphbolt/libgraphbolt_pytorch_9.9.9.so": "", "torchdata/__init__.py": ""}
-    assert run("import dgl; print('imported'); dgl.graphbolt.softmax", files) == ["imported", "supplied", "native"]
+    files = {
+        "torch.py": "__version__ = '9.9.9.post100'",
+        "torchdata/__init__.py": "",
+        "dgl/graphbolt/libgraphbolt_pytorch_9.9.9.so": "",
+        "dgl_datapipes.py": "from contextlib import nullcontext as as_torchdata; print('datapipes')",
+    }
+    assert run("import dgl; print('imported'); dgl.graphbolt.softmax", files) == ["imported", "datapipes", "native"]

@@ -12,6 +12,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dgl_hip_ops
+from dgl_hip_ops.plugin import install, registry
+from dgl_hip_ops.plugin.overrides.cuda_build import sparse as beside_the_library
 from dgl_hip_ops.plugin.sparse import spspmm
 from integration.helpers import assert_same, python, random_graph, typed_graph
 
@@ -241,6 +244,21 @@ def test_unpickling_loads_dgl_sparse_with_only_the_start_up_hook(tmp_path):
 dgl_import_repair.install_at_start_up()
 print((torch.load(sys.argv[1], weights_only=False) @ torch.ones(2)).tolist())"""
     assert python("-c", code, tmp_path / "a.pt").stdout.splitlines()[-1] == "[1.0, 1.0]"
+
+
+def test_dgls_own_library_keeps_the_matrices_on_the_cpu(device, monkeypatch):
+    assert dglsp.diag  # loads the package, so that the mock below is what the plugin finds
+    dgl_hip_ops.disable()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.ops.dgl_sparse, "from_diag", lambda *args: "native")
+        patch.setattr(registry, "OVERRIDES", dict(registry.OVERRIDES))
+        patch.setattr(install, "OVERRIDES", registry.OVERRIDES)
+        beside_the_library.register()
+        dgl_hip_ops.enable()
+        on_cpu, on_gpu = dglsp.identity((2, 2)), dglsp.identity((2, 2), device=device)
+        dgl_hip_ops.disable()
+    dgl_hip_ops.enable()
+    assert on_cpu.c_sparse_matrix == "native" and on_gpu.sum(0).tolist() == [1, 1]
 
 
 def test_a_matrix_is_freed_without_the_garbage_collector(place):

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from inspect import Parameter
+from types import ModuleType
 from typing import Any
 
 import dgl
@@ -109,7 +110,7 @@ def install() -> None:
         owner, name = find(target)
         stock = getattr(owner, name)
         patched = replacement_for(stock, override)
-        if isinstance(owner, type):
+        if type(owner) is not ModuleType:  # a class, or a namespace of torch.ops
             _patch_class(owner, name, patched)
         else:
             replacements[id(stock)] = patched

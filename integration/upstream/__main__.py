@@ -13,6 +13,7 @@ PARTS = {
     "core": [["common"], [f"pytorch/{name}" for name in ("nn", "dataloading", "geometry", "mpops", "utils")]],
     "sparse": [["pytorch/sparse"]],
     "graphbolt": [["pytorch/graphbolt"]],
+    "distributed": [["../distributed"], ["pytorch/distributed"]],
 }
 PYTEST = ["-m", "pytest", "-p", "integration.upstream.plugin", "--rootdir=.", "-c", os.devnull, "--ignore=common/data"]
 PASSED_OR_NONE_SELECTED = {0, 5}
@@ -26,7 +27,8 @@ if not (tests := (chosen.checkout / "tests").resolve()).is_dir():
     parser.error(f"{tests} is not a folder")
 
 paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), str(tests), os.environ.get("PYTHONPATH")]))
-environment = with_plugin({**os.environ, "DGLTESTDEV": chosen.device, "PYTHONPATH": paths})
+offline = {"DGL_REPO": "downloads-are-off://", "GLOO_SOCKET_IFNAME": "lo"}
+environment = with_plugin({**os.environ, **offline, "DGLTESTDEV": chosen.device, "PYTHONPATH": paths})
 codes = {
     subprocess.call([sys.executable, *PYTEST, *folders, *pytest_options], cwd=tests / "python", env=environment)
     for part in chosen.part or ["core"]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from integration.upstream import offline
 from tests.support.device import accelerator
 
 
@@ -48,6 +49,7 @@ def _point_at_the_simulated_device(backend, device):
 def pytest_collection_modifyitems(items):
     expected = list(_expected_failures())
     for item in items:
+        offline.stand_in(item.module)
         for pattern, reason in expected:
             if fnmatch.fnmatchcase(item.nodeid, pattern):
                 item.add_marker(pytest.mark.xfail(reason=reason, run=not reason.startswith("Not run")))

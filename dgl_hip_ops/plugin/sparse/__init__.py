@@ -13,7 +13,7 @@ import torch
 from dgl_hip_ops.plugin.sparse import elementwise, matmul, matrix, reductions, spspmm
 from dgl_hip_ops.plugin.sparse.checks import entry_point
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     "from_coo": matrix.from_coo,
     "from_csr": functools.partial(matrix.from_compressed, 0),
     "from_csc": functools.partial(matrix.from_compressed, 1),
@@ -35,7 +35,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
     """Called by dgl_import_repair when dgl.sparse is first used. `run_init` runs DGL's own __init__.py."""
     # Plain attributes of the namespace bypass torch's dispatcher, so any Python object can be an argument.
-    vars(torch.ops.dgl_sparse).update({name: entry_point(function) for name, function in _FUNCTIONS.items()})
+    vars(torch.ops.dgl_sparse).update({name: entry_point(function) for name, function in FUNCTIONS.items()})
     run_init()
     package.SparseMatrix.sample = _sampling_all_by_default(package.SparseMatrix.sample)
 

@@ -132,6 +132,11 @@ def _as_shape(shape: Sequence[Any]) -> Shape:
     return rows, columns
 
 
+def _typed_if_empty(ids: Tensor) -> Tensor:
+    """torch.tensor([]) holds floats."""
+    return ids.long() if ids.is_floating_point() and not ids.numel() else ids
+
+
 def with_values(pattern: Pattern, values: Tensor) -> Matrix:
     """Checks that `values` has a row for each entry, on the pattern's device."""
     check_tensor("val", values)
@@ -146,7 +151,7 @@ def from_coo(indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
     check_tensor("indices", indices)
     if indices.dim() != 2 or len(indices) != 2:
         raise InputError(f"indices must have shape (2, nnz), but has shape {tuple(indices.shape)}")
-    ids = indices if indices.numel() or not indices.is_floating_point() else indices.long()  # as torch.tensor([]) is
+    ids = _typed_if_empty(indices)
     rows, columns = as_ids("indices", ids[0]), as_ids("indices", ids[1])
     pattern = Pattern(Adjacency.checked_coo(rows, columns, _as_shape(shape), ("row", "col")))
     pattern.indices = ids
@@ -158,7 +163,7 @@ def from_compressed(dim: int, indptr: Tensor, indices: Tensor, values: Tensor, s
     check_tensor("indptr", indptr)
     check_tensor("indices", indices)
     check_device("indices", indices, indptr.device)
-    indices = as_ids("indices", indices)
+    indices = as_ids("indices", _typed_if_empty(indices))
     indptr = narrow_ids("indptr", as_ids("indptr", indptr), indices.dtype)
     edges = Adjacency.checked_compressed(dim, indptr, indices, None, _as_shape(shape))
     return with_values(Pattern(edges, COMPRESSED_LAYOUTS[dim]), values)

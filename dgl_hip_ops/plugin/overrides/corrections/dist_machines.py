@@ -1,0 +1,72 @@
+"""Lets several of DistDGL's "machines", the lines of its ip_config, be one host.
+
+DGL assumes one a host. Otherwise their servers overwrite each other's shared memory, and every trainer takes
+the first machine's nodes. With one machine a host, nothing here changes anything.
+"""
+
+import os
+from typing import Any
+
+from dgl.distributed import rpc_client
+
+from dgl_hip_ops.plugin.registry import overrides
+
+Namebook = dict[int, list[Any]]  # for each server: its machine, address, port, and the servers on a machine
+
+_suffix = ""  # of the names of this process's shared memory
+
+
+def _local_machines(namebook: Namebook) -> list[int]:
+    addresses = rpc_client.local_ip4_addr_list()
+    return sorted(
+        {machine for machine, address, *_ in namebook.values() if address in addresses or address[:4] == "127."}
+    )
+
+
+def _become(machine: int, local_machines: list[int]) -> None:
+    global _suffix
+    _suffix = f"@{machine}" if machine in local_machines[1:] else ""
+
+
+@overrides("dgl.distributed.kvstore:KVServer.__init__")
+def start_server(stock: Any, server: Any, *rest: Any) -> None:
+    """DGL's server knows its machine, but does not put it in the names of its shared memory."""
+    stock(server, *rest)
+    _become(server._machine_id, _local_machines(server._server_namebook))
+
+
+@overrides("dgl.distributed.rpc_client:get_local_machine_id")
+def machine_of_client(stock: Any, server_namebook: Namebook) -> Any:
+    """DGL takes the first machine on this host. torch's ranks, which go machine by machine, say which it is."""
+    local_machines = _local_machines(server_namebook)
+    machine = min(local_machines, default=0)
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        machines = len({entry[0] for entry in server_namebook.values()})
+        by_rank = int(os.environ["RANK"]) * machines // int(os.environ["WORLD_SIZE"])
+        machine = by_rank if by_rank in local_machines else machine
+    _become(machine, local_machines)
+    return machine
+
+
+@overrides(
+    "dgl.distributed.dist_graph:_get_graph_from_shared_mem",
+    "dgl.distributed.graph_partition_book:get_shared_mem_partition_book",
+)
+def open_shared(stock: Any, graph_name: str, *rest: Any) -> Any:
+    """DGL names a partition's shared memory after the graph alone."""
+    return stock(graph_name + _suffix, *rest)
+
+
+@overrides(
+    "dgl.distributed.dist_graph:_copy_graph_to_shared_mem",
+    "dgl.distributed.graph_partition_book:RangePartitionBook.shared_memory",
+)
+def share(stock: Any, shared: Any, graph_name: str, *rest: Any) -> Any:
+    """DGL names a partition's shared memory after the graph alone."""
+    return stock(shared, graph_name + _suffix, *rest)
+
+
+@overrides("dgl._ffi.ndarray:empty_shared_mem")
+def shared_array(stock: Any, name: str, *rest: Any) -> Any:
+    """DGL names the shared memory of a DistTensor's part after the tensor alone."""
+    return stock(name + _suffix if name.endswith("-kvdata-") else name, *rest)
