@@ -17,7 +17,7 @@ if "ours" in SIDES:
 if torch.cuda.is_available():
     torch.cuda.init()  # DGL's CUDA build allocates through torch from its import on
 
-from integration.benchmarks import graphs, operators, sampling, training  # noqa: E402, F401 (they register)
+from integration.benchmarks import graphs, operators, sampling, sparse, training  # noqa: E402, F401 (they register)
 from integration.benchmarks.cases import WORKLOADS  # noqa: E402
 
 GPU = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
@@ -40,6 +40,8 @@ def runs_on(workload, graph):
 )
 def test_workload(benchmark, graph, workload, side):
     device = torch.device("cpu") if side == "cpu" else GPU
+    if workload.startswith("sparse") and side != "ours":
+        pytest.skip("stock DGL has no dgl.sparse on a current torch")
     torch.manual_seed(0)
     case = WORKLOADS[workload](graphs.graph(graph, device))
     if side == "torch" and case.with_torch is None:
