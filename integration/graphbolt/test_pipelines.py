@@ -237,9 +237,9 @@ def test_seeds_in_the_wrong_place_or_form_are_named(device):
         (torch.tensor([0]), "must be a dict"),
         ({"item": torch.tensor([12])}, "holds 12, but must be at least 0 and below 12"),
     ]:
-        for fanout in (-1,):
+        for fanout in (-1, 2):
             with pytest.raises(RuntimeError, match=cause):
                 batches(items(seeds).sample_neighbor(graph, [fanout]))
     graph.type_per_edge = graph.type_per_edge.flip(0)
-    with pytest.raises(RuntimeError, match="an edge of type item:like:item"):
+    with pytest.raises(RuntimeError, match="edge 0 has the type item:sold:user, but leads from a node of type item to"):
         batches(items({"user": torch.tensor([0])}).sample_neighbor(graph, [-1]))

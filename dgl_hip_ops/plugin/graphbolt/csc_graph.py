@@ -14,6 +14,7 @@ from dgl_hip_ops.layouts import Picks
 from dgl_hip_ops.ops.checks import as_edge_values, as_ids, check_ranges
 from dgl_hip_ops.plugin.graphbolt import sampling, state
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
+from dgl_hip_ops.plugin.graphbolt.features import index_select
 from dgl_hip_ops.plugin.graphbolt.topology import Topology
 from dgl_hip_ops.plugin.pinned import on_device
 
@@ -43,7 +44,7 @@ class CscGraph:
 
     @functools.cached_property
     def topology(self) -> Topology:
-        return Topology(self.fields["csc_indptr"], self.fields["indices"])
+        return Topology(self.fields)
 
     def num_nodes(self) -> int:
         return len(self.fields["csc_indptr"]) - 1
@@ -51,11 +52,10 @@ class CscGraph:
     def num_edges(self) -> int:
         return len(self.fields["indices"])
 
-    def edge_weights(self, name: str | None, device: torch.device) -> Tensor | None:
-        """That edge attribute, (edges,), as `device` sees it."""
-        return (
-            on_device(as_edge_values(name, self._attribute("edge", name), self.num_edges()), device) if name else None
-        )
+    def edge_attribute(self, name: str, device: torch.device) -> Tensor:
+        """One that has a value an edge, as `device` sees it: (edges,)."""
+        values = self._attribute("edge", name)
+        return on_device(as_edge_values(name, values, self.num_edges(), [values.dtype]), device)
 
     def copy_to_shared_memory(self, name: str) -> "CscGraph":
         """Other processes can open it by `name` for as long as the returned copy lives."""
@@ -63,7 +63,6 @@ class CscGraph:
         shared.fields = state.share(self.fields, name, owner=shared)
         return shared
 
-    @raises_runtime_errors
     def in_subgraph(self, nodes: Tensor) -> Sample:
         return self.sample_neighbors(nodes, [-1], False, False, True, None)
 
@@ -76,24 +75,22 @@ class CscGraph:
         layer: bool,
         return_eids: bool,
         probs_name: str | None,
-        noise: Noise | None = None,
         allowed: sampling.EdgeFilter | None = None,
     ) -> Sample:
-        """No `nodes` means all. `layer` asks for LABOR, with fresh noise unless that is given."""
-        indices, types = self.fields["indices"], self.fields["type_per_edge"]
+        """No `nodes` means all. `layer` asks for LABOR."""
+        indices = self.fields["indices"]
         if nodes is None:
             nodes = torch.arange(self.num_nodes(), dtype=indices.dtype, device=indices.device)
         device = self.topology.device_for(nodes)
         matrix, nodes = self.topology.matrix(device), as_ids("nodes", nodes.to(device))
         if nodes.dtype is not matrix.indptr.dtype:
             check_ranges([("nodes", nodes, self.num_nodes())])  # before a cast can wrap them
-        types = None if types is None else on_device(types, device)
-        noise = (noise or Noise([sampling.next_key()], 0)) if layer and not replace else None
-        weights = self.edge_weights(probs_name, device)
+        types = self.topology.field("type_per_edge", device)
+        noise = Noise([sampling.next_key()], 0) if layer and not replace else None
+        weights = self.edge_attribute(probs_name, device) if probs_name else None
         picks = sampling.sample(matrix, nodes.to(matrix.indptr), fanouts, replace, types, weights, noise, allowed)
         return self._as_sample(picks, nodes, types, return_eids)
 
-    @raises_runtime_errors
     def temporal_sample_neighbors(
         self,
         nodes: Tensor,
@@ -115,10 +112,9 @@ class CscGraph:
         def is_earlier(seeds: Tensor, sources: Tensor, edges: Tensor) -> Tensor:
             limits, earlier = timestamps.to(seeds.device)[seeds], torch.ones_like(seeds, dtype=torch.bool)
             if node_timestamp_name:
-                check_ranges([("indices", sources, self.num_nodes())])
-            for domain, name, ids in (("node", node_timestamp_name, sources), ("edge", edge_timestamp_name, edges)):
-                if name:
-                    earlier &= on_device(self._attribute(domain, name), ids.device)[ids].view(len(ids)) < limits
+                earlier &= index_select(self._attribute("node", node_timestamp_name), sources).flatten() < limits
+            if edge_timestamp_name:
+                earlier &= self.edge_attribute(edge_timestamp_name, edges.device)[edges] < limits
             return earlier
 
         return self.sample_neighbors(nodes, fanouts, replace, layer, return_eids, probs_name, allowed=is_earlier)

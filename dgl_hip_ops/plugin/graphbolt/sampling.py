@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.labor import Noise
 from dgl_hip_ops.layouts import Compressed, Picks
 from dgl_hip_ops.ops import random
@@ -38,11 +37,6 @@ def next_key() -> int:
     return random.next_key()
 
 
-def in_edges(matrix: Compressed, seeds: Tensor) -> Picks:
-    """Every edge into the seeds."""
-    return sample_rows("nodes", matrix, seeds, -1, False, 0)
-
-
 def sample(
     matrix: Compressed,
     seeds: Tensor,
@@ -61,41 +55,55 @@ def sample(
     if len(fanouts) == 1 and noise is None and allowed is None:
         return sample_rows("nodes", matrix, seeds, fanouts[0], replace, next_key(), weights)
 
-    every = in_edges(matrix, seeds)
+    every = sample_rows("nodes", matrix, seeds, -1, False, 0)
     owners = torch.repeat_interleave(every.offsets.diff(), output_size=len(every.cols))
-    groups = owners  # a group is what one fanout counts in
+    groups = owners  # what one fanout counts in: a seed's edges, or those of one type
     if len(fanouts) > 1:
         assert types is not None
         edge_types = types[every.edge_ids].long()
         check_ranges([("type_per_edge", edge_types, len(fanouts))])
         groups = edge_types * len(seeds) + owners
-    usable = None if allowed is None else allowed(owners, every.cols, every.edge_ids)
     if weights is not None:
-        all_weights, weights = weights, weights[every.edge_ids]
-        try:
-            check_weights("a weight", weights)
-        except InputError:
-            check_weights("a weight", all_weights)  # names the edge by its id
-        usable = weights != 0 if usable is None else usable & (weights != 0)
-    candidates = torch.arange(len(owners), device=seeds.device) if usable is None else usable.nonzero().flatten()
+        weights = _checked_weights(weights, every.edge_ids)
+    if allowed is not None:
+        is_allowed = allowed(owners, every.cols, every.edge_ids)
+        weights = is_allowed if weights is None else weights * is_allowed
 
-    if noise is not None:
-        priorities = noise.of(every.cols) if weights is None else noise.of(every.cols) / weights
-        candidates = candidates[priorities[candidates].argsort(stable=True)]
-    groups, order = groups[candidates].sort(stable=True)
-    candidates = candidates[order]
-    starts = torch.searchsorted(groups, torch.arange(len(fanouts) * len(seeds) + 1, device=seeds.device))
-    if noise is not None:
-        limits = groups.new_tensor([len(groups) if fanout < 0 else fanout for fanout in fanouts])
-        ranks = torch.arange(len(groups), device=seeds.device) - starts[groups]
-        kept = candidates[ranks < limits[groups // max(len(seeds), 1)]]
+    if noise is None:
+        kept = _draw(groups, len(seeds), fanouts, replace, weights)
     else:
-        by_group = Compressed(starts, candidates, candidates, len(candidates))
-        rows = torch.arange(len(starts) - 1, device=seeds.device).view(len(fanouts), len(seeds))
-        picks = [
-            sample_rows("nodes", by_group, of_type, fanout, replace, next_key(), weights)
-            for of_type, fanout in zip(rows, fanouts, strict=True)
-        ]
-        kept = torch.cat([found.edge_ids for found in picks])
-    kept = kept.sort().values
+        priorities = noise.of(every.cols) if weights is None else noise.of(every.cols) / weights
+        kept = _least(groups, len(seeds), fanouts, priorities)
     return Picks(torch.searchsorted(kept, every.offsets), every.rows[kept], every.cols[kept], every.edge_ids[kept])
+
+
+def _checked_weights(weights: Tensor, edge_ids: Tensor) -> Tensor:
+    found = weights[edge_ids]
+    if not bool(((found >= 0) & found.isfinite()).all()):
+        check_weights("a weight", weights)
+    return found
+
+
+def _draw(groups: Tensor, seeds: int, fanouts: Sequence[int], replace: bool, weights: Tensor | None) -> Tensor:
+    """The positions, ascending, of a sample from each group. Group g has the fanout fanouts[g // seeds]."""
+    groups, order = groups.sort(stable=True)
+    steps = torch.arange(len(fanouts) * seeds + 1, device=groups.device)
+    by_group = Compressed(torch.searchsorted(groups, steps), order, order, len(order))
+    picks = [
+        sample_rows("nodes", by_group, rows, fanout, replace, next_key(), weights).edge_ids
+        for rows, fanout in zip(steps[:-1].view(len(fanouts), seeds), fanouts, strict=True)
+    ]
+    return torch.cat(picks).sort().values
+
+
+def _least(groups: Tensor, seeds: int, fanouts: Sequence[int], priorities: Tensor) -> Tensor:
+    """As _draw, but takes the least finite priorities, which are doubles and not negative."""
+    # Such doubles are ordered as their bits are. The lowest make way for the group, so that one sort serves.
+    group_bits = (len(fanouts) * seeds).bit_length()
+    keys, order = (groups << 63 - group_bits | priorities.abs().view(torch.int64) >> group_bits).sort(stable=True)
+    groups = keys >> 63 - group_bits
+    starts = torch.searchsorted(groups, torch.arange(len(fanouts) * seeds, device=groups.device))
+    ends = starts.view(len(fanouts), seeds) + starts.new_tensor([[len(keys) if f < 0 else f] for f in fanouts])
+    is_among_first = torch.arange(len(keys), device=keys.device) < ends.flatten()[groups]
+    is_kept = torch.empty_like(is_among_first).scatter_(0, order, is_among_first)
+    return (is_kept & priorities.isfinite()).nonzero().flatten()

@@ -4,9 +4,10 @@ GraphBolt numbers the nodes of all types together, and stores one CSC with a typ
 position there. The arrays are on a GPU, in pinned host memory that a GPU reads in place, or on the CPU.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,28 +17,62 @@ from dgl_hip_ops.graph.graph import Ends, Graph
 from dgl_hip_ops.layouts import Compressed
 from dgl_hip_ops.ops.adjacency import DST, Adjacency
 from dgl_hip_ops.ops.checks import as_ids, check_indptr, check_ranges
+from dgl_hip_ops.plugin.graphbolt.state import Fields
 from dgl_hip_ops.plugin.pinned import on_device
 from dgl_hip_ops.runtime.pinning import pin
 
 Value = TypeVar("Value")
 
+_EDGES_CHECKED_AT_ONCE = 1 << 24  # bounds the memory that checking a huge graph takes
+
+
+class Schema(NamedTuple):
+    """The types of a heterogeneous graph, in the order of their ids."""
+
+    node_types: list[str]
+    edge_types: list[str]
+    ends: Ends
+    offsets: list[int]  # the first node of each type, and then the number of nodes
+    counts: list[int]
+
 
 class Topology:
-    """Builds each form on first use. `indptr`: (nodes + 1,). `indices`: (edges,)."""
+    """Builds each form on first use."""
 
-    def __init__(self, indptr: Tensor, indices: Tensor) -> None:
-        self._indptr, self._indices = as_ids("csc_indptr", indptr), as_ids("indices", indices)
-        if indptr.device != indices.device:
-            raise InputError(f"csc_indptr is on {indptr.device}, but indices is on {indices.device}")
-        check_indptr(self._indptr, len(indices))
-        self._is_pinned = indices.is_pinned
-        self._forms: dict[object, Any] = {}
+    def __init__(self, fields: Fields) -> None:
+        self._fields, self._forms = fields, dict[object, Any]()
+        self._indptr, self._indices = as_ids("csc_indptr", fields["csc_indptr"]), as_ids("indices", fields["indices"])
+        if self._indptr.device != self._indices.device:
+            raise InputError(f"csc_indptr is on {self._indptr.device}, but indices is on {self._indices.device}")
+        check_indptr(self._indptr, len(self._indices))
+        if (types := fields["type_per_edge"]) is not None and types.shape != self._indices.shape:
+            raise InputError(f"there are {len(self._indices)} edges, but type_per_edge has shape {list(types.shape)}")
+
+    @functools.cached_property
+    def schema(self) -> Schema | None:
+        """None if the edges have no types."""
+        if self._fields["type_per_edge"] is None:
+            return None
+        node_types, edge_types = (_names_by_id(self._fields, name) for name in ("node_type_to_id", "edge_type_to_id"))
+        ends = tuple(
+            (node_types.index(name.split(":")[0]), node_types.index(name.split(":")[2])) for name in edge_types
+        )
+        offsets = [] if (given := self._fields["node_type_offset"]) is None else given.tolist()
+        counts = [end - start for start, end in itertools.pairwise(offsets)]
+        if len(counts) != len(node_types) or offsets[0] or offsets[-1] != len(self._indptr) - 1 or min(counts) < 0:
+            raise InputError(
+                f"node_type_offset must rise from 0 to the number of nodes, type by type, but is {offsets}"
+            )
+        schema = Schema(node_types, edge_types, ends, offsets, counts)
+        _check_edge_types(self._indptr, self._indices, self._fields["type_per_edge"], schema)
+        return schema
 
     def device_for(self, seeds: Tensor) -> torch.device:
         """Where to sample: a graph on a GPU decides that itself, and one on the host goes by the seeds."""
-        if not self._indices.is_cpu:
-            return self._indices.device
-        if not seeds.is_cpu and len(self._indices) and not self._is_pinned():
+        indices: Tensor = self._fields["indices"]
+        if not indices.is_cpu:
+            return indices.device
+        if not seeds.is_cpu and len(indices) and not indices.is_pinned():
             raise InputError(
                 f"the seeds are on {seeds.device}, but the graph is in host memory that is not pinned: "
                 "call graph.pin_memory_() or graph.to(device), or copy the batch to the GPU after sampling"
@@ -46,7 +81,12 @@ class Topology:
 
     def matrix(self, device: torch.device) -> Compressed:
         """The CSC as `device` sees it. Its indices are not checked: a fetched subgraph's exceed its rows."""
-        return self._cached(("matrix", device), lambda: self._seen_from(device, self._stored()))
+        return self._cached(("matrix", device), lambda: _seen_from(device, self._stored()))
+
+    def field(self, name: str, device: torch.device) -> Tensor | None:
+        """type_per_edge or node_type_offset, as `device` sees it."""
+        value = self._fields[name]
+        return None if value is None else self._cached((name, device), lambda: on_device(value, device))
 
     def homogeneous(self, device: torch.device) -> Graph:
         """All edges as one relation."""
@@ -58,22 +98,18 @@ class Topology:
 
         return self._cached(("homogeneous", device), build)
 
-    def by_relation(
-        self, device: torch.device, node_type_offset: Tensor, type_per_edge: Tensor, ends: Ends, names: Sequence[str]
-    ) -> Graph:
-        """A CSC for each edge type, with each type's nodes numbered from 0. It takes two ids an edge."""
+    def by_relation(self, device: torch.device) -> Graph:
+        """A CSC for each edge type, with each type's nodes numbered from 0. It takes two more ids an edge."""
 
         def build() -> Graph:
-            offsets = node_type_offset.tolist()
-            counts = [end - start for start, end in itertools.pairwise(offsets)]
-            if offsets[0] != 0 or offsets[-1] != len(self._indptr) - 1 or min(counts) < 0:
-                raise InputError(f"node_type_offset must rise from 0 to the number of nodes, but is {offsets}")
-            matrices = self._cached("split", lambda: _split(self._stored(), offsets, type_per_edge, ends, names))
+            schema = self.schema
+            assert schema is not None
+            matrices = self._cached("split", lambda: _split(self._stored(), self._fields["type_per_edge"], schema))
             relations = [
-                Adjacency.from_compressed(DST, self._seen_from(device, matrix), counts[source], counts[destination])
-                for matrix, (source, destination) in zip(matrices, ends, strict=True)
+                Adjacency.from_compressed(DST, _seen_from(device, matrix), schema.counts[src], schema.counts[dst])
+                for matrix, (src, dst) in zip(matrices, schema.ends, strict=True)
             ]
-            return Graph(ends, counts, relations)
+            return Graph(schema.ends, schema.counts, relations)
 
         return self._cached(("by relation", device), build)
 
@@ -89,29 +125,47 @@ class Topology:
         dtype = self._indices.dtype if edges < 2**31 else torch.int64
         return Compressed(self._indptr.to(dtype), self._indices.to(dtype), None, edges)
 
-    def _seen_from(self, device: torch.device, matrix: Compressed) -> Compressed:
-        def view(ids: Tensor) -> Tensor:
-            # Pinning first keeps an array that was derived from a pinned graph on the host.
-            _held = pin(ids) if ids.device != device else None
-            return on_device(ids, device)
 
-        edge_ids = None if matrix.edge_ids is None else view(matrix.edge_ids)
-        return matrix._replace(indptr=view(matrix.indptr), indices=view(matrix.indices), edge_ids=edge_ids)
+def _names_by_id(fields: Fields, name: str) -> list[str]:
+    type_to_id = fields[name] or {}
+    if not type_to_id or sorted(type_to_id.values()) != list(range(len(type_to_id))):
+        raise InputError(f"{name} must number the types from 0 without gaps, but is {fields[name]}")
+    return sorted(type_to_id, key=type_to_id.__getitem__)
 
 
-def _split(
-    whole: Compressed, offsets: list[int], type_per_edge: Tensor, ends: Ends, names: Sequence[str]
-) -> list[Compressed]:
+def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, schema: Schema) -> None:
+    """Each edge must join the node types that its own type names."""
+    ends, offsets = indices.new_tensor(schema.ends), indices.new_tensor(schema.offsets[1:])
+    for destination, (first, last) in enumerate(itertools.pairwise(indptr[schema.offsets].tolist())):
+        for start in range(first, last, _EDGES_CHECKED_AT_ONCE):
+            edges = slice(start, min(start + _EDGES_CHECKED_AT_ONCE, last))
+            types = type_per_edge[edges].to(indices.device, torch.int64)
+            check_ranges([("type_per_edge", types, len(ends)), ("indices", indices[edges], schema.offsets[-1])])
+            sources = torch.bucketize(indices[edges], offsets, right=True)
+            if len(wrong := ((ends[types, 0] != sources) | (ends[types, 1] != destination)).nonzero()):
+                at = int(wrong[0])
+                raise InputError(
+                    f"edge {start + at} has the type {schema.edge_types[types[at]]}, but leads from a node of type "
+                    f"{schema.node_types[sources[at]]} to one of type {schema.node_types[destination]}"
+                )
+
+
+def _split(whole: Compressed, type_per_edge: Tensor, schema: Schema) -> list[Compressed]:
     types, order = type_per_edge.to(whole.indices.device).sort(stable=True)
-    if len(types) != whole.entries or (len(types) and not 0 <= int(types[0]) <= int(types[-1]) < len(ends)):
-        raise InputError(f"type_per_edge must give each of {whole.entries} edges a type from 0 to {len(ends) - 1}")
-    sizes = types.bincount(minlength=len(ends)).tolist()
+    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.ends)).tolist())
     matrices = []
-    for positions, (source, destination), name in zip(order.to(whole.indices).split(sizes), ends, names, strict=True):
-        indptr = torch.searchsorted(positions, whole.indptr[offsets[destination] : offsets[destination + 1] + 1])
-        if indptr[0] != 0 or indptr[-1] != len(positions):
-            raise InputError(f"an edge of type {name} ends at a node of another type")
-        sources = whole.indices[positions].sub_(offsets[source])
-        check_ranges([(f"the source of an edge of type {name}", sources, offsets[source + 1] - offsets[source])])
-        matrices.append(Compressed(indptr.to(sources), sources, positions, len(positions)))
+    for edge_ids, (src, dst) in zip(by_type, schema.ends, strict=True):
+        indptr = torch.searchsorted(edge_ids, whole.indptr[schema.offsets[dst] : schema.offsets[dst + 1] + 1])
+        sources = whole.indices[edge_ids].sub_(schema.offsets[src])
+        matrices.append(Compressed(indptr.to(sources), sources, edge_ids, len(edge_ids)))
     return matrices
+
+
+def _seen_from(device: torch.device, matrix: Compressed) -> Compressed:
+    def view(ids: Tensor) -> Tensor:
+        # Pinning first keeps an array that was derived from a pinned graph on the host.
+        _held = pin(ids) if ids.device != device else None
+        return on_device(ids, device)
+
+    edge_ids = None if matrix.edge_ids is None else view(matrix.edge_ids)
+    return matrix._replace(indptr=view(matrix.indptr), indices=view(matrix.indices), edge_ids=edge_ids)

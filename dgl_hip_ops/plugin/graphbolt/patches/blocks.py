@@ -7,7 +7,6 @@ import dgl
 import dgl.graphbolt as gb
 import torch
 from dgl.frame import Frame
-from dgl.graphbolt.impl.neighbor_sampler import CompactPerLayer
 from torch import Tensor
 
 from dgl_hip_ops.graph.graph import Ends, Graph
@@ -32,28 +31,14 @@ def _by_type(value: Any, untyped: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {untyped: value}
 
 
-def _vouch_for(subgraph: Any) -> None:
-    sources = _by_type(subgraph.original_row_node_ids, _UNTYPED_NODE)
-    for etype, csc in _by_type(subgraph.sampled_csc, _UNTYPED_EDGE).items():
-        vars(csc).update(vars(known_csc(csc.indptr, csc.indices, len(sources[etype.partition(":")[0]]), -1)))
-
-
-@replaces(CompactPerLayer, "_compact_per_layer")
-def compact_per_layer(stock: Any, stage: Any, batch: Any) -> Any:
-    """Renumbering leaves the indices in range, and the indptr is right if a graph's own method sampled the hop."""
-    batch = stock(stage, batch)
-    sampler = getattr(stage.datapipe, "sampler", None)
-    if type(getattr(sampler, "__self__", None)) is gb.FusedCSCSamplingGraph:
-        _vouch_for(batch.sampled_subgraphs[0])
-    return batch
-
-
 @replaces(gb.SampledSubgraph, "exclude_edges")
 def exclude_edges(stock: Any, subgraph: Any, *args: Any, **options: Any) -> Any:
     """What is left of a valid subgraph is valid."""
     remaining = stock(subgraph, *args, **options)
     if _is_known(subgraph):
-        _vouch_for(remaining)
+        before, after = (_by_type(part.sampled_csc, _UNTYPED_EDGE) for part in (subgraph, remaining))
+        for etype, csc in after.items():
+            vars(csc).update(vars(known_csc(csc.indptr, csc.indices, *before[etype]._known[2:])))
     return remaining
 
 

@@ -1,6 +1,6 @@
 """The stages `sample_neighbor` and `sample_layer_neighbor`.
 
-Stock chains two stages a hop, and each waits for the GPU. Here one stage samples all hops, with one wait.
+Stock chains two stages a hop, and each waits for the GPU. Here one stage samples all hops.
 """
 
 from collections.abc import Sequence
@@ -10,96 +10,97 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.graph.graph import Ends
-from dgl_hip_ops.graph.hops import sample_hops
 from dgl_hip_ops.graph.labor import Noise
-from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.layouts import Hops
-from dgl_hip_ops.ops.adjacency import DST
-from dgl_hip_ops.plugin.graphbolt import sampling
+from dgl_hip_ops.plugin.graphbolt import hops, sampling
+from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
 from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.patches.blocks import known_csc
-from dgl_hip_ops.plugin.pinned import on_device
+from dgl_hip_ops.plugin.graphbolt.topology import Schema
 
 
-def _by_id(type_to_id: dict[str, int]) -> list[str]:
-    return sorted(type_to_id, key=type_to_id.__getitem__)
+class LaborNoise:
+    """LABOR's random numbers. They may last through a batch's hops, and fade into the next over several batches."""
+
+    def __init__(self, layer_dependency: bool = False, batch_dependency: int = 1) -> None:
+        if batch_dependency < 1:
+            raise ValueError(f"batch_dependency must be at least 1, but is {batch_dependency}")
+        self.layer_dependency, self.period = layer_dependency, batch_dependency
+        self.batches, self.keys = 0, list[int]()
+
+    def of_next_batch(self, hop_count: int) -> list[Noise]:
+        step = self.batches % self.period
+        if not step:
+            self.keys = [self.keys[1] if self.keys and self.period > 1 else sampling.next_key(), sampling.next_key()]
+        self.batches += 1
+        keys = self.keys if step else self.keys[:1]
+        shifts = [0] * hop_count if self.layer_dependency else range(hop_count)
+        return [Noise([key ^ shift for key in keys], step / self.period) for shift in shifts]
 
 
 class SampleHops:
     """Fills in a batch's subgraphs and input nodes. `fanouts` has a tensor for each hop, the seeds' hop first."""
 
-    def __init__(self, graph: Any, fanouts: Sequence[Tensor], replace: bool, prob_name: str | None) -> None:
+    def __init__(
+        self, graph: Any, fanouts: Sequence[Tensor], replace: bool, prob_name: str | None, noise: LaborNoise | None
+    ) -> None:
         for fanout in fanouts:
             graph._check_sampler_arguments(None, fanout, prob_name)
-        self.graph, self.replace, self.prob_name = graph, bool(replace), prob_name
-        self.is_typed = graph.type_per_edge is not None
-        self.node_types = _by_id(graph.node_type_to_id) if self.is_typed else []
-        self.edge_types = _by_id(graph.edge_type_to_id) if self.is_typed else []
-        triples = map(gb.etype_str_to_tuple, self.edge_types)
-        self.ends: Ends = tuple((self.node_types.index(src), self.node_types.index(dst)) for src, _, dst in triples)
-        relations = max(len(self.ends), 1)
-        self.fanouts = tuple(tuple(fanout.expand(relations).tolist()) for fanout in fanouts)
-        # One fanout counts over all of a node's edge types together, and the fused sampler counts by type.
-        types_compete = len({destination for _, destination in self.ends}) < len(self.ends)
-        self.counts_by_type = not (types_compete and any(len(fanout) == 1 and fanout > 0 for fanout in fanouts))
+        self.graph, self.replace, self.prob_name, self.noise = graph, bool(replace), prob_name, noise
+        self.fanouts = tuple(tuple(map(int, fanout)) for fanout in fanouts)
 
     @raises_runtime_errors
     def __call__(self, batch: Any) -> Any:
-        native = self.graph._c_csc_graph
-        fields, seeds = native.fields, self._seeds_by_type(batch._seed_nodes)
-        device = native.topology.device_for(next((ids for ids in seeds if ids is not None), fields["indices"]))
-        if self.is_typed:
-            types = (fields["node_type_offset"], fields["type_per_edge"], self.ends, self.edge_types)
-            graph = native.topology.by_relation(device, *types)
-        else:
-            graph = native.topology.homogeneous(device)
-        seeds = [ids.to(graph.like).contiguous() if ids is not None and ids.shape[0] else None for ids in seeds]
-        relations = len(graph.relations)
-        rule = Rule(DST, self.replace, [native.edge_weights(self.prob_name, device)] * relations, [None] * relations)
-        sampling.seed_worker()
-        self._fill_in(batch, sample_hops(graph, seeds, self.fanouts, rule), fields)
+        native: CscGraph = self.graph._c_csc_graph
+        topology, indices = native.topology, native.fields["indices"]
+        seeds = _seeds_by_type(batch._seed_nodes, topology.schema)
+        given = [ids for ids in seeds if ids is not None]
+        for ids in given:
+            if ids.dtype is not indices.dtype or ids.dim() != 1:
+                self.graph._check_sampler_arguments(ids, torch.tensor([-1]), None)  # raises stock's own error
+        device = topology.device_for(given[0] if given else indices)
+        weights = native.edge_attribute(self.prob_name, device) if self.prob_name else None
+        noises = self.noise.of_next_batch(len(self.fanouts)) if self.noise and not self.replace else None
+        found = hops.sample(topology, device, seeds, self.fanouts, self.replace, weights, noises)
+        batch.sampled_subgraphs = self._subgraphs(found, native, device)
+        batch.input_nodes = batch.sampled_subgraphs[0].original_row_node_ids
         return batch
 
-    def _seeds_by_type(self, given: Any) -> list[Tensor | None]:
-        if isinstance(given, dict) != self.is_typed or (self.is_typed and given.keys() - self.node_types):
-            expected = f"a dict with keys among {self.node_types}" if self.is_typed else "a tensor"
-            found = f"have the keys {list(given)}" if isinstance(given, dict) else "are a tensor"
-            raise RuntimeError(f"the seeds of this graph must be {expected}, but {found}")
-        seeds = list(map(given.get, self.node_types)) if self.is_typed else [given]
-        dtype = self.graph._c_csc_graph.fields["indices"].dtype
-        for ids in seeds:
-            if ids is not None and (ids.dtype is not dtype or ids.dim() != 1):
-                self.graph._check_sampler_arguments(ids, torch.tensor([-1]), None)  # raises stock's own error
-        return seeds
+    def _subgraphs(self, found: Hops, native: CscGraph, device: torch.device) -> list[Any]:
+        """The outermost hop first."""
+        fields, schema = native.fields, native.topology.schema
+        node_types, edge_types, ends = schema[:3] if schema else ([], [], ((0, 0),))
 
-    def _fill_in(self, batch: Any, hops: Hops, fields: dict[str, Any]) -> None:
         def keyed(names: list[str], values: list[Any]) -> Any:
-            return dict(zip(names, values, strict=True)) if self.is_typed else values[0]
+            return dict(zip(names, values, strict=True)) if schema else values[0]
 
         edge_dtype, node_dtype = fields["csc_indptr"].dtype, fields["indices"].dtype
-        original_ids = (fields["edge_attributes"] or {}).get(gb.ORIGINAL_EDGE_ID)
-        if original_ids is not None:
-            if len(original_ids) != len(fields["indices"]):
-                raise RuntimeError(f"there are {len(fields['indices'])} edges, but {len(original_ids)} original ids")
-            original_ids = on_device(original_ids, hops.nodes[0].device)
-        found = [ids.to(node_dtype) for ids in hops.nodes]
-        nodes = [[ids[:count] for ids, count in zip(found, counts, strict=True)] for counts in hops.node_counts[:-1]]
-        layers = [keyed(self.node_types, of_layer) for of_layer in (*nodes, found)]
-
-        batch.input_nodes, batch.sampled_subgraphs = layers[-1], []
-        for hop, (edges, fanouts) in enumerate(zip(hops.edges, self.fanouts, strict=True)):
-            sources = hops.node_counts[hop + 1]
+        has_original_ids = gb.ORIGINAL_EDGE_ID in (fields["edge_attributes"] or ())
+        original_ids = native.edge_attribute(gb.ORIGINAL_EDGE_ID, device) if has_original_ids else None
+        nodes = [ids.to(node_dtype) for ids in found.nodes]
+        layers = [[ids[:count] for ids, count in zip(nodes, counts, strict=True)] for counts in found.node_counts[:-1]]
+        layers = [keyed(node_types, layer) for layer in (*layers, nodes)]
+        subgraphs = []
+        for hop, (edges, fanouts) in enumerate(zip(found.edges, self.fanouts, strict=True)):
+            sources, max_degree = found.node_counts[hop + 1], -1 if -1 in fanouts else max(fanouts)
             cscs = [
-                known_csc(indptr.to(edge_dtype), cols.to(node_dtype), sources[source], fanout)
-                for (indptr, cols, _), (source, _), fanout in zip(edges, self.ends or [(0, 0)], fanouts, strict=True)
+                known_csc(indptr.to(edge_dtype), cols.to(node_dtype), sources[source], max_degree)
+                for (indptr, cols, _), (source, _) in zip(edges, ends, strict=True)
             ]
             edge_ids = None
             if original_ids is not None:
-                edge_ids = keyed(self.edge_types, [original_ids.index_select(0, part.edge_ids) for part in edges])
-            subgraph = gb.SampledSubgraphImpl(keyed(self.edge_types, cscs), layers[hop], layers[hop + 1], edge_ids)
-            batch.sampled_subgraphs.insert(0, subgraph)
+                edge_ids = keyed(edge_types, [original_ids.index_select(0, part.edge_ids) for part in edges])
+            subgraphs.append(gb.SampledSubgraphImpl(keyed(edge_types, cscs), layers[hop], layers[hop + 1], edge_ids))
+        return subgraphs[::-1]
+
+
+def _seeds_by_type(seeds: Any, schema: Schema | None) -> list[Tensor | None]:
+    if isinstance(seeds, dict) != bool(schema) or (schema and seeds.keys() - schema.node_types):
+        expected = f"a dict with keys among {schema.node_types}" if schema else "a tensor"
+        found = f"have the keys {list(seeds)}" if isinstance(seeds, dict) else "are a tensor"
+        raise RuntimeError(f"the seeds of this graph must be {expected}, but {found}")
+    return list(map(seeds.get, schema.node_types)) if schema else [seeds]
 
 
 @replaces(gb.NeighborSampler, "sampling_stages")
@@ -114,54 +115,20 @@ def sampling_stages(
     deduplicate: bool,
     sampler: Any,
 ) -> Any:
-    is_plain = getattr(sampler, "__func__", None) is gb.FusedCSCSamplingGraph.sample_neighbors
-    if deduplicate and is_plain and len(fanouts):
-        by_hop = [fanout if isinstance(fanout, Tensor) else torch.tensor([int(fanout)]) for fanout in fanouts]
-        fused = SampleHops(sampler.__self__, by_hop[::-1], replace, prob_name)
-        if fused.counts_by_type:
-            return datapipe.transform(fused)
-    return stock(stage, datapipe, graph, fanouts, replace, prob_name, deduplicate, sampler)
-
-
-class DependentLabor:
-    """One hop of LABOR whose noise lasts: through a batch's hops, and fading out over several batches."""
-
-    def __init__(self, graph: Any, hops: int, layer_dependency: bool, batch_dependency: int) -> None:
-        if batch_dependency < 1:
-            raise ValueError(f"batch_dependency must be at least 1, but is {batch_dependency}")
-        self.graph, self.hops, self.layer_dependency, self.period = graph, hops, layer_dependency, batch_dependency
-        self.key, self.calls = 0, 0
-
-    def __call__(self, seeds: Any, fanouts: Tensor, replace: bool, prob_name: str | None) -> Any:
-        graph, (batch, hop) = self.graph, divmod(self.calls, self.hops)
-        if not self.calls:
-            self.key = sampling.next_key() >> 1
-        self.calls += 1
-        first = self.key + batch // self.period * self.hops + (0 if self.layer_dependency else hop)
-        noise = Noise([first, first + self.hops], batch % self.period / self.period)
-        seeds = graph._convert_to_homogeneous_nodes(seeds) if isinstance(seeds, dict) else seeds
-        graph._check_sampler_arguments(seeds, fanouts, prob_name)
-        has_ids = gb.ORIGINAL_EDGE_ID in (graph.edge_attributes or {})
-        sample = graph._c_csc_graph.sample_neighbors(seeds, fanouts.tolist(), replace, True, has_ids, prob_name, noise)
-        return graph._convert_to_sampled_subgraph(sample)
+    """A sampler of the user's own, and sampling without deduplication, keep stock's stages."""
+    method = getattr(sampler, "__func__", None)
+    is_labor = method is gb.FusedCSCSamplingGraph.sample_layer_neighbors
+    if not (deduplicate and len(fanouts) and (is_labor or method is gb.FusedCSCSamplingGraph.sample_neighbors)):
+        return stock(stage, datapipe, graph, fanouts, replace, prob_name, deduplicate, sampler)
+    by_hop = [fanout if isinstance(fanout, Tensor) else torch.tensor([int(fanout)]) for fanout in reversed(fanouts)]
+    noise = vars(stage).get("noise", LaborNoise()) if is_labor else None
+    return datapipe.transform(SampleHops(sampler.__self__, by_hop, replace, prob_name, noise))
 
 
 @replaces(gb.LayerNeighborSampler, "__init__")
 def make_layer_sampler(
-    stock: Any,
-    stage: Any,
-    datapipe: Any,
-    graph: Any,
-    fanouts: Sequence[Any],
-    replace: bool = False,
-    prob_name: str | None = None,
-    deduplicate: bool = True,
-    layer_dependency: bool = False,
-    batch_dependency: int = 1,
+    stock: Any, stage: Any, *args: Any, layer_dependency: bool = False, batch_dependency: int = 1, **options: Any
 ) -> None:
-    """The last two arguments are those of later releases."""
-    if layer_dependency or batch_dependency != 1:
-        sampler = DependentLabor(graph, len(fanouts), layer_dependency, batch_dependency)
-        gb.NeighborSampler.__init__(stage, datapipe, graph, fanouts, replace, prob_name, deduplicate, sampler)
-    else:
-        stock(stage, datapipe, graph, fanouts, replace, prob_name, deduplicate)
+    """Takes the two arguments that later releases added."""
+    stage.noise = LaborNoise(layer_dependency, batch_dependency)
+    stock(stage, *args, **options)
