@@ -3,12 +3,14 @@
 import fnmatch
 import os
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from dgl_datapipes import torchdata_modules
 from integration.upstream import offline
 from tests.support.device import accelerator
 
@@ -32,6 +34,7 @@ def seed_everything():
 
 def pytest_configure():
     device = accelerator()
+    sys.modules.update(torchdata_modules())  # two of GraphBolt's test files import its datapipes themselves
     seed_everything()  # cases are built from random graphs while they are collected
     if device.type != "cuda" and os.environ["DGLTESTDEV"] == "gpu":
         import backend

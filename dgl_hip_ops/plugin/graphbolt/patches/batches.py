@@ -19,8 +19,12 @@ def share_items(batcher: Any, memo: Any) -> Any:
 
 @replaces(ItemShufflerAndBatcher, "_collate_batch")
 def collate_batch(stock: Any, batcher: Any, items: Any, indices: Tensor, offsets: Tensor | None = None) -> Any:
-    """Stock cannot batch a lone tensor that is on the GPU."""
-    return items[indices] if isinstance(items, Tensor) else stock(batcher, items, indices, offsets)
+    """Stock cannot batch a lone tensor that is on the GPU, and sorts items by type even if there is only one."""
+    if isinstance(items, Tensor):
+        return items.index_select(0, indices.to(items.device))
+    if isinstance(items, dict) and len(items) == 1:
+        return {name: batcher._collate_batch(of_type, indices) for name, of_type in items.items()}
+    return stock(batcher, items, indices, offsets)
 
 
 @replaces(gb.MiniBatch, "to")
