@@ -31,7 +31,7 @@ Fields = dict[str, Any]
 
 def checked_fields(values: Sequence[Any]) -> Fields:
     """From a value for each of FIELDS. As in stock, only shapes are checked here, and dicts are copied."""
-    fields = {
+    fields: Fields = {
         name: dict(value) if isinstance(value, dict) else value for name, value in zip(FIELDS, values, strict=True)
     }
     for name in FIELDS[:4]:

@@ -12,7 +12,7 @@ def replaces(owner: Any, name: str) -> Callable[[Function], Function]:
 
     def apply(patch: Function) -> Function:
         original = vars(owner)[name]
-        stock = original.fget if isinstance(original, property) else getattr(owner, name)
+        stock: Any = original.fget if isinstance(original, property) else getattr(owner, name)
 
         @functools.wraps(stock)
         def patched(*args: Any, **options: Any) -> Any:

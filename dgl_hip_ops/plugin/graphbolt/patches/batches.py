@@ -49,7 +49,7 @@ def preprocess_seeds(stock: Any, batch: Any) -> tuple[Any, Any, Any]:
     """
     seeds = batch.seeds
     if any(ids.dim() != 1 for ids in (seeds.values() if isinstance(seeds, dict) else [seeds])):
-        return stock(batch)  # type: ignore[no-any-return]
+        return stock(batch)
 
     def positions(ids: Tensor) -> Tensor:
         return torch.arange(ids.shape[0], dtype=ids.dtype, device=ids.device)
