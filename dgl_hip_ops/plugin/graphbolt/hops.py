@@ -17,6 +17,12 @@ from dgl_hip_ops.plugin.graphbolt import sampling
 from dgl_hip_ops.plugin.graphbolt.topology import Schema, Topology
 
 
+def prepare(topology: Topology, device: torch.device, fanouts: Fanouts, is_labor: bool) -> Graph:
+    """The form of the graph that `sample` takes. It is built once."""
+    by_type = topology.schema and not is_labor and _counts_by_type(fanouts, topology.schema)
+    return topology.by_relation(device) if by_type else topology.homogeneous(device)
+
+
 def sample(
     topology: Topology,
     device: torch.device,
@@ -31,10 +37,10 @@ def sample(
     `weights` is (edges,), and `noises`, one a hop, ask for LABOR. Edge ids are positions in the graph's CSC.
     """
     sampling.seed_worker()
-    schema = topology.schema
-    if schema and not noises and (by_type := _fanouts_by_type(fanouts, schema)):
-        return _fused(topology.by_relation(device), seeds, by_type, replace, weights)
-    graph = topology.homogeneous(device)
+    schema, graph = topology.schema, prepare(topology, device, fanouts, bool(noises))
+    if schema and not noises and _counts_by_type(fanouts, schema):
+        by_type = tuple([of_hop * (len(schema.ends) // len(of_hop)) for of_hop in fanouts])
+        return _fused(graph, seeds, by_type, replace, weights)
     nodes = _numbered_together(seeds, schema, graph.like) if schema else seeds[0]
     if not noises and all(len(of_hop) == 1 for of_hop in fanouts):
         hops = _fused(graph, [nodes], fanouts, replace, weights)
@@ -44,13 +50,10 @@ def sample(
     return _split_by_type(hops, topology, schema) if schema else hops
 
 
-def _fanouts_by_type(fanouts: Fanouts, schema: Schema) -> Fanouts | None:
-    """None if several edge types into one node type compete for a fanout."""
-    relations = len(schema.ends)
-    share_a_destination = len({destination for _, destination in schema.ends}) < relations
-    if share_a_destination and any(len(of_hop) == 1 and of_hop[0] > 0 for of_hop in fanouts):
-        return None
-    return tuple([of_hop * (relations // len(of_hop)) for of_hop in fanouts])
+def _counts_by_type(fanouts: Fanouts, schema: Schema) -> bool:
+    """False if several edge types into one node type compete for a fanout."""
+    share_a_destination = len({destination for _, destination in schema.ends}) < len(schema.ends)
+    return not (share_a_destination and any(len(of_hop) == 1 and of_hop[0] > 0 for of_hop in fanouts))
 
 
 def _fused(graph: Graph, seeds: PerType, fanouts: Fanouts, replace: bool, weights: Tensor | None) -> Hops:

@@ -42,6 +42,7 @@ class LaborNoise:
 class SampleHops:
     """Fills in a batch's subgraphs and input nodes. `fanouts` has a tensor for each hop, the seeds' hop first."""
 
+    @raises_runtime_errors
     def __init__(
         self, graph: Any, fanouts: Sequence[Tensor], replace: bool, prob_name: str | None, noise: LaborNoise | None
     ) -> None:
@@ -49,6 +50,8 @@ class SampleHops:
             graph._check_sampler_arguments(None, fanout, prob_name)
         self.graph, self.replace, self.prob_name, self.noise = graph, bool(replace), prob_name, noise
         self.fanouts = tuple(tuple(map(int, fanout)) for fanout in fanouts)
+        # Now, so that forked workers share one copy.
+        hops.prepare(graph._c_csc_graph.topology, graph.indices.device, self.fanouts, noise is not None)
 
     @raises_runtime_errors
     def __call__(self, batch: Any) -> Any:
@@ -61,7 +64,7 @@ class SampleHops:
                 self.graph._check_sampler_arguments(ids, torch.tensor([-1]), None)  # raises stock's own error
         device = topology.device_for(given[0] if given else indices)
         weights = native.edge_attribute(self.prob_name, device) if self.prob_name else None
-        noises = self.noise.of_next_batch(len(self.fanouts)) if self.noise and not self.replace else None
+        noises = self.noise.of_next_batch(len(self.fanouts)) if self.noise else None
         found = hops.sample(topology, device, seeds, self.fanouts, self.replace, weights, noises)
         batch.sampled_subgraphs = self._subgraphs(found, native, device)
         batch.input_nodes = batch.sampled_subgraphs[0].original_row_node_ids
@@ -121,7 +124,7 @@ def sampling_stages(
     if not (deduplicate and len(fanouts) and (is_labor or method is gb.FusedCSCSamplingGraph.sample_neighbors)):
         return stock(stage, datapipe, graph, fanouts, replace, prob_name, deduplicate, sampler)
     by_hop = [fanout if isinstance(fanout, Tensor) else torch.tensor([int(fanout)]) for fanout in reversed(fanouts)]
-    noise = vars(stage).get("noise", LaborNoise()) if is_labor else None
+    noise = vars(stage).get("noise", LaborNoise()) if is_labor and not replace else None
     return datapipe.transform(SampleHops(sampler.__self__, by_hop, replace, prob_name, noise))
 
 
