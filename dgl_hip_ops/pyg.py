@@ -15,12 +15,13 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, NumNeighbors, SamplerOutput
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph.graph import Graph, joined
+from dgl_hip_ops.formats.checked import checked_coo
+from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.hops import sample_hops
 from dgl_hip_ops.graph.neighbors import Rule
-from dgl_hip_ops.ops.adjacency import DST, Adjacency
-from dgl_hip_ops.ops.checks import as_edge_values, as_fanout, as_ids, check_choice
-from dgl_hip_ops.ops.random import take_calls_with_torch
+from dgl_hip_ops.operators.common.checks import as_edge_values, as_fanout, as_ids, check_choice
+from dgl_hip_ops.operators.common.keys import take_calls_with_torch
+from dgl_hip_ops.operators.common.sparse import DST
 
 __all__ = ["NeighborLoader"]
 
@@ -73,9 +74,7 @@ class _Sampler(BaseSampler):
         for store, (source, destination) in zip(stores, ends, strict=True):
             src, dst = _endpoints(store.edge_index, device)
             relations.append(
-                Adjacency.checked_coo(
-                    src, dst, (counts[source], counts[destination]), ("edge_index[0]", "edge_index[1]")
-                )
+                checked_coo(src, dst, (counts[source], counts[destination]), ("edge_index[0]", "edge_index[1]"))
             )
         self._graph = Graph(ends, counts, relations).with_formats(["csc"])
 
@@ -109,7 +108,7 @@ class _Sampler(BaseSampler):
     def sample_from_nodes(self, index: Any, **options: Any) -> Any:
         graph, home = self._graph, self._home
         check_choice("the input node type", index.input_type, self._node_types)
-        seeds = _as_plain_ids("input_nodes", index.node).to(graph.like)
+        seeds = _as_plain_ids("input_nodes", index.node).to(graph.device, graph.id_dtype)
         by_type = [seeds if node_type == index.input_type else None for node_type in self._node_types]
         calls = take_calls_with_torch(len(self._fanouts))
         found = sample_hops(graph, by_type, self._fanouts, self._rule, expand_once=True, calls=calls)
@@ -120,9 +119,7 @@ class _Sampler(BaseSampler):
             for counts in zip(*found.node_counts, strict=True)
         ]
         parts = [[hop[relation] for hop in found.edges] for relation in range(len(graph.relations))]
-        dst, src, edges = (
-            [joined([part[field] for part in hops], graph.like).to(home) for hops in parts] for field in range(3)
-        )
+        dst, src, edges = ([graph.cat([part[field] for part in hops]).to(home) for hops in parts] for field in range(3))
         new_edges = [[part.cols.shape[0] for part in hops] for hops in parts]
         fields: dict[str, Any] = {
             "node": nodes,

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import sys
 import weakref
 
 import dgl
@@ -11,6 +10,7 @@ import torch
 from dgl import dataloading as load
 
 from integration.helpers import assert_same, plain, random_graph, star, typed_graph
+from tests.support.device import tune
 
 
 def dgls_own_loop(sampler, g, seeds, excluded=None):
@@ -212,7 +212,7 @@ def test_shadow_matches_stock_on_whole_neighbourhoods(kernel_device):
     ("shape", "dtype"), [((), torch.bool), ((3,), torch.float16), ((100,), torch.float32), ((2, 32), torch.float64)]
 )
 def test_pinned_rows_are_gathered_and_scattered(kernel_device, shape, dtype, monkeypatch):
-    monkeypatch.setattr(sys.modules["dgl_hip_ops.gpu.gather_rows"], "SORT_FROM_BYTES", 1000)
+    tune(monkeypatch, kernel_device, sorted_gather_from_bytes=1000)
     table, rows = (torch.randn(50, *shape) * 3).int().to(dtype), torch.randperm(50)[:20]
     pin = dgl.utils.pin_memory_inplace(table)
     assert_same(dgl.utils.gather_pinned_tensor_rows(table, rows.to(kernel_device)), table[rows], kernel_device)

@@ -9,7 +9,6 @@ import torch
 from dgl import ops
 
 from dgl_hip_ops import runtime
-from dgl_hip_ops.ops.adjacency import _STEADY_USE
 from integration.helpers import assert_same, random_graph, star, typed_graph
 
 
@@ -300,14 +299,15 @@ def test_bad_input_is_named_and_harmless(kernel_device, call, message):
     assert ops.copy_u_sum(g, x).sum().item() == 12
 
 
-def test_a_small_graph_knows_its_longest_rows_from_the_start(kernel_device):
+def test_a_small_graph_knows_its_maximum_degrees_from_the_start(kernel_device):
     (edges,) = star(300, kernel_device)._graph.graph.relations
-    assert [edges.matrix(side).longest for side in (0, 1)] == [1, 300]
+    assert [edges.csr(side).max_degree for side in (0, 1)] == [1, 300]
 
 
 def test_a_hub_is_summed_in_the_same_order_once_its_degree_is_known(kernel_device, monkeypatch):
     driver = runtime.driver(kernel_device)
-    monkeypatch.setattr(driver, "properties", driver.properties._replace(resident_threads=1 << 18))  # many pieces
+    monkeypatch.setattr(driver, "properties", driver.properties._replace(resident_threads=1 << 18))  # many chunks
     g, x = star(270_000, kernel_device), torch.randn(270_001, 8).to(kernel_device)
-    first, *later = (dgl.ops.copy_u_sum(g, x)[0].tolist() for _ in range(_STEADY_USE + 1))
-    assert later == [first] * _STEADY_USE
+    first = dgl.ops.copy_u_sum(g, x)[0].tolist()
+    assert g._graph.graph.relations[0].max_degree(1) == 270_000
+    assert dgl.ops.copy_u_sum(g, x)[0].tolist() == first

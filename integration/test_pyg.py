@@ -8,7 +8,7 @@ from torch_geometric.nn import GraphSAGE
 from torch_geometric.utils import k_hop_subgraph
 
 from dgl_hip_ops import ops
-from dgl_hip_ops.ops import random
+from dgl_hip_ops.operators.common import keys
 from dgl_hip_ops.pyg import NeighborLoader
 
 
@@ -90,7 +90,7 @@ def test_heterogeneous_data(kernel_device):
 @pytest.mark.parametrize("seed", [seed_everything, torch.manual_seed, ops.seed])
 @pytest.mark.parametrize("after_ops_seed", [False, True])
 def test_each_way_to_seed_repeats_the_samples(device, monkeypatch, seed, after_ops_seed):
-    monkeypatch.setattr(random, "_is_seeded", after_ops_seed)
+    monkeypatch.setattr(keys, "_is_seeded", after_ops_seed)
     loader, runs = NeighborLoader(graph(device), [2], batch_size=20), []
     for value in (1, 2, 1):
         seed(value)

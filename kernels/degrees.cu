@@ -1,21 +1,34 @@
-// What layers ask of a CSR's row lengths at every step, each in one launch where torch takes several.
+// What layers ask of a CSR's degrees at every step, each in one launch where torch takes several.
 //
 // A thread takes a value at a time. Deterministic.
 //
-// Parameters: Id, Real.
+// Parameters: index_t, scalar_t.
 constexpr int VEC = 1, ALIGN = 1;
 #include "numeric.cuh"
 #include "threads.cuh"
 
-KERNEL row_lengths(const Id* indptr, i64 rows, Id* lengths) {
-  FOR_EACH(row, rows) lengths[row] = indptr[row + 1] - indptr[row];
+struct DegreesArgs {
+  const index_t* indptr;
+  i64 num_rows;
+  index_t* out;
+};
+
+KERNEL degrees(DegreesArgs args) {
+  FOR_EACH(row, args.num_rows) args.out[row] = args.indptr[row + 1] - args.indptr[row];
 }
 
+struct DivideArgs {
+  const index_t* indptr;
+  i64 num_rows, width;
+  const scalar_t* values;
+  scalar_t* out;
+};
+
 // Turns the gradient of a mean into that of a sum. An empty row counts as one entry.
-KERNEL divide_by_lengths(const Id* indptr, i64 rows, const Real* values, i64 width, Real* out) {
+KERNEL divide_by_degrees(DivideArgs args) {
   _Pragma("unroll 4")
-  FOR_EACH(at, rows * width) {
-    const i64 row = quotient(at, width);
-    narrow(widen(values[at]) / (Wide)greater(indptr[row + 1] - indptr[row], (Id)1), out[at]);
+  FOR_EACH(at, args.num_rows * args.width) {
+    const i64 row = quotient(at, args.width);
+    narrow(widen(args.values[at]) / (acc_t)greater(args.indptr[row + 1] - args.indptr[row], (index_t)1), args.out[at]);
   }
 }

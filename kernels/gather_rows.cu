@@ -4,7 +4,7 @@
 // threads start at the line that the row starts in, and neighbouring threads ask for each line
 // once. Deterministic.
 //
-// Parameters: Id, UNIT (the bytes that a thread moves).
+// Parameters: index_t, UNIT (the bytes that a thread moves).
 #include "threads.cuh"
 
 constexpr int LINE = 128 / UNIT;
@@ -13,13 +13,22 @@ template <int BYTES> struct alignas(BYTES) Unit { u32 words[BYTES / 4]; };
 template <> struct Unit<2> { u16 bits; };
 template <> struct Unit<1> { u8 bits; };
 
-// Sizes are in units. A row has `reach` threads, a multiple of LINE. Row i goes to places[i].
-KERNEL gather_rows(const Unit<UNIT>* table, i64 width, i64 reach, const Id* rows, const i64* places,
-                   i64 count, Unit<UNIT>* out) {
-  FOR_EACH(thread, count * reach) {
-    const i64 i = thread / reach;
-    const Unit<UNIT>* row = table + rows[i] * width;
-    const i64 column = thread - i * reach - (i64)((u64)row / UNIT % LINE);
-    if (column >= 0 && column < width) out[(places ? places[i] : i) * width + column] = row[column];
+struct GatherArgs {
+  const Unit<UNIT>* table;
+  i64 width;          // in units
+  i64 threads_a_row;  // a multiple of LINE
+  const index_t* rows;
+  const i64* out_rows;  // where each row goes; null for in order
+  i64 count;
+  Unit<UNIT>* out;
+};
+
+KERNEL gather_rows(GatherArgs args) {
+  FOR_EACH(thread, args.count * args.threads_a_row) {
+    const i64 i = thread / args.threads_a_row;
+    const Unit<UNIT>* row = args.table + args.rows[i] * args.width;
+    const i64 column = thread - i * args.threads_a_row - (i64)((u64)row / UNIT % LINE);
+    if (column < 0 || column >= args.width) continue;
+    args.out[(args.out_rows ? args.out_rows[i] : i) * args.width + column] = row[column];
   }
 }

@@ -3,7 +3,7 @@
 // The kernels run in the order written. A thread takes an id; for the scan, a block takes a
 // contiguous part. See id_table.cuh for why the result is deterministic.
 //
-// Parameters: Id, Key.
+// Parameters: index_t, table_key_t.
 #include "id_table.cuh"
 #include "threads.cuh"
 
@@ -14,58 +14,68 @@ struct Report {
   u64 bad_id, stray_target;  // the first position of each
 };
 
-// `out` is the ids' numbers, then the targets', then the nodes. Until the last kernel, an id's
-// number is its slot, with the bits flipped once it is known to be a first appearance.
-#define ARGUMENTS                                                                              \
-  Report *report, i64 slots, i64 hashed, i64 table_words, i64 limit, const Id *ids, i64 count, \
-      i64 seed_count, i64 target_count, i64 part, Id *out
-#define TABLE id_table((u32*)(report + 1), slots, hashed)
-#define FIRSTS ((u32*)((u64*)(report + 1) + table_words))
-#define NODES (out + count + target_count)
+struct RelabelArgs {
+  Report* report;
+  i64 slots, hashed, table_words;  // of the IdTable
+  const index_t *seeds, *ids, *targets;
+  i64 num_seeds, num_ids, num_targets;
+  i64 limit;  // seeds and ids must be below it
+  i64 part;   // the ids that a block scans
+  index_t *nodes, *local_targets;
+  index_t* local_ids;  // until the last kernel each id's slot, with the bits flipped for a first appearance
 
-KERNEL claim_ids(ARGUMENTS, const Id* seeds) {
-  FOR_EACH(i, seed_count + count) {
-    const i64 id = i < seed_count ? NODES[i] = seeds[i] : ids[i - seed_count];
-    const bool valid = (u64)id < (u64)limit;
-    if (!valid) atomicMin(&report->bad_id, (u64)i);
-    if (i >= seed_count) out[i - seed_count] = valid ? (Id)TABLE.claim(id, (u32)(i - seed_count)) : 0;
-    else if (valid) TABLE.seed(id, (u32)i, (u32)seed_count);
+  DEVICE IdTable table() const { return id_table((u32*)(report + 1), slots, hashed); }
+  DEVICE u32* firsts_by_part() const { return (u32*)((u64*)(report + 1) + table_words); }
+};
+
+KERNEL claim_ids(RelabelArgs args) {
+  FOR_EACH(i, args.num_seeds + args.num_ids) {
+    const i64 at = i - args.num_seeds, id = at < 0 ? args.nodes[i] = args.seeds[i] : args.ids[at];
+    const bool valid = (u64)id < (u64)args.limit;
+    if (!valid) atomicMin(&args.report->bad_id, (u64)i);
+    if (at >= 0) args.local_ids[at] = valid ? (index_t)args.table().claim(id, (u32)at) : 0;
+    else if (valid) args.table().seed(id, (u32)i, (u32)args.num_seeds);
   }
 }
 
-KERNEL count_firsts(ARGUMENTS) {
-  const i64 begin = blockIdx.x * part, end = lesser(begin + part, count);
+KERNEL count_firsts(RelabelArgs args) {
+  const i64 begin = blockIdx.x * args.part, end = lesser(begin + args.part, args.num_ids);
   u32 found = 0;
   _Pragma("unroll 4")
   for (i64 i = begin + threadIdx.x; i < end; i += BLOCK) {
-    const Id slot = out[i];
-    if (TABLE.owns((u32)slot, (u32)i)) out[i] = ~slot, ++found;
+    const index_t slot = args.local_ids[i];
+    if (args.table().owns((u32)slot, (u32)i)) args.local_ids[i] = ~slot, ++found;
   }
   found = block_prefix(found).total;
-  if (threadIdx.x == 0) FIRSTS[blockIdx.x] = found;
+  if (threadIdx.x == 0) args.firsts_by_part()[blockIdx.x] = found;
 }
 
-KERNEL number_firsts(ARGUMENTS) {
-  const i64 begin = blockIdx.x * part, end = lesser(begin + part, count);
-  u32 next = (u32)seed_count + block_sum(FIRSTS, 0, blockIdx.x);
+KERNEL number_firsts(RelabelArgs args) {
+  const i64 begin = blockIdx.x * args.part, end = lesser(begin + args.part, args.num_ids);
+  u32 next = (u32)args.num_seeds + block_sum(args.firsts_by_part(), 0, blockIdx.x);
   for (i64 base = begin; base < end; base += BLOCK) {
     const i64 i = base + threadIdx.x;
-    const Id slot = i < end ? out[i] : 0;
+    const index_t slot = i < end ? args.local_ids[i] : 0;
     const Prefix<u32> rank = block_rank(slot < 0);
-    if (slot < 0) NODES[TABLE.labels[~slot] = next + rank.before] = ids[i];
+    if (slot < 0) args.nodes[args.table().labels[~slot] = next + rank.before] = args.ids[i];
     next += rank.total;
   }
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) report->nodes = next;
+  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) args.report->nodes = next;
 }
 
 // A target that is not a seed becomes -1.
-KERNEL read_labels(ARGUMENTS, const Id* targets) {
-  FOR_EACH(i, greater(count, target_count)) {
-    if (i < count) out[i] = (Id)number_of(TABLE.labels[out[i] < 0 ? ~out[i] : out[i]], (u32)seed_count);
-    if (i >= target_count) continue;
-    const i64 id = targets[i];
-    const u32 label = (u64)id < (u64)limit ? TABLE.label_of(id) : EMPTY;
-    out[count + i] = label < seed_count ? (Id)number_of(label, (u32)seed_count) : -1;
-    if (label >= seed_count && (u64)i < report->stray_target) atomicMin(&report->stray_target, (u64)i);
+KERNEL read_labels(RelabelArgs args) {
+  FOR_EACH(i, greater(args.num_ids, args.num_targets)) {
+    if (i < args.num_ids) {
+      const index_t slot = args.local_ids[i];
+      args.local_ids[i] = (index_t)number_of(args.table().labels[slot < 0 ? ~slot : slot], (u32)args.num_seeds);
+    }
+    if (i >= args.num_targets) continue;
+    const i64 id = args.targets[i];
+    const u32 label = (u64)id < (u64)args.limit ? args.table().label_of(id) : EMPTY;
+    args.local_targets[i] = label < args.num_seeds ? (index_t)number_of(label, (u32)args.num_seeds) : -1;
+    if (label >= args.num_seeds && (u64)i < args.report->stray_target) {
+      atomicMin(&args.report->stray_target, (u64)i);
+    }
   }
 }

@@ -3,11 +3,11 @@
 //
 // A job is one relation in one hop. Its row r owns the `stride` positions from r * stride, one a
 // pick, some left unused; so picking needs no scan before it, and positions have the order of the
-// final edges. Jobs are cut into tiles, a block a tile, and a launch serves all jobs of a hop. A hop
+// final edges. Jobs are split into tiles, a block a tile, and a launch serves all jobs of a hop. A hop
 // is pick, count, number. The picks are those of sample_rows.cu and sample_weighted.cu, and the
 // numbering that of relabel.cu.
 //
-// Parameters: Id, Key, Weight. gpu/hop_plan.py lays out the structures below, all in 64-bit words.
+// Parameters: index_t, table_key_t, weight_t. operators/sample_hops/plan.py fills the structs below.
 #include "id_table.cuh"
 #include "search.cuh"
 #include "weighted_pick.cuh"
@@ -16,8 +16,8 @@ constexpr u32 UNUSED = ~0u;
 constexpr u32 IS_FIRST = 1u << 31;  // marks a slot
 
 struct Job {
-  const Id *indptr, *indices, *edge_ids;
-  const Weight* weights;
+  const index_t *indptr, *indices, *edge_ids;
+  const weight_t* weights;
   i64 relation, hop, row_type, col_type;
   i64 fanout, stride;
   i64 first_position, first_tile, tile_size;
@@ -30,7 +30,7 @@ struct Plan {
   i64 hops, types, relations, replace;
   i64 expand_once;  // a hop starts from the nodes that the last one found, not from all so far
   i64 slots, hashed;
-  i64 table_at, nodes_at, entries_at, slots_at, tile_counts_at, tiles;  // words into the workspace
+  i64 table_at, nodes_at, entries_at, slots_at, tile_counts_at, tiles;  // offsets into the workspace, in u64
 
   DEVICE const NodeType* node_types() const { return (const NodeType*)(this + 1); }
   DEVICE const Job* jobs() const { return (const Job*)(node_types() + types); }  // [relation][hop]
@@ -39,24 +39,26 @@ struct Plan {
 
 struct Workspace {
   const Plan& plan;
-  u64* words;
+  u64* memory;
 
   // The host reads these three.
-  DEVICE u64& bad_input() const { return words[0]; }
-  DEVICE u64* node_counts(i64 hop) const { return words + 1 + hop * plan.types; }
+  DEVICE u64& bad_input() const { return memory[0]; }
+  DEVICE u64* node_counts(i64 hop) const { return memory + 1 + hop * plan.types; }
   DEVICE u64* edge_counts() const { return node_counts(plan.hops + 1); }  // as the jobs lie
 
-  DEVICE IdTable table() const { return id_table((u32*)(words + plan.table_at), plan.slots, plan.hashed); }
-  DEVICE Id* nodes(i64 type) const { return (Id*)(words + plan.nodes_at) + plan.node_types()[type].first_node; }
-  DEVICE Id* entries(const Job& job) const { return (Id*)(words + plan.entries_at) + job.first_position; }
-  DEVICE u32* slots(const Job& job) const { return (u32*)(words + plan.slots_at) + job.first_position; }
-  DEVICE u32* edges_by_tile() const { return (u32*)(words + plan.tile_counts_at); }
+  DEVICE IdTable table() const { return id_table((u32*)(memory + plan.table_at), plan.slots, plan.hashed); }
+  DEVICE index_t* nodes(i64 type) const {
+    return (index_t*)(memory + plan.nodes_at) + plan.node_types()[type].first_node;
+  }
+  DEVICE index_t* entries(const Job& job) const { return (index_t*)(memory + plan.entries_at) + job.first_position; }
+  DEVICE u32* slots(const Job& job) const { return (u32*)(memory + plan.slots_at) + job.first_position; }
+  DEVICE u32* edges_by_tile() const { return (u32*)(memory + plan.tile_counts_at); }
   DEVICE u32* firsts_by_tile() const { return edges_by_tile() + plan.tiles; }
 
   DEVICE i64 first_row(const Job& job) const {
     return plan.expand_once && job.hop > 0 ? node_counts(job.hop - 1)[job.row_type] : 0;
   }
-  DEVICE i64 row_count(const Job& job) const { return node_counts(job.hop)[job.row_type] - first_row(job); }
+  DEVICE i64 num_rows(const Job& job) const { return node_counts(job.hop)[job.row_type] - first_row(job); }
 };
 
 // The positions of a tile that the rows found so far reach.
@@ -69,42 +71,58 @@ struct Tile {
 DEVICE Tile tile_of(const Workspace& work, i64 number) {
   const Job& job = work.plan.job_of(number);
   const i64 begin = (number - job.first_tile) * job.tile_size;
-  return {job, number, (u32)begin, (u32)lesser(begin + job.tile_size, work.row_count(job) * job.stride)};
+  return {job, number, (u32)begin, (u32)lesser(begin + job.tile_size, work.num_rows(job) * job.stride)};
 }
 
 // The key of one call of the hop-by-hop path, for one of its relations.
-DEVICE u64 key_of(const Job& job, u64 stream, u64 first_call) {
-  return derive(derive(stream, first_call + job.hop), job.relation);
+DEVICE u64 key_of(const Job& job, u64 seed, u64 first_call) {
+  return derive(derive(seed, first_call + job.hop), job.relation);
 }
 
-KERNEL clear(const Plan* plan, u64* words) {
-  const i64 table_at = plan->table_at;
-  FOR_EACH(i, plan->nodes_at) words[i] = i < table_at ? 0 : ~0ull;
+struct HopArgs {
+  const Plan* plan;
+  u64* memory;  // of the Workspace
+  i64 first_tile;
+  u64 seed, first_call;
+  const i64* excluded;  // ascending values of edge id * relations + relation
+  i64 num_excluded;
+};
+
+KERNEL clear(HopArgs args) {
+  const i64 table_at = args.plan->table_at;
+  FOR_EACH(i, args.plan->nodes_at) args.memory[i] = i < table_at ? 0 : ~0ull;
 }
+
+struct SeedArgs {
+  const Plan* plan;
+  u64* memory;
+  const index_t* seeds;
+  i64 type, count;
+};
 
 // A seed out of range is reported, and stored as -1 so that it has no edges.
-KERNEL insert_seeds(const Plan* plan, u64* words, i64 type, const Id* seeds, i64 count) {
-  const Workspace work{*plan, words};
-  const NodeType nodes = plan->node_types()[type];
-  FOR_EACH(i, count) {
-    const i64 id = seeds[i];
+KERNEL insert_seeds(SeedArgs args) {
+  const Workspace work{*args.plan, args.memory};
+  const NodeType nodes = args.plan->node_types()[args.type];
+  FOR_EACH(i, args.count) {
+    const i64 id = args.seeds[i];
     const bool valid = (u64)id < (u64)nodes.limit;
-    work.nodes(type)[i] = valid ? (Id)id : -1;
-    if (valid) work.table().seed(nodes.first_key + id, (u32)i, (u32)count);
+    work.nodes(args.type)[i] = valid ? (index_t)id : -1;
+    if (valid) work.table().seed(nodes.first_key + id, (u32)i, (u32)args.count);
     else atomicMax(&work.bad_input(), 1ull);
   }
-  FOR_EACH(hop, plan->hops + 1) work.node_counts(hop)[type] = count;
+  FOR_EACH(hop, args.plan->hops + 1) work.node_counts(hop)[args.type] = args.count;
 }
 
-// Runs before `pick` if any relation has weights, and leaves each position's place in its slot.
+// Runs before `pick` if any relation has weights, and leaves each position's pick in its slot.
 // A wave takes each row that starts in the tile.
-KERNEL pick_by_weight(const Plan* plan, u64* words, i64 first_tile, u64 stream, u64 first_call) {
-  const Workspace work{*plan, words};
-  const Tile tile = tile_of(work, first_tile + blockIdx.x);
+KERNEL pick_by_weight(HopArgs args) {
+  const Workspace work{*args.plan, args.memory};
+  const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   const Job& job = tile.job;
   if (!job.weights || tile.begin >= tile.end) return;
-  const Id* rows = work.nodes(job.row_type) + work.first_row(job);
-  const u64 key = key_of(job, stream, first_call);
+  const index_t* rows = work.nodes(job.row_type) + work.first_row(job);
+  const u64 key = key_of(job, args.seed, args.first_call);
   const i64 stride = job.stride;
   for (i64 r = (tile.begin + stride - 1) / stride + wave_id(); r * stride < tile.end; r += WAVES) {
     u32* picks = work.slots(job) + r * stride;
@@ -113,7 +131,7 @@ KERNEL pick_by_weight(const Plan* plan, u64* words, i64 first_tile, u64 stream, 
     if (row >= 0) {
       const WeightedRow entries{job.weights, job.edge_ids, job.indptr[row],
                                 (i64)job.indptr[row + 1] - job.indptr[row]};
-      count = pick_weighted(entries, derive(key, r), stride, plan->replace, picks);
+      count = pick_weighted(entries, derive(key, r), stride, args.plan->replace, picks);
     }
     if (count < 0) atomicMax(&work.bad_input(), 1ull);
     wave_sync();  // a bad row may have written picks
@@ -121,19 +139,17 @@ KERNEL pick_by_weight(const Plan* plan, u64* words, i64 first_tile, u64 stream, 
   }
 }
 
-// `excluded` is ascending, and holds edge id * relations + relation.
-KERNEL pick(const Plan* plan, u64* words, i64 first_tile, u64 stream, u64 first_call,
-            const i64* excluded, i64 excluded_count) {
-  const Workspace work{*plan, words};
-  const Tile tile = tile_of(work, first_tile + blockIdx.x);
+KERNEL pick(HopArgs args) {
+  const Workspace work{*args.plan, args.memory};
+  const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   const Job job = tile.job;
   const IdTable table = work.table();
-  const Id* rows = work.nodes(job.row_type) + work.first_row(job);
-  Id* entries = work.entries(job);
+  const index_t* rows = work.nodes(job.row_type) + work.first_row(job);
+  index_t* entries = work.entries(job);
   u32* slots = work.slots(job);
-  const u64 key = key_of(job, stream, first_call), first_key = plan->node_types()[job.col_type].first_key;
-  const bool replace = plan->replace && job.fanout >= 0;
-  const i64 relations = plan->relations;
+  const u64 key = key_of(job, args.seed, args.first_call), first_key = args.plan->node_types()[job.col_type].first_key;
+  const bool replace = args.plan->replace && job.fanout >= 0;
+  const i64 relations = args.plan->relations;
 
   for (u32 position = tile.begin + threadIdx.x; position < tile.end; position += BLOCK) {
     const u32 r = position / (u32)job.stride, draw = position - r * (u32)job.stride;
@@ -144,13 +160,13 @@ KERNEL pick(const Plan* plan, u64* words, i64 first_tile, u64 stream, u64 first_
       const i64 entry = begin + (job.weights ? slots[position]
                                              : pick_uniform(derive(key, r), draw, degree, job.fanout, replace));
       bool kept = true;
-      if (excluded_count) {
+      if (args.num_excluded) {
         const i64 edge = (job.edge_ids ? job.edge_ids[entry] : entry) * relations + job.relation;
-        const i64 at = count_below(excluded, excluded_count, edge);
-        kept = at == excluded_count || excluded[at] != edge;
+        const i64 at = count_below(args.excluded, args.num_excluded, edge);
+        kept = at == args.num_excluded || args.excluded[at] != edge;
       }
       if (kept) {
-        entries[position] = (Id)entry;
+        entries[position] = (index_t)entry;
         slot = table.claim(first_key + job.indices[entry], (u32)job.first_position + position);
       }
     }
@@ -158,9 +174,9 @@ KERNEL pick(const Plan* plan, u64* words, i64 first_tile, u64 stream, u64 first_
   }
 }
 
-KERNEL count(const Plan* plan, u64* words, i64 first_tile) {
-  const Workspace work{*plan, words};
-  const Tile tile = tile_of(work, first_tile + blockIdx.x);
+KERNEL count(HopArgs args) {
+  const Workspace work{*args.plan, args.memory};
+  const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   const Job& job = tile.job;
   const IdTable table = work.table();
   u32* slots = work.slots(job);
@@ -178,21 +194,21 @@ KERNEL count(const Plan* plan, u64* words, i64 first_tile) {
   work.edges_by_tile()[tile.number] = (u32)counts;
   work.firsts_by_tile()[tile.number] = counts >> 32;
   if (!counts) return;
-  atomicAdd(work.edge_counts() + (&job - plan->jobs()), (u64)(u32)counts);
-  for (i64 hop = job.hop + 1; hop <= plan->hops; ++hop) {
+  atomicAdd(work.edge_counts() + (&job - args.plan->jobs()), (u64)(u32)counts);
+  for (i64 hop = job.hop + 1; hop <= args.plan->hops; ++hop) {
     atomicAdd(work.node_counts(hop) + job.col_type, counts >> 32);
   }
 }
 
-KERNEL number(const Plan* plan, u64* words, i64 first_tile) {
-  const Workspace work{*plan, words};
-  const Tile tile = tile_of(work, first_tile + blockIdx.x);
+KERNEL number(HopArgs args) {
+  const Workspace work{*args.plan, args.memory};
+  const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   if (!work.firsts_by_tile()[tile.number]) return;
   const Job& job = tile.job;
   const IdTable table = work.table();
   const u32* slots = work.slots(job);
-  Id* nodes = work.nodes(job.col_type);
-  const u64 first_key = plan->node_types()[job.col_type].first_key;
+  index_t* nodes = work.nodes(job.col_type);
+  const u64 first_key = args.plan->node_types()[job.col_type].first_key;
   u32 next = (u32)work.node_counts(job.hop)[job.col_type] +
              block_sum(work.firsts_by_tile(), job.first_tile_of_type, tile.number);
   for (u32 base = tile.begin; base < tile.end; base += BLOCK) {
@@ -202,58 +218,65 @@ KERNEL number(const Plan* plan, u64* words, i64 first_tile) {
     if (first) {
       const u32 slot = marked & ~IS_FIRST, label = next + rank.before;
       table.labels[slot] = label;
-      nodes[label] = (Id)((table.keys ? table.keys[slot] : slot) - first_key);
+      nodes[label] = (index_t)((table.keys ? table.keys[slot] : slot) - first_key);
     }
     next += rank.total;
   }
 }
 
+struct EmitArgs {
+  const Plan* plan;
+  u64* memory;
+  i64 total_nodes, total_edges;
+  index_t* out;
+};
+
 // Writes, one after another: the nodes of each type; each job's columns; each job's edge ids; each
 // job's indptr, or if nodes are expanded once, the row of each of its edges.
-KERNEL emit(const Plan* plan, u64* words, i64 node_total, i64 edge_total, Id* out) {
-  const Workspace work{*plan, words};
-  const u64* node_counts = work.node_counts(plan->hops);
-  for (i64 type = 0, at = 0; type < plan->types; at += node_counts[type++]) {
-    const Id* nodes = work.nodes(type);
-    FOR_EACH(i, (i64)node_counts[type]) out[at + i] = nodes[i];
+KERNEL emit(EmitArgs args) {
+  const Workspace work{*args.plan, args.memory};
+  const u64* node_counts = work.node_counts(args.plan->hops);
+  for (i64 type = 0, at = 0; type < args.plan->types; at += node_counts[type++]) {
+    const index_t* nodes = work.nodes(type);
+    FOR_EACH(i, (i64)node_counts[type]) args.out[at + i] = nodes[i];
   }
 
   const Tile tile = tile_of(work, blockIdx.x);
   const Job job = tile.job;
   if (tile.begin >= tile.end && tile.number != job.first_tile) return;
-  const i64 job_number = &tile.job - plan->jobs(), row_count = work.row_count(job);
+  const i64 job_number = &tile.job - args.plan->jobs(), num_rows = work.num_rows(job);
   i64 earlier_rows = 0;
-  for (i64 j = threadIdx.x; j < job_number; j += BLOCK) earlier_rows += work.row_count(plan->jobs()[j]) + 1;
-  Id* indptr = out + node_total + 2 * edge_total + block_prefix(earlier_rows).total;
-  Id* cols = out + node_total + block_sum(work.edge_counts(), 0, job_number);
-  const bool expand_once = plan->expand_once;
+  for (i64 j = threadIdx.x; j < job_number; j += BLOCK) earlier_rows += work.num_rows(args.plan->jobs()[j]) + 1;
+  index_t* indptr = args.out + args.total_nodes + 2 * args.total_edges + block_prefix(earlier_rows).total;
+  index_t* cols = args.out + args.total_nodes + block_sum(work.edge_counts(), 0, job_number);
+  const bool expand_once = args.plan->expand_once;
   if (!expand_once && tile.number == job.first_tile) {
     // With a stride of zero no position stands for any row.
-    for (i64 r = (job.stride ? row_count : 0) + threadIdx.x; r <= row_count; r += BLOCK) {
-      indptr[r] = (Id)work.edge_counts()[job_number];
+    for (i64 r = (job.stride ? num_rows : 0) + threadIdx.x; r <= num_rows; r += BLOCK) {
+      indptr[r] = (index_t)work.edge_counts()[job_number];
     }
   }
 
   const u32 *slots = work.slots(job), *labels = work.table().labels;
-  const Id* entries = work.entries(job);
+  const index_t* entries = work.entries(job);
   const i64 first_row = work.first_row(job);
   const u32 seeds = (u32)work.node_counts(0)[job.col_type];
   u32 next = block_sum(work.edges_by_tile(), job.first_tile, tile.number);
   for (u32 base = tile.begin; base < tile.end; base += BLOCK) {
     const u32 position = base + threadIdx.x, slot = position < tile.end ? slots[position] : UNUSED;
-    Id col = 0, edge = 0;
+    index_t col = 0, edge = 0;
     if (slot != UNUSED) {
-      col = (Id)number_of(labels[slot & ~IS_FIRST], seeds);
+      col = (index_t)number_of(labels[slot & ~IS_FIRST], seeds);
       edge = job.edge_ids ? job.edge_ids[entries[position]] : entries[position];
     }
     const Prefix<u32> rank = block_rank(slot != UNUSED);
     const u32 at = next + rank.before, r = position / (u32)job.stride;
     if (slot != UNUSED) {
       cols[at] = col;
-      cols[edge_total + at] = edge;
-      if (expand_once) cols[2 * edge_total + at] = (Id)(first_row + r);
+      cols[args.total_edges + at] = edge;
+      if (expand_once) cols[2 * args.total_edges + at] = (index_t)(first_row + r);
     }
-    if (!expand_once && position < tile.end && position == r * (u32)job.stride) indptr[r] = (Id)at;
+    if (!expand_once && position < tile.end && position == r * (u32)job.stride) indptr[r] = (index_t)at;
     next += rank.total;
   }
 }

@@ -3,23 +3,31 @@
 // A thread makes one pick, so a row costs O(fanout) whatever its degree. The picks depend on the
 // key alone.
 //
-// Parameters: Id.
+// Parameters: index_t.
 #include "random.cuh"
 #include "search.cuh"
 #include "threads.cuh"
 
-// With `given`, the picks were made by sample_weighted.cu and lie `fanout` apart.
-// `out` gets all the rows, then all the columns, then all the edge ids.
-KERNEL sample_rows(const Id* indptr, const Id* indices, const Id* edge_ids, const Id* rows,
-                   i64 row_count, const i64* offsets, i64 total, i64 fanout, i64 replace, u64 key,
-                   const u32* given, Id* out) {
-  FOR_EACH(at, total) {
-    const i64 position = row_of(offsets, row_count, at), draw = at - offsets[position];
-    const i64 row = rows[position], begin = indptr[row], degree = indptr[row + 1] - begin;
-    const i64 entry = begin + (given ? given[position * fanout + draw]
-                                     : pick_uniform(derive(key, position), draw, degree, fanout, replace));
-    out[at] = (Id)row;
-    out[total + at] = indices[entry];
-    out[2 * total + at] = edge_ids ? edge_ids[entry] : (Id)entry;
+struct SampleArgs {
+  const index_t *indptr, *indices, *edge_ids;
+  const index_t* rows;
+  const i64* offsets;  // where the picks of each of `rows` go
+  i64 count, total;    // of rows, and of picks
+  i64 fanout, replace;
+  u64 key;
+  const u32* picks;  // null, or those that sample_weighted.cu made, `fanout` apart
+  index_t *out_rows, *out_cols, *out_edge_ids;
+};
+
+KERNEL sample_rows(SampleArgs args) {
+  FOR_EACH(at, args.total) {
+    const i64 position = row_of(args.offsets, args.count, at), draw = at - args.offsets[position];
+    const i64 row = args.rows[position], begin = args.indptr[row], degree = args.indptr[row + 1] - begin;
+    const i64 pick = args.picks ? args.picks[position * args.fanout + draw]
+                                : pick_uniform(derive(args.key, position), draw, degree, args.fanout, args.replace);
+    const i64 entry = begin + pick;
+    args.out_rows[at] = (index_t)row;
+    args.out_cols[at] = args.indices[entry];
+    args.out_edge_ids[at] = args.edge_ids ? args.edge_ids[entry] : (index_t)entry;
   }
 }

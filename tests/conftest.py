@@ -1,19 +1,23 @@
 import pytest
 import torch
 
+from dgl_hip_ops import runtime
 from dgl_hip_ops.runtime import interface
 from dgl_hip_ops.runtime.source import assemble
 from tests.support.device import accelerator
 from tests.support.host_driver import simulated_kernels
-from tests.support.variants import VARIANTS
+from tests.support.variants import variants_for
 
 CPU = torch.device("cpu")
 KERNELS = ["wave32", "wave64", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 def _device(name, monkeypatch):
+    device = accelerator() if name == "gpu" else CPU
+
     def assemble_listed(file, parameters):
-        assert (file, {key: value for key, value in parameters.items() if key != "WAVE"}) in VARIANTS
+        listed = variants_for(runtime.driver(device).properties.architecture)
+        assert (file, {key: value for key, value in parameters.items() if key != "WAVE"}) in listed
         return assemble(file, parameters)
 
     monkeypatch.setattr(interface, "assemble", assemble_listed)
@@ -21,7 +25,7 @@ def _device(name, monkeypatch):
         with simulated_kernels(CPU, int(name.removeprefix("wave"))):
             yield CPU
     else:
-        yield accelerator() if name == "gpu" else CPU
+        yield device
 
 
 @pytest.fixture(params=["reference", *KERNELS])

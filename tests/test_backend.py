@@ -6,9 +6,9 @@ import warnings
 import pytest
 import torch
 
-from dgl_hip_ops import ops, reference, runtime
-from dgl_hip_ops.layouts import MAX_COUNT
-from dgl_hip_ops.ops import backend
+from dgl_hip_ops import ops, runtime
+from dgl_hip_ops.operators.common import backend
+from dgl_hip_ops.operators.common.sparse import MAX_COUNT
 from dgl_hip_ops.runtime import gpu_driver, interface, registry
 from tests.support.graphs import random_edges
 
@@ -27,14 +27,14 @@ def test_the_reference_takes_over_with_one_warning(gpu_without_cupy, monkeypatch
     monkeypatch.setenv("DGL_HIP_OPS_STRICT", "0")
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
-        assert [backend.backend(gpu_without_cupy) for _ in range(3)] == [reference] * 3
+        assert [backend.backend(gpu_without_cupy, "launcher", "reference") for _ in range(3)] == ["reference"] * 3
     (warning,) = seen
     assert "cupy" in str(warning.message)
 
 
 def test_strict_mode_refuses_the_reference_on_a_gpu(gpu_without_cupy):
     with pytest.raises(RuntimeError, match=r"cupy.*DGL_HIP_OPS_STRICT"):
-        backend.backend(gpu_without_cupy)
+        backend.backend(gpu_without_cupy, "launcher", "reference")
 
 
 def test_grids_that_are_capped_or_split(kernel_device, monkeypatch):

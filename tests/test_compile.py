@@ -15,14 +15,18 @@ import pytest
 from dgl_hip_ops.runtime.source import KERNELS
 from tests.support import compilers
 from tests.support.tools import ROOT
-from tests.support.variants import VARIANTS
+from tests.support.variants import variants_for
 
 pytestmark = pytest.mark.toolchain
 
 MAX_SHARED_BYTES = 64 << 10
-FILES = {name: [variant for variant in VARIANTS if variant[0] == name] for name, _ in VARIANTS}
+FILES = sorted(path.stem for path in KERNELS.glob("*.cu"))
 MAIN_TARGETS = ("gfx942", "gfx1100")
 COMMIT = subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True, text=True).stdout
+
+
+def variants_of(name, target):
+    return [variant for variant in variants_for(target) if variant[0] == name]
 
 
 def sample(variants, target, one_in):
@@ -42,35 +46,35 @@ def check_amd_machine_code(variants, target):
 
 
 def test_every_kernel_file_has_variants():
-    assert set(FILES) == {path.stem for path in KERNELS.glob("*.cu")}
+    assert {name for name, _ in variants_for("sm_90")} == set(FILES)
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)
 @pytest.mark.parametrize("name", FILES)
 def test_every_variant_compiles_to_bitcode(name, target):
-    for unit in compilers.translation_units(FILES[name], compilers.AMD_WAVES[target]):
+    for unit in compilers.translation_units(variants_of(name, target), compilers.AMD_WAVES[target]):
         assert compilers.hiprtc_bitcode(unit, target).startswith(b"BC")
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)
 @pytest.mark.parametrize("name", FILES)
 def test_machine_code_needs_no_scratch_memory(name, target):
-    check_amd_machine_code(sample(FILES[name], target, one_in=8), target)
+    check_amd_machine_code(sample(variants_of(name, target), target, one_in=8), target)
 
 
 @pytest.mark.parametrize("target", [target for target in compilers.AMD_WAVES if target not in MAIN_TARGETS])
 def test_other_amd_targets(target):
-    check_amd_machine_code(sample(VARIANTS, target, one_in=60), target)
+    check_amd_machine_code(sample(variants_for(target), target, one_in=60), target)
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_nvrtc_builds_it(name):
-    for unit in compilers.translation_units(sample(FILES[name], "sm_90", one_in=30), 32):
+    for unit in compilers.translation_units(sample(variants_of(name, "sm_90"), "sm_90", one_in=30), 32):
         assert compilers.nvrtc(unit, "sm_90").startswith(b"\x7fELF")
 
 
 def test_a_current_clang_builds_for_gfx950_and_keeps_denormals():
-    for unit in compilers.translation_units(sample(VARIANTS, "gfx950", one_in=60), 64):
+    for unit in compilers.translation_units(sample(variants_for("gfx950"), "gfx950", one_in=60), 64):
         assembly = compilers.clang(unit, "gfx950")
         assert set(re.findall(r"\.wavefront_size: *(\d+)", assembly)) == {"64"}
         assert set(re.findall(r"amdhsa_float_denorm_mode_32 (\d)", assembly)) == {"3"}
@@ -78,4 +82,4 @@ def test_a_current_clang_builds_for_gfx950_and_keeps_denormals():
 
 def test_the_wrong_wave_size_does_not_build():
     with pytest.raises(RuntimeError, match="waves of 64 lanes"):
-        compilers.hiprtc_bitcode(next(compilers.translation_units(VARIANTS[:1], 32)), "gfx942")
+        compilers.hiprtc_bitcode(next(compilers.translation_units(variants_for("sm_90")[:1], 32)), "gfx942")

@@ -1,6 +1,7 @@
 """Imports point one way, and vendors are named in one place."""
 
 import ast
+import graphlib
 import re
 
 import pytest
@@ -12,11 +13,12 @@ PACKAGE = ROOT / "dgl_hip_ops"
 # A part may import itself and those on earlier lines.
 LAYERS = [
     {"versions"},
-    {"errors", "keys", "layouts", "switch", "__version__"},
-    {"runtime", "reference", "round_trips"},
-    {"gpu"},
-    {"ops"},
+    {"errors", "switch", "__version__"},
+    {"runtime", "round_trips"},
+    {"operators"},
+    {"formats"},
     {"graph"},
+    {"ops"},
     {"plugin", "pyg"},
     {"cli"},
     {"__init__", "__main__"},
@@ -43,6 +45,28 @@ def test_imports_point_one_way(part):
             assert top != "dgl_hip_ops" or rest[0] in allowed, (path, rest)
 
 
+def module_of(names):
+    """The longest start of an imported name that is a module of ours, as a path."""
+    paths = (ROOT.joinpath(*names[:length]) for length in range(len(names), 0, -1))
+    return next(path for stem in paths for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.exists())
+
+
+def test_there_is_no_import_circle():
+    needs = {
+        path: {module_of(names) for names in imports(path) if names[0] == "dgl_hip_ops"} - {path}
+        for path in PACKAGE.rglob("*.py")
+    }
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(needs)
+
+
+def test_a_kernel_file_shares_its_name_with_an_operator_and_a_test_file():
+    for name in (path.stem for path in KERNELS.glob("*.cu")):
+        assert (PACKAGE / "operators" / name).exists() or (PACKAGE / "operators" / f"{name}.py").exists()
+        assert (ROOT / "tests/operators" / f"test_{name}.py").exists()
+
+
 def test_one_header_holds_every_vendor_difference():
     vendor_specific = re.compile(r"^\s*#\s*if|__shfl|__ballot|warpSize|__syncwarp|\basm\b", re.MULTILINE)
-    assert [path.name for path in KERNELS.iterdir() if vendor_specific.search(path.read_text())] == ["portable.cuh"]
+    assert [path.name for path in KERNELS.rglob("*.cu*") if vendor_specific.search(path.read_text())] == [
+        "portable.cuh"
+    ]

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from dgl_hip_ops import gpu
 from dgl_hip_ops.cli import self_check
+from dgl_hip_ops.operators.edge_softmax import launch
 from dgl_hip_ops.runtime.source import KERNELS
 from tests.support.device import accelerator
 from tests.support.host_driver import simulated_kernels
@@ -30,8 +30,8 @@ def test_the_gpu_agrees():
 
 @needs_no_gpu
 def test_a_mismatch_is_reported(monkeypatch):
-    softmax = gpu.edge_softmax
-    monkeypatch.setattr(gpu, "edge_softmax", lambda *arguments: softmax(*arguments) * 1.01)
+    softmax = launch.edge_softmax
+    monkeypatch.setattr(launch, "edge_softmax", lambda *arguments: softmax(*arguments) * 1.01)
     with simulated_kernels(accelerator(), 32):
         outcomes = self_check.check_kernels(accelerator())
-    assert [name for name, outcome in outcomes.items() if outcome != self_check.OK] == ["message passing, float32"]
+    assert [name for name, outcome in outcomes.items() if outcome != self_check.OK] == ["edge_softmax"]

@@ -6,43 +6,44 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dgl_hip_ops.graph import queries
-from dgl_hip_ops.graph.graph import Edges, Ends, Graph, joined, split_like
+from dgl_hip_ops.graph.graph import Edges, Endpoints, Graph, split_like
 from dgl_hip_ops.graph.subgraphs import Subgraph
-from dgl_hip_ops.ops.adjacency import DST, SRC
-from dgl_hip_ops.ops.to_block import number_block, relabel_all
+from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.relabel import number_block, positions_in
 
 
 @functools.lru_cache(maxsize=256)
-def block_ends(ends: Ends, types: int) -> Ends:
+def block_endpoints(endpoints: Endpoints, types: int) -> Endpoints:
     """A block has every node type twice: as sources, then as destinations."""
-    return tuple((source, destination + types) for source, destination in ends)
+    return tuple((source, destination + types) for source, destination in endpoints)
 
 
 def to_block(
     graph: Graph, dst_nodes: Sequence[Tensor], include_dst_in_src: bool, src_nodes: Sequence[Tensor] | None
 ) -> Subgraph:
-    """Its induced nodes are the sources. Edges into a type with no destination nodes are dropped."""
+    """From (n,) nodes of each type. Its induced nodes are the sources. Edges into a type with none are dropped."""
     edges = [
         queries.in_stored_order(graph, etype) if dst_nodes[pair[DST]].shape[0] else Edges(*[graph.no_ids()] * 3)
-        for etype, pair in enumerate(graph.ends)
+        for etype, pair in enumerate(graph.endpoints)
     ]
     coos, found = [[part.src, part.dst] for part in edges], []
-    for node_type, (limit, seeds) in enumerate(zip(graph.counts, dst_nodes, strict=True)):
+    for node_type, (limit, seeds) in enumerate(zip(graph.num_nodes, dst_nodes, strict=True)):
         users = [
-            [coo for coo, pair in zip(coos, graph.ends, strict=True) if pair[side] == node_type] for side in (SRC, DST)
+            [coo for coo, pair in zip(coos, graph.endpoints, strict=True) if pair[side] == node_type]
+            for side in (SRC, DST)
         ]
-        sources, targets = (joined([coo[side] for coo in users[side]], seeds) for side in (SRC, DST))
+        sources, targets = (graph.cat([coo[side] for coo in users[side]]) for side in (SRC, DST))
         if src_nodes is None:
-            nodes, sources, targets, _ = number_block(limit, seeds, sources, targets, include_dst_in_src)
+            nodes, sources, targets = number_block(seeds, sources, targets, limit, include_dst_in_src)
         else:
             nodes = src_nodes[node_type]
-            sources = relabel_all("src_nodes", limit, nodes, None, sources).targets
-            targets = relabel_all("dst_nodes", limit, seeds, None, targets).targets
+            sources = positions_in(nodes, sources, limit, True, "src_nodes")
+            targets = positions_in(seeds, targets, limit, True, "dst_nodes")
         found.append(nodes)
         for side, local in ((SRC, sources), (DST, targets)):
             for coo, ids in zip(users[side], split_like(local, [coo[side] for coo in users[side]]), strict=True):
                 coo[side] = ids
     counts = [ids.shape[0] for ids in (*found, *dst_nodes)]
     return Subgraph(
-        Graph.from_coos(block_ends(graph.ends, len(found)), counts, coos), found, [part.ids for part in edges]
+        Graph.from_coos(block_endpoints(graph.endpoints, len(found)), counts, coos), found, [part.ids for part in edges]
     )

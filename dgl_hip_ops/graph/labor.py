@@ -13,16 +13,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.graph.neighbors import PerType, Rule, frontier, no_picks, seeded_rows
+from dgl_hip_ops.graph.graph import Graph, PerType
+from dgl_hip_ops.graph.neighbors import Rule, frontier, no_picks, seeded_rows
 from dgl_hip_ops.graph.subgraphs import Subgraph
-from dgl_hip_ops.keys import derive as derive_key
-from dgl_hip_ops.layouts import Picks
-from dgl_hip_ops.ops.backend import backend
-from dgl_hip_ops.ops.checks import as_fanout, check_weights
-from dgl_hip_ops.ops.sample_rows import sample_rows
-from dgl_hip_ops.ops.segment_reduce import reduce_segments
-from dgl_hip_ops.reference.random import derive, unit
+from dgl_hip_ops.operators.common.checks import as_fanout, check_weights
+from dgl_hip_ops.operators.common.keys import derive_key
+from dgl_hip_ops.operators.common.random import derive, unit
+from dgl_hip_ops.operators.coo_to_csr import expand_rows
+from dgl_hip_ops.operators.pick import Picks
+from dgl_hip_ops.operators.sample_rows import whole_rows
+from dgl_hip_ops.operators.segment_reduce import segment_reduce
 
 _TOLERANCE = 1e-4
 _MAX_STEPS = 200  # bounds both fixed-point iterations
@@ -51,17 +51,17 @@ class _Neighborhood:
     def __init__(self, picks: Picks, weights: Tensor) -> None:
         self.picks, self.weights = picks, weights
         self.degrees = picks.offsets.diff()
-        self.seed_of = backend(weights.device).expand_rows(picks.offsets, len(weights))
+        self.seed_of = expand_rows(picks.offsets, len(weights))
         self.totals = self.sum(weights)
 
     def sum(self, values: Tensor) -> Tensor:
-        return reduce_segments(values, self.degrees, "sum")[0]
+        return segment_reduce(values, self.degrees, "sum")[0]
 
     def fit_scales(self, scales: Tensor, pi: Tensor, fanout: int) -> Tensor:
         squares, degrees = self.weights.square(), self.degrees.clamp(min=1).double()
         target = self.totals.square() * (1 / degrees.clamp(max=fanout) - 1 / degrees) + self.sum(squares)
         # A seed that keeps all its edges would only creep up on the scale that does so.
-        keeps_all = reduce_segments((1 / pi).where(squares > 0, 0), self.degrees, "max")[0]
+        keeps_all = segment_reduce((1 / pi).where(squares > 0, 0), self.degrees, "max")[0]
         scales = scales.where(degrees > fanout, scales.maximum(keeps_all))
         for _ in range(_MAX_STEPS):
             variance = self.sum((squares / (scales[self.seed_of] * pi).clamp(max=1)).where(squares > 0, 0))
@@ -94,19 +94,19 @@ def sample_labors(
 ) -> tuple[Subgraph, list[Tensor]]:
     """Also returns each edge's importance, scaled to a mean of 1 a seed; empty if all are alike."""
     found, importances = [], []
-    for etype, (matrix, rows) in enumerate(seeded_rows(graph, seeds, rule.side)):
+    for etype, (csr, rows) in enumerate(seeded_rows(graph, seeds, rule.side)):
         fanout, given, excluded = as_fanout("fanout", fanouts[etype]), rule.weights[etype], rule.excluded[etype]
         dtype = given.dtype if given is not None and given.is_floating_point() else torch.float32
         importances.append(rows.new_empty(0, dtype=dtype))
-        if matrix is None or not fanout:
+        if csr is None or not fanout:
             found.append(no_picks(graph.no_ids()))
             continue
-        every = sample_rows("nodes", matrix, rows, -1, False, 0)
+        every = whole_rows(csr, rows, "nodes")
         weights = torch.ones_like(every.cols, dtype=torch.float64) if given is None else given[every.edge_ids].double()
         if given is not None and not bool(((weights >= 0) & weights.isfinite()).all()):
             check_weights("a weight", given)
         near = _Neighborhood(every, weights)
-        chances = near.probabilities(fanout if fanout > 0 else max(matrix.entries, 1), rounds, given is not None)
+        chances = near.probabilities(fanout if fanout > 0 else max(csr.nnz, 1), rounds, given is not None)
         kept = noise.of(every.cols) < chances
         if rounds or given is not None:
             raw = (weights / chances).where(kept, 0)

@@ -1,9 +1,10 @@
 """Graph operators on torch, CuPy, JAX or NumPy arrays, with no need for DGL. See docs/ops.md."""
 
-from dgl_hip_ops.ops.binary_reduce import binary_reduce
-from dgl_hip_ops.ops.coo_to_csr import coo_to_csr, csr_to_coo, csr_transpose
-from dgl_hip_ops.ops.edge_softmax import edge_softmax
+from dgl_hip_ops.operators.common.keys import seed
+from dgl_hip_ops.operators.pick import Candidates, Picker
+from dgl_hip_ops.ops.conversion import coo_to_csr, csr_to_coo, csr_transpose, to_block
 from dgl_hip_ops.ops.matrices import Coo, Csr
+from dgl_hip_ops.ops.messages import binary_reduce, edge_softmax, segment_reduce
 from dgl_hip_ops.ops.pick import (
     coo_row_wise_per_etype_pick,
     coo_row_wise_pick,
@@ -13,11 +14,7 @@ from dgl_hip_ops.ops.pick import (
     uniform_picker,
     weighted_picker,
 )
-from dgl_hip_ops.ops.random import seed
-from dgl_hip_ops.ops.sample_rows import csr_row_wise_sampling, csr_row_wise_sampling_uniform
-from dgl_hip_ops.ops.segment_reduce import segment_reduce
-from dgl_hip_ops.ops.to_block import to_block
-from dgl_hip_ops.reference.pick import Candidates, Picker
+from dgl_hip_ops.ops.sampling import csr_row_wise_sampling, csr_row_wise_sampling_uniform
 
 __all__ = [
     "Candidates",

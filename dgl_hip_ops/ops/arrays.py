@@ -17,6 +17,7 @@ def _is_foreign(value: object) -> bool:
 
 
 def kind_of(value: Array) -> Kind:
+    """The library that the array belongs to."""
     if not _is_foreign(value):
         return None
     if hasattr(value, "__array_namespace__"):
@@ -35,4 +36,5 @@ def to_torch(value: Array) -> Any:
 
 
 def to_kind(tensor: Tensor, kind: Kind) -> Array:
+    """Without a copy."""
     return tensor if kind is None else kind.from_dlpack(tensor.detach())

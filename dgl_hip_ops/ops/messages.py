@@ -1,171 +1,116 @@
-"""Differentiable message passing. The gradient of a message is again a message, to any order."""
+"""Binary reduce, edge softmax and segment reduce."""
 
-from typing import Any
+import operator
 
-import torch
 from torch import Tensor
 
-from dgl_hip_ops import gpu, reference
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
-from dgl_hip_ops.ops.backend import backend, has_kernels
-from dgl_hip_ops.ops.checks import check_features
-from dgl_hip_ops.ops.delivery import EDGE, Message, check_shapes, deliver, rows_at
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.messages import gather, pass_messages, softmax_by_destination
+from dgl_hip_ops.operators import segment_reduce as segments
+from dgl_hip_ops.operators.common.checks import as_ids, check_choice, check_count, check_features
+from dgl_hip_ops.operators.common.message import TARGETS, Message
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
+from dgl_hip_ops.operators.validate import checked_ids, distinct_ids
+from dgl_hip_ops.ops.arrays import Array, kind_of, to_kind, to_torch
+from dgl_hip_ops.ops.matrices import Coo, Csr, Matrix, check_matrix
 
-_FEW_EDGES = 1 << 17  # little is lost by sorting them for a backward pass that never comes
-
-
-def _needs_gradient(lhs: Tensor, rhs: Tensor | None) -> bool:
-    return (lhs.requires_grad or (rhs is not None and rhs.requires_grad)) and torch.is_grad_enabled()
-
-
-def send_with_winners(
-    edges: Adjacency,
-    message: Message,
-    lhs: Tensor,
-    rhs: Tensor | None = None,
-    winners: Tensor | None = None,
-    find_winners: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    """For checked operands. Given `winners`, only the messages that won their destination count."""
-    if not _needs_gradient(lhs, rhs):
-        return deliver(edges, message, lhs, rhs, winners, find_winners)
-    out, found = deliver(edges, message, lhs, rhs, winners, message.reducer in ("max", "min"))
-    return _Send.apply(lhs, rhs, (edges, message, out, winners if found is None else found)), found
+_OPERATORS = ("add", "sub", "mul", "div", "dot", "copy")
+_REDUCERS = ("sum", "mean", "max", "min", "prod", "none")
 
 
-def send(
-    edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None = None, winners: Tensor | None = None
+def _checked_map(name: str, matrix: Matrix, ids: Array, target: int, limit: int) -> Tensor:
+    ids, length = matrix._as_ids(name, ids), matrix._adjacency().sizes[target]
+    if ids.shape[0] != length:
+        raise InputError(f"{name} must have {length} ids, but has {len(ids)}")
+    return checked_ids(ids, name, limit, False)
+
+
+def _mapped(name: str, matrix: Matrix, operand: Array, target: int, ids: Array | None) -> Array:
+    if ids is None or operand is None:
+        return operand
+    check_features(name, operand, None, matrix._first.device)
+    return gather(operand, _checked_map(f"{name}_map", matrix, ids, target, operand.shape[0]))
+
+
+def _redirected(
+    relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None, out_map: Tensor, out_size: int
 ) -> Tensor:
-    return send_with_winners(edges, message, lhs, rhs, winners)[0]
-
-
-def check_and_send(edges: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
-    """Any operator with any reducer."""
-    op, lhs_at, rhs_at, out_at, reducer, empty = message
-    check_features("lhs", lhs, rows_at(edges, lhs_at), edges.device)
-    if op == "copy":
-        rhs = None
+    """As pass_messages, but what is bound for row i goes to row out_map[i] of `out_size`."""
+    op, lhs_target, rhs_target, out_target, reduce, _ = message
+    if out_target == EDGE:
+        rows = distinct_ids(out_map, "without a reducer out_map")
     else:
-        check_features("rhs", rhs, rows_at(edges, rhs_at), edges.device)
-        assert rhs is not None
-        if lhs.dtype is not rhs.dtype:
-            raise InputError(f"the operands' data types differ: {lhs.dtype} and {rhs.dtype}")
-    check_shapes(op, lhs, rhs)
-    if op == "dot" and lhs.shape[1:][-1:] in ((), (1,)):
-        message = message._replace(op="mul")
-    is_product = reducer == "prod" and _needs_gradient(lhs, rhs)
-    if out_at == EDGE or not (message.op == "dot" or is_product):
-        return send_with_winners(edges, message, lhs, rhs)[0]
-    values = send(edges, message._replace(out_at=EDGE, reducer="sum"), lhs, rhs)
-    return (
-        _product(edges, values)
-        if is_product
-        else send(edges, Message("copy", EDGE, EDGE, out_at, reducer, empty), values)
-    )
-
-
-def gather(table: Tensor, rows: Tensor) -> Tensor:
-    """table[rows] for ids in range. Unlike torch's, its gradient is deterministic."""
-    return send(Adjacency.grouping(rows, len(table)), Message("copy", DST, out_at=EDGE), table)
-
-
-def _product(edges: Adjacency, values: Tensor) -> Tensor:
-    """Zeros are set apart, so that no gradient divides by one."""
-    is_zero = values == 0
-    zeros = send(edges, Message("copy", EDGE), is_zero.to(values.dtype))
-    others = send(edges, Message("copy", EDGE, reducer="prod"), values.masked_fill(is_zero, 1))
-    # Each is 0, but carries a derivative: the sum of one zero, and the product of two.
-    vanishing = values.where(is_zero, 0)
-    total, squares = (send(edges, Message("copy", EDGE), part) for part in (vanishing, vanishing.square()))
-    factor = torch.where(zeros == 1, total, torch.where(zeros == 2, (total.square() - squares) / 2, 0))
-    return others * factor.masked_fill(zeros == 0, 1)
-
-
-def _sum_to(gradient: Tensor, shape: torch.Size) -> Tensor:
-    """Undoes broadcasting, which aligns the feature axes on the right."""
-    if gradient.shape == shape:
-        return gradient
-    return gradient.sum_to_size(shape[0], *[1] * (gradient.dim() - len(shape)), *shape[1:]).view(shape)
-
-
-def _per_message(edges: Adjacency, side: int, gradient: Tensor) -> Tensor:
-    """The gradient of a mean, as that of a sum."""
-    run = reference if torch.is_grad_enabled() or not gradient.numel() else backend(edges.device)
-    divided: Tensor = run.divide_by_lengths(edges.matrix(side).indptr, gradient.contiguous())
-    return divided
-
-
-class _Send(torch.autograd.Function):
-    """Attaches the gradient to a result that is already computed."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, lhs: Tensor, rhs: Tensor | None, computed: tuple[Adjacency, Message, Tensor, Tensor | None]
-    ) -> Tensor:
-        edges, message, out, winners = computed
-        ctx.edges, ctx.message, ctx.shapes = edges, message, (lhs.shape, None if rhs is None else rhs.shape)
-        multiplies, is_product = message.op in ("mul", "dot", "div"), message.reducer == "prod"
-        of_lhs, of_rhs, _ = ctx.needs_input_grad
-        if edges.num_edges <= _FEW_EDGES:
-            # Python is slower on autograd's thread: on an H100 host, sorting here saved 6% of a GraphSAGE step.
-            for place, is_wanted in ((message.lhs_at, of_lhs), (message.rhs_at, of_rhs)):
-                if is_wanted and place != EDGE:
-                    edges.matrix(place)
-        ctx.save_for_backward(
-            lhs if is_product or (multiplies and of_rhs) else None,
-            rhs if multiplies and (of_lhs or message.op == "div") else None,
-            winners,
-            out if is_product else None,
-        )
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        edges, (op, lhs_at, rhs_at, out_at, reducer, _) = ctx.edges, ctx.message
-        lhs, rhs, winners, out = ctx.saved_tensors
-        wants_lhs, wants_rhs, _ = ctx.needs_input_grad
-        if reducer == "prod":  # of edge values that are not zero; see _product
-            return send(edges, Message("div", out_at, EDGE, EDGE), gradient * out, lhs), None, None
-        if reducer == "mean":
-            gradient = _per_message(edges, out_at, gradient)
-
-        is_weighted_sum = (op, lhs_at, rhs_at, out_at) == ("mul", SRC, EDGE, DST) and winners is None
-        if (
-            is_weighted_sum
-            and wants_lhs
-            and wants_rhs
-            and not torch.is_grad_enabled()
-            and rhs.numel()
-            and lhs.numel()
-            and has_kernels(edges.device)
-        ):
-            both = gpu.weighted_sum_gradients(
-                edges.matrix(SRC), gradient.contiguous(), lhs.contiguous(), rhs.contiguous()
+        rows = out_map[relation.ids(DST)]
+        if DST not in (lhs_target, rhs_target):
+            return pass_messages(
+                Adjacency.from_coo(relation.ids(SRC), rows, relation.sizes[SRC], out_size), message, lhs, rhs
             )
-            if both is not None:
-                return *both, None
+    values = pass_messages(relation, Message(op, lhs_target, rhs_target, EDGE), lhs, rhs)
+    return pass_messages(Adjacency.grouping(rows, out_size), Message("copy", EDGE, reduce=reduce), values)
 
-        def pull(to: int, shape: torch.Size, with_op: str, other: Tensor | None, other_at: int) -> Tensor:
-            if other is None and to == out_at == EDGE and winners is None:
-                return _sum_to(gradient, shape)
-            if other is not None and with_op == "mul" and to == EDGE and winners is None:
-                depth = gradient.shape[1:][-1:]
-                if shape[1:][-1:] in ((), (1,)) and depth == other.shape[1:][-1:] and depth > (1,):
-                    with_op = "dot"  # sums the broadcast axis without ever storing it
-            return _sum_to(send(edges, Message(with_op, out_at, other_at, to), gradient, other, winners), shape)
 
-        of_lhs = of_rhs = None
-        if wants_lhs:
-            of_lhs = pull(
-                lhs_at, ctx.shapes[0], {"mul": "mul", "dot": "mul", "div": "div"}.get(op, "copy"), rhs, rhs_at
-            )
-        if wants_rhs:
-            of_rhs = pull(rhs_at, ctx.shapes[1], "copy" if lhs is None else "mul", lhs, lhs_at)
-            if op == "div":
-                # A zero that no message was divided by has no gradient, not 0 / 0.
-                divisor = rhs.where((rhs != 0) | (of_rhs != 0), 1)
-                of_rhs = of_rhs / divisor / divisor
-            if op in ("sub", "div"):
-                of_rhs = -of_rhs
-        return of_lhs, of_rhs, None
+def binary_reduce(
+    matrix: Coo | Csr,
+    op: str,
+    reducer: str,
+    lhs: Array,
+    rhs: Array | None = None,
+    *,
+    lhs_target: str = "u",
+    rhs_target: str = "e",
+    lhs_map: Array | None = None,
+    rhs_map: Array | None = None,
+    out_map: Array | None = None,
+    out_size: int | None = None,
+) -> Array:
+    """out[v] = reducer over the entries e = (u, v) of op(lhs[lhs_target], rhs[rhs_target]).
+
+    `op` is add, sub, mul, div, dot (over the last axis) or copy (of lhs). `reducer` is sum, mean,
+    max, min or prod, or none for a result on each entry. A target is "u" (the row), "v" (the column)
+    or "e" (the entry's position). Feature axes broadcast as in NumPy.
+
+    An operand with a map is read at map[target]. With `out_map`, what is bound for i goes to row
+    out_map[i] of `out_size` rows. A row that gets nothing is 0, or 1 for prod. Max and min skip NaN,
+    and the first of equals gets the gradient. Deterministic, and differentiable more than once.
+    """
+    check_matrix(matrix, Coo, Csr)
+    check_choice("op", op, _OPERATORS)
+    check_choice("reducer", reducer, _REDUCERS)
+    check_choice("lhs_target", lhs_target, TARGETS)
+    check_choice("rhs_target", rhs_target, TARGETS)
+    if (out_map is None) != (out_size is None):
+        raise InputError("out_map and out_size must be given together")
+    targets = TARGETS[lhs_target], TARGETS[rhs_target]
+    message = Message(op, *targets, EDGE) if reducer == "none" else Message(op, *targets, DST, reducer)
+    left = _mapped("lhs", matrix, to_torch(lhs), message.lhs_target, lhs_map)
+    right = None if op == "copy" else _mapped("rhs", matrix, to_torch(rhs), message.rhs_target, rhs_map)
+    if out_size is None:
+        return to_kind(pass_messages(matrix._adjacency(), message, left, right), kind_of(lhs))
+    check_count("out_size", size := operator.index(out_size), matrix._first.dtype)
+    rows = _checked_map("out_map", matrix, out_map, message.out_target, size)
+    return to_kind(_redirected(matrix._adjacency(), message, left, right, rows, size), kind_of(lhs))
+
+
+def edge_softmax(matrix: Coo | Csr, logits: Array) -> Array:
+    """Softmax over the entries of each column, for each feature. `logits` has a row for each entry.
+
+    Stable for any finite logits; -inf gets weight 0. Deterministic, and differentiable more than once.
+    """
+    check_matrix(matrix, Coo, Csr)
+    return to_kind(softmax_by_destination(matrix._adjacency(), to_torch(logits)), kind_of(logits))
+
+
+def segment_reduce(values: Array, lengths: Array, reducer: str = "sum", *, return_winners: bool = False) -> Array:
+    """Reduces each run of `lengths[i]` rows by sum, mean, max or min. An empty run gives 0.
+
+    Max and min skip NaN. With `return_winners` they also return the row that each value came from:
+    the first of equals, or -1 if there is none. Deterministic, and differentiable more than once.
+    """
+    kind, values = kind_of(values), to_torch(values)
+    check_choice("reducer", reducer, ("max", "min") if return_winners else segments.REDUCERS)
+    ids = as_ids("lengths", to_torch(lengths))
+    if isinstance(lengths, list | tuple) and isinstance(values, Tensor):
+        ids = ids.to(values.device)
+    out, argmax = segments.segment_reduce(values, ids, reducer, return_winners)
+    return to_kind(out, kind) if argmax is None else (to_kind(out, kind), to_kind(argmax, kind))

@@ -9,15 +9,13 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.keys import derive
-from dgl_hip_ops.ops.adjacency import SRC
+from dgl_hip_ops.operators.common.checks import as_edge_values, as_fanout, as_ids, check_device
+from dgl_hip_ops.operators.common.keys import derive_key, next_key
+from dgl_hip_ops.operators.pick import Candidates, Picker, pickers, row_wise_per_etype_pick, row_wise_pick
+from dgl_hip_ops.operators.sample_rows import naming_bad_values
 from dgl_hip_ops.ops.arrays import Array, to_torch
-from dgl_hip_ops.ops.checks import as_edge_values, as_fanout, as_ids, check_device
 from dgl_hip_ops.ops.matrices import Coo, Csr, Matrix, check_matrix
-from dgl_hip_ops.ops.random import next_key
-from dgl_hip_ops.ops.sample_rows import as_coo, explaining
-from dgl_hip_ops.reference import pickers
-from dgl_hip_ops.reference.pick import Candidates, Picker, row_wise_per_etype_pick, row_wise_pick
+from dgl_hip_ops.ops.sampling import as_coo
 
 
 def uniform_picker(fanout: int, replace: bool = False) -> Picker:
@@ -58,8 +56,9 @@ def per_type_picker(fanouts: Sequence[int], replace: bool = False, weights: Arra
     return Picker(count, picker.pick)
 
 
-def _checked_result(name: str, result: object, like: Tensor, length: int) -> Tensor:
-    ids = as_ids(name, result.long() if isinstance(result, Tensor) and result.dtype is torch.int32 else result, like)
+def _checked_result(name: str, result: object, device: torch.device, length: int) -> Tensor:
+    widened = result.long() if isinstance(result, Tensor) and result.dtype is torch.int32 else result
+    ids = as_ids(name, widened, torch.int64, device)
     if len(ids) != length:
         raise InputError(f"{name} must have {length} values, but has {len(ids)}")
     return ids
@@ -70,14 +69,14 @@ def _guarded(picker: Picker) -> Picker:
 
     def count(candidates: Candidates) -> Tensor:
         degrees = candidates.degrees
-        counts = _checked_result("the picker's counts", picker.count(candidates), degrees, len(degrees))
+        counts = _checked_result("the picker's counts", picker.count(candidates), degrees.device, len(degrees))
         if len(counts) and (least := int(counts.min())) < 0:
             raise InputError(f"the picker's counts must not be negative, but hold {least}")
         return counts
 
     def pick(candidates: Candidates, counts: Tensor) -> Tensor:
         sizes = candidates.degrees.repeat_interleave(counts)
-        places = _checked_result("the picker's places", picker.pick(candidates, counts), counts, len(sizes))
+        places = _checked_result("the picker's places", picker.pick(candidates, counts), counts.device, len(sizes))
         if len(wrong := ((places < 0) | (places >= sizes)).nonzero()):
             at = int(wrong[0])
             raise InputError(f"the picker chose place {int(places[at])} among {int(sizes[at])} entries")
@@ -87,7 +86,7 @@ def _guarded(picker: Picker) -> Picker:
 
 
 def as_type_starts(name: str, type_offsets: Any, device: torch.device) -> Tensor:
-    """With or without the final total: it only starts a type that has no edges."""
+    """The first edge id of each type, on the device. A final total only starts a type that has no edges."""
     starts = as_ids(name, to_torch(type_offsets)).tolist()
     if starts[:1] != [0] or any(a > b for a, b in itertools.pairwise(starts)):
         raise InputError(f"{name} must start at 0 and never decrease, but is {starts}")
@@ -95,10 +94,10 @@ def as_type_starts(name: str, type_offsets: Any, device: torch.device) -> Tensor
 
 
 def _pick(matrix: Matrix, rows: Array, picker: Picker, type_offsets: Any = None, sorted_by_type: bool = False) -> Coo:
-    ids, by_row = as_ids("rows", to_torch(rows), matrix._first), matrix._with_data(SRC)
+    ids, by_row = matrix._as_ids("rows", rows), matrix._by_row()
     starts = None if type_offsets is None else as_type_starts("type_offsets", type_offsets, ids.device)
-    key = derive(next_key(), 0)
-    with explaining("rows", by_row, ids):
+    key = derive_key(next_key(), 0)
+    with naming_bad_values("rows", by_row, ids):
         if starts is None:
             return as_coo(matrix, row_wise_pick(by_row, ids, _guarded(picker), key))
         return as_coo(matrix, row_wise_per_etype_pick(by_row, ids, starts, _guarded(picker), key, sorted_by_type))

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.ops.adjacency import DST, SRC
-from dgl_hip_ops.ops.checks import as_edge_values, as_fanout, as_ids, check_choice
+from dgl_hip_ops.operators.common.checks import as_edge_values, as_fanout, check_choice
+from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.pinned import on_device
 
@@ -32,12 +32,12 @@ def side_of(edge_dir: str) -> int:
 def by_node_type(g: Any, graph: Graph, name: str, nodes: Any) -> list[Tensor | None]:
     """Ids for each node type, or None for a type that the dict `nodes` leaves out."""
     if isinstance(nodes, Tensor) or not isinstance(nodes, Mapping):
-        if len(graph.counts) > 1:
+        if len(graph.num_nodes) > 1:
             raise InputError(f"{name} must be a dict by node type, since the graph has {g.ntypes}")
-        return [as_ids(name, nodes, graph.like)]
+        return [graph.as_ids(name, nodes)]
     for node_type in nodes:
         check_choice(f"a key of {name}", node_type, g.ntypes)
-    return [as_ids(f'{name}["{t}"]', nodes[t], graph.like) if t in nodes else None for t in g.ntypes]
+    return [graph.as_ids(f'{name}["{t}"]', nodes[t]) if t in nodes else None for t in g.ntypes]
 
 
 def seeds_by_type(g: Any, graph: Graph, nodes: Any) -> list[Tensor | None]:
@@ -52,8 +52,8 @@ def exclusions(g: Any, graph: Graph, excluded: Any) -> list[Tensor | None]:
     found: list[Tensor | None] = [None] * len(graph.relations)
     if excluded is not None:
         for etype, ids in (excluded if isinstance(excluded, Mapping) else {None: excluded}).items():
-            moved = ids.to(graph.like.device) if isinstance(ids, Tensor) else ids
-            found[g.get_etype_id(etype)] = as_ids("exclude_edges", moved, graph.like)
+            moved = ids.to(graph.device) if isinstance(ids, Tensor) else ids
+            found[g.get_etype_id(etype)] = graph.as_ids("exclude_edges", moved)
     return found
 
 

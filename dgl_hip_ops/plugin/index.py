@@ -21,8 +21,8 @@ class DeviceIndex:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.ctx = context_of(graph.like.device)
-        self.dtype = "int64" if graph.like.dtype is torch.int64 else "int32"
+        self.ctx = context_of(graph.device)
+        self.dtype = "int64" if graph.id_dtype is torch.int64 else "int32"
         self._host = None
 
     @property  # type: ignore[misc]
@@ -37,19 +37,21 @@ class DeviceIndex:
 
     @property
     def metagraph(self) -> Any:
-        return metagraph(self.graph.ends, len(self.graph.counts))
+        return metagraph(self.graph.endpoints, len(self.graph.num_nodes))
 
     def is_metagraph_unibipartite(self) -> bool:
-        return {source for source, _ in self.graph.ends}.isdisjoint(destination for _, destination in self.graph.ends)
+        return {source for source, _ in self.graph.endpoints}.isdisjoint(
+            destination for _, destination in self.graph.endpoints
+        )
 
     def number_of_ntypes(self) -> int:
-        return len(self.graph.counts)
+        return len(self.graph.num_nodes)
 
     def number_of_etypes(self) -> int:
-        return len(self.graph.ends)
+        return len(self.graph.endpoints)
 
     def num_nodes(self, ntype: int) -> int:
-        return self.graph.counts[ntype]
+        return self.graph.num_nodes[ntype]
 
     def num_edges(self, etype: int) -> int:
         return self.graph.relations[etype].num_edges
@@ -58,7 +60,11 @@ class DeviceIndex:
 
     def get_relation_graph(self, etype: int) -> "DeviceIndex":
         graph = self.graph
-        if len(graph.ends) == 1 and graph.ends[0] == (0, len(graph.counts) - 1) and len(graph.counts) <= 2:
+        if (
+            len(graph.endpoints) == 1
+            and graph.endpoints[0] == (0, len(graph.num_nodes) - 1)
+            and len(graph.num_nodes) <= 2
+        ):
             return self
         return DeviceIndex(graph.relation_graph(etype))
 

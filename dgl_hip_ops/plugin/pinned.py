@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.ops.backend import has_kernels
+from dgl_hip_ops.operators.common.backend import has_kernels
 from dgl_hip_ops.plugin import transfer
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.runtime.pinning import pin

@@ -46,7 +46,7 @@ def block(
 ) -> Any:
     """The DGLBlock of `graph`, whose nodes and edges have these ids in g, one tensor for each type."""
     # The names and maps of a block depend on its types alone, so they are worked out once.
-    index, schema = DeviceIndex(graph), (tuple(g._ntypes), tuple(g._etypes), graph.ends)
+    index, schema = DeviceIndex(graph), (tuple(g._ntypes), tuple(g._etypes), graph.endpoints)
     if (attributes := _block_attributes.get(schema)) is None:
         if len(_block_attributes) >= _MAX_SCHEMAS:
             _block_attributes.clear()
@@ -68,7 +68,7 @@ def frontier(g: Any, part: Subgraph, copy_ndata: bool, copy_edata: bool, only_id
     node_frames = edge_frames = None
     if copy_ndata and not only_ids:
         is_pinned = type(g._graph) is not DeviceIndex
-        node_frames = [frame.to(part.graph.like.device) if is_pinned else frame.clone() for frame in g._node_frames]
+        node_frames = [frame.to(part.graph.device) if is_pinned else frame.clone() for frame in g._node_frames]
     if only_ids:
         edge_frames = [Frame({dgl.EID: ids}) for ids in part.induced_edges]
     elif copy_edata:

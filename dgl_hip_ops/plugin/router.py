@@ -27,7 +27,7 @@ def _find_device(values: Iterable[Any]) -> torch.device | None:
     for value in values:
         kind = type(value)
         if kind is DeviceIndex:
-            device = value.graph.like.device
+            device = value.graph.device
         elif kind is DeviceArray:
             device = value.tensor.device
         elif kind in _CONTAINERS:

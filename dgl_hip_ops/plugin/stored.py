@@ -7,7 +7,8 @@ import torch
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
-from dgl_hip_ops.graph.graph import Graph, allowed_formats, checked_relation
+from dgl_hip_ops.formats.named import allowed_formats, checked_relation
+from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.plugin.index import DeviceIndex
 
 VERSION = 1
@@ -21,13 +22,13 @@ def _own_storage(ids: Tensor) -> Tensor:
 def state_of(graph: Graph) -> dict[str, Any]:
     """The graph's structure as nothing but dicts, lists, strings, integers and tensors."""
     relations = []
-    for etype, (source, destination) in enumerate(graph.ends):
+    for etype, (source, destination) in enumerate(graph.endpoints):
         name = graph.original_format(etype)
         arrays = [_own_storage(ids) for ids in graph.arrays(etype, name)]
         relations.append({"source": source, "destination": destination, "format": name, "arrays": arrays})
     return {
         "version": VERSION,
-        "node_counts": list(graph.counts),
+        "node_counts": list(graph.num_nodes),
         "formats": list(graph.allowed),
         "relations": relations,
     }
@@ -40,13 +41,13 @@ def restore(state: dict[str, Any]) -> Any:
             f"this graph has format version {state['version']}, and this dgl_hip_ops reads {VERSION}: upgrade it"
         )
     counts, stored = state["node_counts"], state["relations"]
-    ends = tuple((part["source"], part["destination"]) for part in stored)
+    endpoints = tuple((part["source"], part["destination"]) for part in stored)
     relations = [
         checked_relation(part["format"], part["arrays"], (counts[s], counts[d]))
-        for part, (s, d) in zip(stored, ends, strict=True)
+        for part, (s, d) in zip(stored, endpoints, strict=True)
     ]
-    index = DeviceIndex(Graph(ends, counts, relations, allowed_formats(state["formats"])))
-    return index.on_host() if index.graph.like.is_cpu else index
+    index = DeviceIndex(Graph(endpoints, counts, relations, allowed_formats(state["formats"])))
+    return index.on_host() if index.graph.device.type == "cpu" else index
 
 
 def restore_pinned(state: Any) -> Any:

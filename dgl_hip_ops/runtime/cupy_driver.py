@@ -1,8 +1,7 @@
 """The first choice of driver: hipRTC or NVRTC through CuPy, and tensors by DLPack.
 
 Small graphs are bound by this path, so it uses CuPy's lower layer. On a 2-core x86-64 host with
-CuPy 14.2, a tensor crosses in 0.3 us against cupy.from_dlpack's 3.6, and a launch of 22 arguments
-is prepared in 1.0 us against a RawKernel's 6.9.
+CuPy 14.2, a tensor crosses in 0.3 us against cupy.from_dlpack's 3.6.
 """
 
 import contextlib
@@ -15,7 +14,6 @@ from torch.utils.dlpack import to_dlpack
 
 from dgl_hip_ops.runtime import rocm_libraries
 from dgl_hip_ops.runtime.gpu_driver import GpuDriver
-from dgl_hip_ops.runtime.interface import NULL, Address
 
 # CuPy's ROCm wheel asks for these by name, and says nothing of where they are.
 _LINKED_BY_CUPY = ("hiprtc", "rocfft", "roctracer64")
@@ -40,7 +38,7 @@ class CupyDriver(GpuDriver):
         self._enqueue = cupy.cuda.driver.launchKernel
         self._consume = cupy._core.dlpack.DLPackMemory
         view = torch.empty(2, device=self._device)[1:]
-        if self.share(view) != view.data_ptr():
+        if self.address(view) != view.data_ptr():
             raise RuntimeError("this torch exports views with a DLPack byte offset")
 
     def _compile(self, source: str) -> bytes:
@@ -64,11 +62,6 @@ class CupyDriver(GpuDriver):
             raise RuntimeError(f"GPU {self._index} cannot read memory that was pinned for GPU {found.device}")
         return found.devicePointer
 
-    def share(self, tensor: Tensor | None) -> Address:
-        if tensor is None:
-            return NULL
+    def address(self, tensor: Tensor) -> int:
         # A capsule, because the __dlpack__ protocol negotiates streams at ten times the cost.
-        memory = self._consume(to_dlpack(tensor))
-        address = Address(memory.ptr)
-        address.owner = memory
-        return address
+        return self._consume(to_dlpack(tensor)).ptr

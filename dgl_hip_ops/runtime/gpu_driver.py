@@ -3,8 +3,6 @@
 import abc
 import ctypes
 import functools
-import itertools
-import struct
 import threading
 import time
 from collections.abc import Callable
@@ -14,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.runtime import cache
-from dgl_hip_ops.runtime.interface import Argument, Driver, Kernel, Properties
+from dgl_hip_ops.runtime.interface import Driver, Kernel, Properties
 
 OPTIONS = ("-std=c++17",)
 # Weights as small as 1e-40 must count as positive, whatever the architecture's default.
@@ -29,18 +27,6 @@ def _properties(index: int) -> Properties:
         wave=gpu.warp_size,
         resident_threads=gpu.multi_processor_count * gpu.max_threads_per_multi_processor,
     )
-
-
-def _argument_buffer(example: tuple[Argument, ...]) -> tuple[Callable[..., None], int, object]:
-    """A function that fills it, the address of a table of pointers into it, and that table."""
-    codes = [
-        f"{len(value)}s" if isinstance(value, bytes) else "d" if isinstance(value, float) else "q" for value in example
-    ]
-    layout = struct.Struct("".join(codes))
-    values = ctypes.create_string_buffer(layout.size)
-    starts = itertools.accumulate(map(struct.calcsize, codes), initial=ctypes.addressof(values))
-    table = (ctypes.c_void_p * (len(codes) + 1))(*starts)
-    return functools.partial(layout.pack_into, values, 0), ctypes.addressof(table), table
 
 
 class GpuDriver(Driver):
@@ -58,7 +44,7 @@ class GpuDriver(Driver):
         self._open()
         versions = (self.library, self._compiler_version, torch.version.hip or torch.version.cuda)
         self._cache_key = f"{architecture} {versions} {self._options}\n"
-        self.program("survey", Id="i64")  # shows now whether compiling and loading work at all
+        self.program("validate", index_t="i64")  # shows now whether compiling and loading work at all
 
     @abc.abstractmethod
     def _open(self) -> None:
@@ -90,16 +76,16 @@ class GpuDriver(Driver):
     def _kernel(self, find: Callable[[str], int], name: str) -> Kernel:
         index, enqueue = self._index, self._enqueue
         current_device, current_stream = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
-        this_thread = threading.local()  # a launch releases the GIL, so threads cannot share a buffer
+        this_thread = threading.local()  # each thread must look the kernel up, which also gives it a context
 
-        def launch(blocks: int, block: int, arguments: tuple[Argument, ...]) -> None:
+        def launch(blocks: int, block: int, arguments: bytes) -> None:
             try:
-                function, pack, table, _ = this_thread.ready
+                function = this_thread.function
             except AttributeError:
                 with torch.cuda.device(index):
-                    this_thread.ready = (find(name), *_argument_buffer(arguments))
-                function, pack, table, _ = this_thread.ready
-            pack(*arguments)
+                    function = this_thread.function = find(name)
+            pointer = ctypes.c_char_p(arguments)
+            table = ctypes.addressof(pointer)  # of the kernel's parameters, which has this one entry
             if current_device() == index:
                 enqueue(function, blocks, 1, 1, block, 1, 1, 0, current_stream(index), table, 0)
             else:

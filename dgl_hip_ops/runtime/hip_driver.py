@@ -9,7 +9,6 @@ from torch import Tensor
 
 from dgl_hip_ops.runtime import rocm_libraries
 from dgl_hip_ops.runtime.gpu_driver import GpuDriver
-from dgl_hip_ops.runtime.interface import NULL, Address
 
 _SIGNATURES = {
     "hipModuleLoadData": [c_void_p, c_char_p],
@@ -83,9 +82,5 @@ class HipDriver(GpuDriver):
         self._hip.hipHostGetDevicePointer(byref(pointer), host_pointer, 0)
         return pointer.value
 
-    def share(self, tensor: Tensor | None) -> Address:
-        if tensor is None:
-            return NULL
-        address = Address(tensor.data_ptr())
-        address.owner = tensor
-        return address
+    def address(self, tensor: Tensor) -> int:
+        return tensor.data_ptr()

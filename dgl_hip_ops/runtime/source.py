@@ -16,7 +16,11 @@ def _inline(name: str, seen: set[str]) -> str:
     if name in seen:
         return ""
     seen.add(name)
-    text = (KERNELS / name).read_text(encoding="utf-8").replace("#pragma once", "")
+    text = (
+        (KERNELS / ("include" if name.endswith(".cuh") else "") / name)
+        .read_text(encoding="utf-8")
+        .replace("#pragma once", "")
+    )
 
     def include(match: re.Match[str]) -> str:
         next_line = text.count("\n", 0, match.end()) + 2

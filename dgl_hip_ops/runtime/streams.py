@@ -1,73 +1,45 @@
-"""Orders work across streams where users cannot, because they never saw it."""
+"""Orders work across streams where users cannot, because they never saw it. It never blocks the host."""
 
-import functools
-import threading
-from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 Value = TypeVar("Value")
 
 
-def current_stream(tensor: Tensor) -> int:
-    """That of its device, as a handle."""
-    return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else 0
-
-
-@functools.cache
-def _reading_stream(gpu: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(gpu)
-
-
-class _Markers(threading.local):
-    """Making an event costs more than recording it, so each thread keeps one for each GPU."""
-
-    def __init__(self) -> None:
-        self.on = functools.cache(lambda gpu: torch.Event(torch.device("cuda", gpu)))
-
-
-_markers = _Markers()
-
-
-def read_last_later(values: Tensor) -> Callable[[], int]:
-    """Returns a function that reads values[-1], without waiting for what is queued from now on."""
-    gpu = values.get_device()
-    written = _markers.on(gpu)
-    written.record(torch.accelerator.current_stream(gpu))
-
-    def read() -> int:
-        stream = _reading_stream(gpu)
-        written.wait(stream)
-        with torch.cuda.stream(stream):
-            return int(values[-1])
-
-    return read
+def is_capturing(device: torch.device) -> bool:
+    """Whether launches are being recorded into a GPU graph, and so have not run when they return."""
+    return not is_dynamo_compiling() and device.type == "cuda" and torch._C._cuda_isCurrentStreamCapturing()
 
 
 class Shared(Generic[Value]):
-    """A tensor, or a tuple with some, that was built lazily on one stream and is safe on any."""
+    """A tensor, or a tuple that holds some, which was built on one stream and is safe to use on any."""
 
-    __slots__ = ("_gpu", "_streams", "_value")
-
-    def __init__(self, value: Value, like: Tensor) -> None:
+    def __init__(self, value: Value, device: torch.device) -> None:
         self._value = value
-        self._gpu = like.get_device()
-        self._streams = [torch._C._cuda_getCurrentRawStream(self._gpu)] if like.is_cuda else []
+        # Those that are ordered after the build, the builder first. Each is a stream id, a GPU and a device type.
+        self._streams = []
+        if not is_dynamo_compiling() and device.type == "cuda":
+            self._streams.append(torch._C._cuda_getCurrentStream(device.index))
 
     def get(self) -> Value:
-        if self._streams and (stream := torch._C._cuda_getCurrentRawStream(self._gpu)) not in self._streams:
-            # Once a stream. An event would be finer, but would cost every block that is built.
-            torch.cuda.synchronize(self._gpu)
-            self.record_stream(torch.cuda.current_stream(self._gpu))
-            self._streams.append(stream)
+        """The value, for use on the current stream."""
+        if is_dynamo_compiling() or not self._streams:
+            return self._value
+        builder, gpu, device_type = self._streams[0]
+        current = torch._C._cuda_getCurrentStream(gpu)
+        # A recording may not wait for a stream outside it, and torch synchronises before it starts one.
+        if current not in self._streams and not torch._C._cuda_isCurrentStreamCapturing():
+            stream = torch.cuda.current_stream(gpu)
+            stream.wait_stream(torch.cuda.Stream(stream_id=builder, device_index=gpu, device_type=device_type))
+            self.record_stream(stream)
+            self._streams.append(current)
         return self._value
 
     def record_stream(self, stream: torch.Stream) -> None:
-        for tensor in self._tensors():
-            tensor.record_stream(stream)
-
-    def _tensors(self) -> Iterator[Tensor]:
-        parts = self._value if isinstance(self._value, tuple) else (self._value,)
-        return (part for part in parts if isinstance(part, Tensor))
+        """As Tensor.record_stream."""
+        for part in self._value if isinstance(self._value, tuple) else (self._value,):
+            if isinstance(part, Tensor):
+                part.record_stream(stream)

@@ -1,11 +1,13 @@
 """The device that tests run on."""
 
+import dataclasses
 import functools
 import importlib.util
 
 import torch
 
 import dgl_hip_ops  # noqa: F401 (DGL must be patched before it is taught about the simulated device)
+from dgl_hip_ops import runtime
 
 
 @functools.cache
@@ -18,3 +20,9 @@ def accelerator():
     if importlib.util.find_spec("dgl"):
         simulated.teach_dgl()
     return simulated.DEVICE
+
+
+def tune(monkeypatch, device, **values):
+    """Changes the tuning table for one test, if the device runs kernels."""
+    if (driver := runtime.find_driver(device)) is not None:
+        monkeypatch.setattr(driver, "tuning", dataclasses.replace(driver.tuning, **values))

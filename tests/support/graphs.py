@@ -65,3 +65,12 @@ def assert_close(actual, expected, dtype=None):
     torch.testing.assert_close(
         actual.detach().cpu().double(), expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True
     )
+
+
+def one_row(degree, device):
+    """Row 0 has the columns 0..degree-1, and row 1 has none."""
+    return ops.Csr(torch.tensor([0, degree, degree], device=device), torch.arange(degree, device=device), degree)
+
+
+def repeated(count, device):
+    return torch.zeros(count, dtype=torch.int64, device=device)

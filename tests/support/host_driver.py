@@ -43,21 +43,15 @@ def _scheduler():
     return ctypes.CDLL(build_library((HERE / "simt.cpp").read_text(), ["-O2"]), ctypes.RTLD_GLOBAL)
 
 
-class Call(ctypes.Structure):
-    _fields_ = [
-        ("blocks", ctypes.c_uint),
-        ("threads", ctypes.c_uint),
-        ("count", ctypes.c_uint),
-        ("kinds", ctypes.c_void_p),
-        ("values", ctypes.c_void_p),
-    ]
-
-
 def load_on_host(source, wave):
-    """Returns a function that finds a kernel, which takes a Call and returns an error or None."""
+    """Returns a function that finds a kernel, which returns an error or None.
+
+    A kernel takes its blocks, its threads a block, the address of its struct, and that struct's size.
+    """
     _scheduler()
     entries = "".join(
-        f'extern "C" const char* run_{name}(const simt::Call& call) {{ return simt::run({name}, call); }}\n'
+        f'extern "C" const char* run_{name}(unsigned blocks, unsigned threads, const void* arguments, unsigned size)'
+        f" {{ return simt::run({name}, blocks, threads, arguments, size); }}\n"
         for name in re.findall(r"^KERNEL (\w+)", source, re.MULTILINE)
     )
     # PyDLL keeps the interpreter's lock: there is one scheduler for all threads.
@@ -73,44 +67,29 @@ def load_on_host(source, wave):
     return find
 
 
-def _argument(value):
-    if isinstance(value, bytes):
-        return -len(value), ctypes.create_string_buffer(value)
-    if isinstance(value, runtime.Address):
-        return ord("p"), ctypes.c_void_p(value)
-    if type(value) is float:
-        return ord("f"), ctypes.c_double(value)
-    assert type(value) is int and -(2**63) <= value < 2**63, f"{value!r} is no 64-bit integer"
-    return ord("i"), ctypes.c_int64(value)
-
-
 class HostDriver(runtime.Driver):
-    """A small device, so that small inputs reach the paths that large ones take on a GPU."""
+    """A small device, so that small inputs reach the paths of large ones. It is tuned as a GPU of its wave size."""
 
     def __init__(self, wave):
-        super().__init__(runtime.Properties("the host simulation", "x86-64", wave, resident_threads=1024))
+        super().__init__(
+            runtime.Properties("the host simulation", "gfx942" if wave == 64 else "sm_90", wave, resident_threads=1024)
+        )
         self.launched = []
 
     def load(self, source):
         find = load_on_host(source, self.properties.wave)
         return lambda name: functools.partial(self._launch, find(name))
 
-    def share(self, tensor):
-        if tensor is None:
-            return runtime.NULL
+    def checked_address(self, tensor):
+        return super().checked_address(getattr(tensor, "host", tensor))  # the simulated device wraps its tensors
+
+    def address(self, tensor):
         assert tensor.is_contiguous()
-        address = runtime.Address(tensor.data_ptr())
-        address.owner = tensor
-        return address
+        return tensor.data_ptr()
 
     def _launch(self, kernel, blocks, block, arguments):
-        kinds, values = zip(*map(_argument, arguments), strict=True)
-        kinds = (ctypes.c_int * len(kinds))(*kinds)
-        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         self.launched.append(kernel.__name__.removeprefix("run_"))
-        error = kernel(
-            ctypes.byref(Call(blocks, block, len(values), ctypes.addressof(kinds), ctypes.addressof(pointers)))
-        )
+        error = kernel(blocks, block, arguments, len(arguments))
         assert error is None, f"{kernel.__name__}: {error.decode()}"
 
     def map_host(self, tensor, owner):

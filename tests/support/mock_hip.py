@@ -9,7 +9,6 @@ changes torch for good, so it needs a process of its own.
 import collections
 import contextlib
 import ctypes
-import itertools
 import shutil
 import subprocess
 import sys
@@ -197,10 +196,8 @@ class MockHip:
 
     def _launch(self, number, blocks, threads, stream, arguments):
         name, sizes, kernel = self._kernels[number]
-        starts = list((ctypes.c_long * (len(sizes) + 1)).from_address(arguments))
         self.launches.append((name, stream))
-        # The driver lays the arguments end to end, and points past the last one too.
-        error = [end - start for start, end in itertools.pairwise(starts)] != sizes and b"wrong argument sizes"
-        if error := error or kernel(ctypes.byref(host_driver.Call(blocks, threads, len(sizes), None, arguments))):
+        (size,) = sizes  # as hipRTC lays the struct out, which the host's compiler must agree with
+        if error := kernel(blocks, threads, ctypes.c_void_p.from_address(arguments), size):
             self.errors.append(f"{name}: {error.decode()}")
         return int(bool(error))

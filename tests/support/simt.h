@@ -31,27 +31,14 @@ template <class V> V read_lane(V value, int lane) {
   return value;
 }
 
-// What a launcher must pass for a parameter: CuPy checks none of this.
-template <class A> constexpr int KIND = -(int)sizeof(A);
-template <class A> constexpr int KIND<A*> = 'p';
-template <> constexpr int KIND<long long> = 'i';
-template <> constexpr int KIND<unsigned long long> = 'i';
-template <> constexpr int KIND<double> = 'f';
-
-struct Call { unsigned blocks, threads, count; const int* kinds; void** values; };
-
-template <unsigned long... I> struct Positions {
-  template <class... A> static void call(void (*kernel)(A...), void** values) { kernel(*(A*)values[I]...); }
-};
-
-template <class... A> const char* run(void (*kernel)(A...), const Call& call) {
-  const int kinds[] = {KIND<A>...};
-  if (call.count != sizeof...(A)) return "wrong number of arguments";
-  for (unsigned i = 0; call.kinds && i < call.count; ++i) {
-    if (call.kinds[i] != kinds[i]) return "an argument has the wrong kind or size";
-  }
-  auto body = [&] { Positions<__integer_pack(sizeof...(A))...>::call(kernel, call.values); };
-  return launch(SIMT_WAVE, call.blocks, call.threads, [](void* f) { (*(decltype(body)*)f)(); }, &body);
+// A driver checks nothing of what a launcher packs, so check at least its size.
+template <class Args>
+const char* run(void (*kernel)(Args), unsigned blocks, unsigned threads, const void* packed, unsigned size) {
+  if (size != sizeof(Args)) return "the arguments have the wrong size";
+  Args args;
+  __builtin_memcpy(&args, packed, size);
+  auto body = [&] { kernel(args); };
+  return launch(SIMT_WAVE, blocks, threads, [](void* f) { (*(decltype(body)*)f)(); }, &body);
 }
 }  // namespace simt
 

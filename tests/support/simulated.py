@@ -11,6 +11,9 @@ from dgl_hip_ops.runtime import pinning
 
 _setup_privateuseone_for_python_backend("sim")
 DEVICE = torch.device("sim", 0)
+# It draws on the host, from the CPU's generator.
+torch.sim.get_rng_state = lambda *device: torch.get_rng_state()
+torch.sim.set_rng_state = lambda state, *device: torch.set_rng_state(state)
 WAITS = collections.Counter()
 
 aten = torch.ops.aten

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph.graph import Graph, allowed_formats, checked_relation
-from dgl_hip_ops.ops.checks import check_device
-from dgl_hip_ops.plugin.metagraphs import ends_of
+from dgl_hip_ops.formats.named import allowed_formats, checked_relation
+from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.plugin.metagraphs import endpoints_of
 from dgl_hip_ops.plugin.registry import handles
 
 
@@ -36,18 +36,19 @@ def from_csr(
 
 @handles("DGLHeteroCreateHeteroGraph", "DGLHeteroCreateHeteroGraphWithNumNodes")
 def from_relations(meta: Any, parts: list[Graph], node_counts: Tensor | None = None) -> Graph:
-    ends, relations = ends_of(meta), [part.relations[0] for part in parts]
+    endpoints, relations = endpoints_of(meta), [part.relations[0] for part in parts]
     known = dict(enumerate([] if node_counts is None else node_counts.tolist()))
-    for relation, pair in zip(relations, ends, strict=True):
-        check_device("every relation", relation.like, relations[0].device)
-        if relation.like.dtype is not relations[0].like.dtype:
+    for relation, pair in zip(relations, endpoints, strict=True):
+        if relation.device != relations[0].device:
+            raise InputError(f"every relation must be on {relations[0].device}, but one is on {relation.device}")
+        if relation.id_dtype is not relations[0].id_dtype:
             raise InputError(
-                f"relations must have one id type, but have {relations[0].like.dtype} and {relation.like.dtype}"
+                f"relations must have one id type, but have {relations[0].id_dtype} and {relation.id_dtype}"
             )
         for side, node_type in enumerate(pair):
-            if known.setdefault(node_type, relation.count(side)) != relation.count(side):
+            if known.setdefault(node_type, relation.num_nodes(side)) != relation.num_nodes(side):
                 raise InputError(
-                    f"node type {node_type} has {known[node_type]} nodes, but {relation.count(side)} in a relation"
+                    f"node type {node_type} has {known[node_type]} nodes, but {relation.num_nodes(side)} in a relation"
                 )
     allowed = allowed_formats({name for part in parts for name in part.allowed})
-    return Graph(ends, [known.get(node_type, 0) for node_type in range(meta.num_nodes())], relations, allowed)
+    return Graph(endpoints, [known.get(node_type, 0) for node_type in range(meta.num_nodes())], relations, allowed)

@@ -7,14 +7,13 @@ from torch import Tensor
 
 from dgl_hip_ops.graph import queries
 from dgl_hip_ops.graph.graph import Edges, Graph
-from dgl_hip_ops.ops.adjacency import DST, SRC
-from dgl_hip_ops.ops.checks import as_ids
+from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.plugin.registry import handles
 
 
 @handles("DGLHeteroHasVertices")
 def has_nodes(graph: Graph, node_type: int, nodes: Tensor) -> Tensor:
-    return ((nodes >= 0) & (nodes < graph.counts[node_type])).to(nodes.dtype)
+    return ((nodes >= 0) & (nodes < graph.num_nodes[node_type])).to(nodes.dtype)
 
 
 @handles("DGLHeteroEdges")
@@ -27,11 +26,11 @@ def edges(graph: Graph, etype: int, order: str) -> Edges:
 @handles("DGLHeteroFindEdges")
 def find_edges(graph: Graph, etype: int, ids: Tensor) -> Edges:
     graph.require("finding edges by id", "coo")
-    return queries.find_edges(graph.relations[etype], as_ids("eid", ids, graph.like))
+    return queries.find_edges(graph.relations[etype], graph.as_ids("eid", ids))
 
 
 def _between(query: Any, graph: Graph, etype: int, src: Tensor, dst: Tensor) -> Any:
-    return query(graph.relations[etype], as_ids("u", src, graph.like), as_ids("v", dst, graph.like))
+    return query(graph.relations[etype], graph.as_ids("u", src), graph.as_ids("v", dst))
 
 
 handles("DGLHeteroHasEdgesBetween")(functools.partial(_between, queries.has_edges_between))
@@ -40,7 +39,7 @@ handles("DGLHeteroEdgeIdsAll")(functools.partial(_between, queries.all_edges_bet
 
 
 def _incident(side: int, graph: Graph, etype: int, nodes: Any) -> Edges:
-    return queries.incident_edges(graph, etype, side, as_ids("the node ids", nodes, graph.like))
+    return queries.incident_edges(graph, etype, side, graph.as_ids("the node ids", nodes))
 
 
 def _neighbors(side: int, graph: Graph, etype: int, node: int) -> Tensor:
@@ -48,7 +47,7 @@ def _neighbors(side: int, graph: Graph, etype: int, node: int) -> Tensor:
 
 
 def _degrees(side: int, graph: Graph, etype: int, nodes: Tensor) -> Tensor:
-    return queries.degrees(graph, etype, side, as_ids("the node ids", nodes, graph.like))
+    return queries.degrees(graph, etype, side, graph.as_ids("the node ids", nodes))
 
 
 for _side, _direction, _neighbor in ((DST, "In", "Predecessors"), (SRC, "Out", "Successors")):

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.formats.named import FORMAT_SIDES, FORMATS, create_format
 from dgl_hip_ops.graph import transforms
-from dgl_hip_ops.graph.graph import FORMAT_SIDES, FORMATS, IDS_OMITTED, Graph, create
+from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.plugin.arrays import DeviceArray, handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import handles
@@ -33,7 +34,7 @@ def allowed(graph: Graph) -> list[str]:
 def create_formats(graph: Graph) -> None:
     for relation in graph.relations:
         for name in graph.allowed:
-            create(relation, name)
+            create_format(relation, name)
 
 
 @handles("DGLHeteroGetAdj")
@@ -45,7 +46,7 @@ def adjacency(graph: Graph, etype: int, transpose: bool, kind: str) -> Any:
     arrays = graph.arrays(etype, name)
     if name == "coo":
         arrays = (torch.cat(arrays[::-1] if transpose else arrays),)
-    elif graph.relations[etype].has(FORMAT_SIDES[name], IDS_OMITTED):
+    elif graph.relations[etype].sides[FORMAT_SIDES[name]].omits_edge_ids:
         arrays = (*arrays[:2], graph.no_ids())
     return lambda position: DeviceArray(handed_out(arrays[position]))
 
@@ -63,7 +64,7 @@ def flatten(graph: Graph, etypes: list[int]) -> SimpleNamespace:
     fields: dict[str, Any] = {"graph": DeviceIndex(flat)}
     for name, found in zip(("src", "dst", "e"), origins, strict=True):
         fields[f"induced_{name}type_set"] = dgl.ndarray.array(found.types)
-        dtype = graph.like.dtype if name == "e" else torch.int64  # as in DGL
+        dtype = graph.id_dtype if name == "e" else torch.int64  # as in DGL
         fields[f"induced_{name}type"] = DeviceArray(found.type_of_each.to(dtype))
         fields[f"induced_{name}id"] = DeviceArray(found.id_of_each.to(dtype))
     return SimpleNamespace(**fields)

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.ops.checks import as_ids, check_ranges
+from dgl_hip_ops.operators.common.checks import as_ids
+from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.registry import handles
 from dgl_hip_ops.plugin.router import wrap
 

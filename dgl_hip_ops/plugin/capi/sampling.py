@@ -10,15 +10,14 @@ from dgl_hip_ops.graph import labor, negative, neighbors, walks
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.graph.subgraphs import Subgraph
-from dgl_hip_ops.ops.checks import as_ids
-from dgl_hip_ops.ops.random import next_key
+from dgl_hip_ops.operators.common.keys import next_key
 from dgl_hip_ops.plugin import arguments
 from dgl_hip_ops.plugin.registry import handles
 
 
 def _present(arrays: list[Tensor], name: str, graph: Graph, count: int) -> list[Tensor | None]:
     """DGL passes an empty array, of any type, for "none"."""
-    return [as_ids(name, ids, graph.like) if len(ids) else None for ids in arrays] or [None] * count
+    return [graph.as_ids(name, ids) if len(ids) else None for ids in arrays] or [None] * count
 
 
 def _rule(graph: Graph, edge_dir: str, replace: bool, weights: list[Tensor], excluded: list[Tensor]) -> Rule:
@@ -74,9 +73,9 @@ def random_walk(
     if wrong := [stop for stop in stops if not 0 <= stop <= 1]:
         raise InputError(f"restart_prob must be from 0 to 1, but is {wrong[0]}")
     found = walks.random_walks(
-        graph, as_ids("nodes", starts, graph.like), path, arguments.checked_weights(graph, weights), stops
+        graph, graph.as_ids("nodes", starts), path, arguments.checked_weights(graph, weights), stops
     )
-    return *found, torch.tensor(walks.node_types_along(graph, path)).to(graph.like)
+    return *found, torch.tensor(walks.node_types_along(graph, path)).to(graph.device, graph.id_dtype)
 
 
 @handles("DGLGlobalUniformNegativeSampling")

@@ -7,13 +7,12 @@ from torch import Tensor
 from dgl_hip_ops.graph import subgraphs
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.subgraphs import Subgraph
-from dgl_hip_ops.ops.adjacency import DST, SRC
-from dgl_hip_ops.ops.checks import as_ids
+from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.plugin.registry import handles
 
 
 def _each_as_ids(name: str, arrays: list[Tensor], graph: Graph) -> list[Tensor]:
-    return [as_ids(name, ids, graph.like) for ids in arrays]
+    return [graph.as_ids(name, ids) for ids in arrays]
 
 
 @handles("DGLHeteroVertexSubgraph")

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.graph.labor import Noise
-from dgl_hip_ops.layouts import Picks
-from dgl_hip_ops.ops.checks import as_edge_values, as_ids, check_ranges
+from dgl_hip_ops.operators.common.checks import as_edge_values, as_ids
+from dgl_hip_ops.operators.pick import Picks
+from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.graphbolt import sampling, state
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
 from dgl_hip_ops.plugin.graphbolt.features import index_select
@@ -82,7 +83,7 @@ class CscGraph:
         if nodes is None:
             nodes = torch.arange(self.num_nodes(), dtype=indices.dtype, device=indices.device)
         device = self.topology.device_for(nodes)
-        matrix, nodes = self.topology.matrix(device), as_ids("nodes", nodes.to(device))
+        matrix, nodes = self.topology.csr(device), as_ids("nodes", nodes.to(device))
         if nodes.dtype is not matrix.indptr.dtype:
             check_ranges([("nodes", nodes, self.num_nodes())])  # before a cast can wrap them
         types = self.topology.field("type_per_edge", device)

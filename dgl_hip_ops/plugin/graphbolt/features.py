@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dgl_hip_ops import gpu
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.ops.backend import has_kernels
-from dgl_hip_ops.ops.checks import ID_DTYPES, check_ranges
+from dgl_hip_ops.operators.common.backend import has_kernels
+from dgl_hip_ops.operators.common.checks import ID_DTYPES
+from dgl_hip_ops.operators.gather_rows import gather_rows
+from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.pinned import on_device
 
 _NO_KEY = torch.iinfo(torch.int64).min
@@ -35,7 +36,7 @@ def index_select(table: Tensor, ids: Tensor) -> Tensor:
     if rows.is_cpu or not table.is_cpu:
         return table.index_select(0, rows.to(table.device))
     if table.is_contiguous() and table.is_pinned() and not table.requires_grad and has_kernels(rows.device):
-        return gpu.gather_rows(on_device(table, rows.device), rows)
+        return gather_rows(on_device(table, rows.device), rows)
     return table.index_select(0, rows.cpu()).to(rows.device)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.ops.checks import as_ids
-from dgl_hip_ops.ops.to_block import relabel_all
+from dgl_hip_ops.operators.common.checks import as_ids
+from dgl_hip_ops.operators.relabel import relabel
 from dgl_hip_ops.plugin.graphbolt import csc_graph, features, sampling
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
 
@@ -17,7 +17,7 @@ def unique_and_compact(src: Tensor, dst: Tensor, unique_dst: Tensor) -> tuple[Te
     """Returns `unique_dst` followed by the other ids of `src` as they first appear, and `src` and `dst` renumbered."""
     src = as_ids("ids", src)
     seeds, dst = (as_ids("ids", ids.to(src.device, src.dtype)) for ids in (unique_dst, dst))
-    labels = relabel_all("the list of seeds", torch.iinfo(src.dtype).max, seeds, src, dst)
+    labels = relabel(seeds, src, dst, torch.iinfo(src.dtype).max, True, "the list of seeds")
     return labels.nodes, labels.ids, labels.targets
 
 

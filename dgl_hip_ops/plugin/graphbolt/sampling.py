@@ -8,15 +8,18 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from dgl_hip_ops.graph.labor import Noise
-from dgl_hip_ops.layouts import Compressed, Picks
-from dgl_hip_ops.ops import random
-from dgl_hip_ops.ops.checks import as_fanout, check_ranges, check_weights
-from dgl_hip_ops.ops.sample_rows import sample_rows
+from dgl_hip_ops.operators import sample_weighted
+from dgl_hip_ops.operators.common import keys
+from dgl_hip_ops.operators.common.checks import as_fanout, check_weights
+from dgl_hip_ops.operators.common.sparse import Csr
+from dgl_hip_ops.operators.pick import Picks
+from dgl_hip_ops.operators.sample_rows import whole_rows
+from dgl_hip_ops.operators.validate import check_ranges
 
 # From each edge's seed (as a position among the seeds), source and id, to whether it may be picked.
 EdgeFilter = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-_seed_once = functools.cache(random.seed)
+_seed_once = functools.cache(keys.seed)
 
 
 def seed_worker() -> None:
@@ -28,17 +31,17 @@ def seed_worker() -> None:
 def set_seed(value: int) -> None:
     """gb.seed. In a worker it takes the place of the seed that torch chose."""
     seed_worker()
-    random.seed(value)
+    keys.seed(value)
 
 
 def next_key() -> int:
     """64 random bits."""
     seed_worker()
-    return random.next_key()
+    return keys.next_key()
 
 
 def sample(
-    matrix: Compressed,
+    matrix: Csr,
     seeds: Tensor,
     fanouts: Sequence[int],
     replace: bool,
@@ -53,9 +56,9 @@ def sample(
     """
     fanouts = [as_fanout("a fanout", fanout, replace, len(seeds)) for fanout in fanouts]
     if len(fanouts) == 1 and noise is None and allowed is None:
-        return sample_rows("nodes", matrix, seeds, fanouts[0], replace, next_key(), weights)
+        return sample_weighted.sample(matrix, seeds, weights, fanouts[0], replace, next_key(), "nodes")
 
-    every = sample_rows("nodes", matrix, seeds, -1, False, 0)
+    every = whole_rows(matrix, seeds, "nodes")
     owners = torch.repeat_interleave(every.offsets.diff(), output_size=len(every.cols))
     groups = owners  # what one fanout counts in: a seed's edges, or those of one type
     if len(fanouts) > 1:
@@ -88,7 +91,7 @@ def _draw(groups: Tensor, seeds: int, fanouts: Sequence[int], replace: bool, wei
     """The positions, ascending, of a sample from each group. Group g has the fanout fanouts[g // seeds]."""
     groups, order = groups.sort(stable=True)
     steps = torch.arange(len(fanouts) * seeds + 1, device=groups.device)
-    by_group = Compressed(torch.searchsorted(groups, steps), order, order, len(order))
+    by_group = Csr(torch.searchsorted(groups, steps), order, order, len(order))
     picks = [
         sample_rows("nodes", by_group, rows, fanout, replace, next_key(), weights).edge_ids
         for rows, fanout in zip(steps[:-1].view(len(fanouts), seeds), fanouts, strict=True)

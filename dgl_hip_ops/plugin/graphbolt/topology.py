@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph.graph import Ends, Graph
-from dgl_hip_ops.layouts import Compressed
-from dgl_hip_ops.ops.adjacency import DST, Adjacency
-from dgl_hip_ops.ops.checks import as_ids, check_indptr, check_ranges
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.graph import Endpoints, Graph
+from dgl_hip_ops.operators.common.checks import as_ids
+from dgl_hip_ops.operators.common.sparse import DST, Csr
+from dgl_hip_ops.operators.validate import check_indptr, check_ranges
 from dgl_hip_ops.plugin.graphbolt.state import Fields
 from dgl_hip_ops.plugin.pinned import on_device
 from dgl_hip_ops.runtime.pinning import pin
@@ -31,7 +32,7 @@ class Schema(NamedTuple):
 
     node_types: list[str]
     edge_types: list[str]
-    ends: Ends
+    ends: Endpoints
     offsets: list[int]  # the first node of each type, and then the number of nodes
     counts: list[int]
 
@@ -79,7 +80,7 @@ class Topology:
             )
         return seeds.device
 
-    def matrix(self, device: torch.device) -> Compressed:
+    def csr(self, device: torch.device) -> Csr:
         """The CSC as `device` sees it. Its indices are not checked: a fetched subgraph's exceed its rows."""
         return self._cached(("matrix", device), lambda: _seen_from(device, self._stored()))
 
@@ -94,7 +95,7 @@ class Topology:
         def build() -> Graph:
             nodes = len(self._indptr) - 1
             check_ranges([("indices", self._indices, nodes)])
-            return Graph.single(Adjacency.from_compressed(DST, self.matrix(device), nodes, nodes), bipartite=False)
+            return Graph.single(Adjacency.from_csr(DST, self.csr(device), nodes, nodes), bipartite=False)
 
         return self._cached(("homogeneous", device), build)
 
@@ -106,10 +107,10 @@ class Topology:
             assert schema is not None
             matrices = self._cached("split", lambda: _split(self._stored(), self._fields["type_per_edge"], schema))
             relations = [
-                Adjacency.from_compressed(DST, _seen_from(device, matrix), schema.counts[src], schema.counts[dst])
-                for matrix, (src, dst) in zip(matrices, schema.ends, strict=True)
+                Adjacency.from_csr(DST, _seen_from(device, matrix), schema.counts[src], schema.counts[dst])
+                for matrix, (src, dst) in zip(matrices, schema.endpoints, strict=True)
             ]
-            return Graph(schema.ends, schema.counts, relations)
+            return Graph(schema.endpoints, schema.counts, relations)
 
         return self._cached(("by relation", device), build)
 
@@ -119,11 +120,11 @@ class Topology:
         form: Value = self._forms[key]
         return form
 
-    def _stored(self) -> Compressed:
+    def _stored(self) -> Csr:
         """With one type of id, as the kernels need. The long array is converted only if the ids do not fit."""
         edges = len(self._indices)
         dtype = self._indices.dtype if edges < 2**31 else torch.int64
-        return Compressed(self._indptr.to(dtype), self._indices.to(dtype), None, edges)
+        return Csr(self._indptr.to(dtype), self._indices.to(dtype), None, edges)
 
 
 def _names_by_id(fields: Fields, name: str) -> list[str]:
@@ -135,7 +136,7 @@ def _names_by_id(fields: Fields, name: str) -> list[str]:
 
 def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, schema: Schema) -> None:
     """Each edge must join the node types that its own type names."""
-    ends, offsets = indices.new_tensor(schema.ends), indices.new_tensor(schema.offsets[1:])
+    ends, offsets = indices.new_tensor(schema.endpoints), indices.new_tensor(schema.offsets[1:])
     for destination, (first, last) in enumerate(itertools.pairwise(indptr[schema.offsets].tolist())):
         for start in range(first, last, _EDGES_CHECKED_AT_ONCE):
             edges = slice(start, min(start + _EDGES_CHECKED_AT_ONCE, last))
@@ -150,18 +151,18 @@ def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, sc
                 )
 
 
-def _split(whole: Compressed, type_per_edge: Tensor, schema: Schema) -> list[Compressed]:
+def _split(whole: Csr, type_per_edge: Tensor, schema: Schema) -> list[Csr]:
     types, order = type_per_edge.to(whole.indices.device).sort(stable=True)
-    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.ends)).tolist())
+    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.endpoints)).tolist())
     matrices = []
-    for edge_ids, (src, dst) in zip(by_type, schema.ends, strict=True):
+    for edge_ids, (src, dst) in zip(by_type, schema.endpoints, strict=True):
         indptr = torch.searchsorted(edge_ids, whole.indptr[schema.offsets[dst] : schema.offsets[dst + 1] + 1])
         sources = whole.indices[edge_ids].sub_(schema.offsets[src])
-        matrices.append(Compressed(indptr.to(sources), sources, edge_ids, len(edge_ids)))
+        matrices.append(Csr(indptr.to(sources), sources, edge_ids, len(edge_ids)))
     return matrices
 
 
-def _seen_from(device: torch.device, matrix: Compressed) -> Compressed:
+def _seen_from(device: torch.device, matrix: Csr) -> Csr:
     def view(ids: Tensor) -> Tensor:
         # Pinning first keeps an array that was derived from a pinned graph on the host.
         _held = pin(ids) if ids.device != device else None

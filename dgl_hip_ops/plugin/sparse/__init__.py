@@ -15,8 +15,8 @@ from dgl_hip_ops.plugin.sparse.checks import entry_point
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "from_coo": matrix.from_coo,
-    "from_csr": functools.partial(matrix.from_compressed, 0),
-    "from_csc": functools.partial(matrix.from_compressed, 1),
+    "from_csr": functools.partial(matrix.from_csr, 0),
+    "from_csc": functools.partial(matrix.from_csr, 1),
     "from_diag": matrix.from_diag,
     "val_like": matrix.val_like,
     "compact": matrix.compact,

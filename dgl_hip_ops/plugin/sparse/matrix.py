@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.ops.adjacency import Adjacency
-from dgl_hip_ops.ops.checks import as_ids, check_count, check_device, narrow_ids
+from dgl_hip_ops.formats.checked import checked_coo, checked_csr
+from dgl_hip_ops.operators.common.checks import as_ids, check_count, check_device, narrow_ids
 from dgl_hip_ops.plugin.sparse import operators, selection
 from dgl_hip_ops.plugin.sparse.checks import check_dim, check_tensor, entry_point
 from dgl_hip_ops.plugin.sparse.pattern import COMPRESSED_LAYOUTS, Pattern, Shape
@@ -116,7 +116,7 @@ class Matrix:
             raise InputError(f"this sparse matrix has format version {state['version']}: upgrade dgl_hip_ops")
         layout, arguments = state["layout"], (*state["arrays"], state["val"], state["shape"])
         if layout in COMPRESSED_LAYOUTS:
-            built = from_compressed(COMPRESSED_LAYOUTS.index(layout), *arguments)
+            built = from_csr(COMPRESSED_LAYOUTS.index(layout), *arguments)
         else:
             built = from_coo(*arguments) if layout == "coo" else from_diag(*arguments)
         self.pattern, self.values = built.pattern, built.values
@@ -153,19 +153,19 @@ def from_coo(indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
         raise InputError(f"indices must have shape (2, nnz), but has shape {tuple(indices.shape)}")
     ids = _typed_if_empty(indices)
     rows, columns = as_ids("indices", ids[0]), as_ids("indices", ids[1])
-    pattern = Pattern(Adjacency.checked_coo(rows, columns, _as_shape(shape), ("row", "col")))
+    pattern = Pattern(checked_coo(rows, columns, _as_shape(shape), ("row", "col")))
     pattern.indices = ids
     return with_values(pattern, values)
 
 
-def from_compressed(dim: int, indptr: Tensor, indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
+def from_csr(dim: int, indptr: Tensor, indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
     """From a CSR (dim 0) or a CSC (dim 1), whose arrays the matrix shares."""
     check_tensor("indptr", indptr)
     check_tensor("indices", indices)
     check_device("indices", indices, indptr.device)
     indices = as_ids("indices", _typed_if_empty(indices))
     indptr = narrow_ids("indptr", as_ids("indptr", indptr), indices.dtype)
-    edges = Adjacency.checked_compressed(dim, indptr, indices, None, _as_shape(shape))
+    edges = checked_csr(dim, indptr, indices, None, _as_shape(shape))
     return with_values(Pattern(edges, COMPRESSED_LAYOUTS[dim]), values)
 
 

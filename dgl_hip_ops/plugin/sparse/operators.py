@@ -6,15 +6,15 @@ import torch
 from dgl import backend
 from torch import Tensor
 
-from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
-from dgl_hip_ops.ops.checks import FEATURE_DTYPES
-from dgl_hip_ops.ops.delivery import EDGE, Message
-from dgl_hip_ops.ops.edge_softmax import softmax_by_destination
-from dgl_hip_ops.ops.messages import check_and_send
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.messages import pass_messages, softmax_by_destination
+from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
+from dgl_hip_ops.operators.common.message import Message
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
 from dgl_hip_ops.plugin.sparse.pattern import Pattern
 
 _WEIGHTED_SUM, _DOT = Message("mul", SRC, EDGE, DST), Message("dot", SRC, DST, EDGE)
-_REDUCTIONS = {reducer: Message("copy", EDGE, reducer=reducer) for reducer in ("sum", "mean")}
+_REDUCTIONS = {reducer: Message("copy", EDGE, reduce=reducer) for reducer in ("sum", "mean")}
 
 
 def suits_libdgl(pattern: Pattern, dense: Tensor) -> bool:
@@ -32,19 +32,19 @@ def weighted_row_sums(pattern: Pattern, values: Tensor, dense: Tensor) -> Tensor
     if suits_libdgl(pattern, dense):
         values = values.unsqueeze(-1) if values.dim() < dense.dim() else values
         return backend.gspmm(pattern.transposed().host_index, "mul", "sum", dense, values)
-    return check_and_send(pattern.reversed_edges, _WEIGHTED_SUM, dense, values)
+    return pass_messages(pattern.reversed_edges, _WEIGHTED_SUM, dense, values)
 
 
 def entry_dots(pattern: Pattern, by_row: Tensor, by_column: Tensor) -> Tensor:
     """by_row[i] . by_column[j] for each entry at (i, j). From (rows, *F, k) and (columns, *F, k), gives (nnz, *F)."""
     if suits_libdgl(pattern, by_row):
         return backend.gsddmm(pattern.host_index, "dot", by_row, by_column, "u", "v").squeeze(-1)
-    return check_and_send(pattern.edges, _DOT, by_row, by_column).squeeze(-1)
+    return pass_messages(pattern.edges, _DOT, by_row, by_column).squeeze(-1)
 
 
 def reduce_along(pattern: Pattern, values: Tensor, dim: int, reducer: str) -> Tensor:
     """The "sum" or "mean" of each column (dim 0) or row (dim 1), for values that suit the kernels."""
-    return check_and_send(pattern.reversed_edges if dim else pattern.edges, _REDUCTIONS[reducer], values, None)
+    return pass_messages(pattern.reversed_edges if dim else pattern.edges, _REDUCTIONS[reducer], values, None)
 
 
 class _HostSoftmax(torch.autograd.Function):
@@ -74,7 +74,7 @@ def softmax_along(pattern: Pattern, values: Tensor, dim: int) -> Tensor:
 def sum_by_group(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """out[g] = sum of values[i] where groups[i] == g, in a fixed order. values: (n, *F), groups: (n,)."""
     if suits_kernels(values):
-        return check_and_send(Adjacency.grouping(groups, count), _REDUCTIONS["sum"], values, None)
+        return pass_messages(Adjacency.grouping(groups, count), _REDUCTIONS["sum"], values, None)
     return values.new_zeros(count, *values.shape[1:]).index_add(0, groups, values)
 
 

@@ -8,8 +8,9 @@ from dgl import heterograph_index
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.layouts import Compressed
-from dgl_hip_ops.ops.adjacency import Adjacency
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.operators.common.sparse import Csr
+from dgl_hip_ops.runtime.streams import Shared
 
 Shape = tuple[int, int]
 _TRANSPOSED_LAYOUTS = {"coo": "coo", "diag": "diag", "csr": "csc", "csc": "csr"}
@@ -24,7 +25,7 @@ class Pattern:
 
     def __init__(self, edges: Adjacency, layout: str = "coo", is_unique: bool | None = None) -> None:
         self.edges, self.reversed_edges = edges, edges.reverse()
-        self.shape: Shape = (edges.count(0), edges.count(1))
+        self.shape: Shape = (edges.num_nodes(0), edges.num_nodes(1))
         self.nnz = edges.num_edges
         self.layout = layout
         self._is_unique = is_unique
@@ -43,7 +44,7 @@ class Pattern:
         id_dtype = id_dtype if max(len(keys), *shape) < 2**31 else torch.int64
         indices = torch.stack([keys // shape[1], keys % shape[1]]).to(id_dtype)
         edges = Adjacency.from_coo(indices[0], indices[1], *shape)
-        edges.sides[0].ascending = True
+        edges.sides[0].is_sorted = True
         pattern = cls(edges, layout, is_unique=True)
         pattern.indices = indices
         return pattern
@@ -64,24 +65,25 @@ class Pattern:
 
     @property
     def id_dtype(self) -> torch.dtype:
-        return self.edges.like.dtype
+        return self.edges.id_dtype
 
     def transposed(self) -> "Pattern":
         """Shares every format. It does not point back here, since a cycle would delay freeing them."""
         if self._transposed is None:
             other = Pattern(self.reversed_edges, _TRANSPOSED_LAYOUTS[self.layout], self._is_unique)
-            if self.edges.like.is_cpu:
+            if self.edges.device.type == "cpu":
                 other._host_index_of_transpose = self.host_index
             self._transposed = other
         return self._transposed
 
-    def compressed(self, dim: int) -> Compressed:
+    def compressed(self, dim: int) -> Csr:
         """The CSR for dim 0, the CSC for dim 1."""
-        if self.edges.like.is_cpu and self.nnz and not self.edges.has(dim, "matrix"):
+        if self.edges.device.type == "cpu" and self.nnz and not self.edges.has_csr(dim):
             # libdgl's counting sort is faster than torch's sort, and its products use the same copy.
             indptr, indices, order = self.host_index.adjacency_matrix_tensors(0, dim == 1, "csr")[2:]
-            self.edges.keep(dim, "matrix", Compressed(indptr, indices, order if len(order) else None, self.nnz))
-        return self.edges.matrix(dim)
+            csr = Csr(indptr, indices, order if len(order) else None, self.nnz)
+            self.edges.sides[dim].csr = Shared(csr, self.edges.device)
+        return self.edges.csr(dim)
 
     def keys(self) -> Tensor:
         """Each entry's position in the flattened dense matrix: int64 (nnz,)."""

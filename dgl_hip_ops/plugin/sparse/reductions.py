@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from dgl_hip_ops.ops.checks import check_choice
+from dgl_hip_ops.operators.common.checks import check_choice
 from dgl_hip_ops.plugin.sparse import operators
 from dgl_hip_ops.plugin.sparse.checks import check_dim
 from dgl_hip_ops.plugin.sparse.matrix import Matrix

@@ -4,12 +4,18 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.keys import derive
-from dgl_hip_ops.layouts import Compressed
-from dgl_hip_ops.ops.adjacency import Adjacency
-from dgl_hip_ops.ops.checks import WEIGHT_DTYPES, as_edge_values, as_fanout, as_ids, check_device, narrow_ids
-from dgl_hip_ops.ops.random import next_key
-from dgl_hip_ops.ops.sample_rows import sample_rows
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.operators.common.checks import (
+    WEIGHT_DTYPES,
+    as_edge_values,
+    as_fanout,
+    as_ids,
+    check_device,
+    narrow_ids,
+)
+from dgl_hip_ops.operators.common.keys import derive_key, next_key
+from dgl_hip_ops.operators.common.sparse import Csr
+from dgl_hip_ops.operators.sample_weighted import sample
 from dgl_hip_ops.plugin.sparse.checks import check_tensor
 from dgl_hip_ops.plugin.sparse.pattern import Pattern
 
@@ -28,10 +34,10 @@ def pick_from_rows(
     fanout = as_fanout("fanout", fanout, replace, len(rows))
     if weights is not None:
         weights = as_edge_values("val", weights if weights.dtype in WEIGHT_DTYPES else weights.double(), pattern.nnz)
-    key = 0 if fanout == -1 else derive(next_key(), 0)
-    picks = sample_rows("ids", pattern.compressed(0), rows, fanout, replace, key, weights)
-    csr = Compressed(picks.offsets.to(pattern.id_dtype), picks.cols, None, len(picks.cols))
-    return Pattern(Adjacency.from_compressed(0, csr, len(rows), pattern.shape[1]), "csr"), picks.edge_ids
+    key = 0 if fanout == -1 else derive_key(next_key(), 0)
+    picks = sample(pattern.compressed(0), rows, weights, fanout, replace, key, "ids")
+    csr = Csr(picks.offsets.to(pattern.id_dtype), picks.cols, None, len(picks.cols))
+    return Pattern(Adjacency.from_csr(0, csr, len(rows), pattern.shape[1]), "csr"), picks.edge_ids
 
 
 def drop_empty_rows(pattern: Pattern, leading: Tensor | None) -> tuple[Pattern, Tensor]:

@@ -10,12 +10,12 @@ from dgl.frame import Frame
 from dgl.heterograph import DGLBlock
 from torch import Tensor
 
-from dgl_hip_ops.graph.graph import Ends, Graph
-from dgl_hip_ops.layouts import Compressed
-from dgl_hip_ops.ops.adjacency import DST, Adjacency
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.graph import Endpoints, Graph
+from dgl_hip_ops.operators.common.sparse import DST, Csr
 from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.index import DeviceIndex
-from dgl_hip_ops.plugin.metagraphs import ends_of
+from dgl_hip_ops.plugin.metagraphs import endpoints_of
 
 _UNTYPED_NODE, _UNTYPED_EDGE = "_N", "_N:_E:_N"
 
@@ -66,7 +66,7 @@ class _Template(NamedTuple):
     source_types: list[str]
     destination_types: list[str]
     edge_types: list[str]
-    ends: Ends
+    ends: Endpoints
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,7 +74,7 @@ def _template(etypes: tuple[str, ...], sources: tuple[str, ...], destinations: t
     edges: dict[Any, Any] = {gb.etype_str_to_tuple(etype): ([], []) for etype in etypes}
     empty = dgl.create_block(edges, dict.fromkeys(sources, 0), dict.fromkeys(destinations, 0))
     edge_types = list(map(gb.etype_tuple_to_str, empty.canonical_etypes))
-    return _Template(vars(empty), empty.srctypes, empty.dsttypes, edge_types, ends_of(empty._graph.metagraph))
+    return _Template(vars(empty), empty.srctypes, empty.dsttypes, edge_types, endpoints_of(empty._graph.metagraph))
 
 
 def _narrow(cscs: list[Any]) -> None:
@@ -99,16 +99,16 @@ def _block(subgraph: Any, with_node_ids: bool) -> Any:
     if with_node_ids:
         for frame, name in zip(node_frames, template.source_types, strict=False):
             frame[dgl.NID] = sources[name]
-    for etype, (source, destination) in zip(template.edge_types, template.ends, strict=True):
+    for etype, (source, destination) in zip(template.edge_types, template.endpoints, strict=True):
         csc = cscs[etype]
         _, entries, _, max_degree = csc._known
-        matrix = Compressed(csc.indptr, csc.indices, None, entries, None if max_degree < 0 else max_degree)
-        relations.append(Adjacency.from_compressed(DST, matrix, counts[source], counts[destination]))
+        matrix = Csr(csc.indptr, csc.indices, None, entries, None if max_degree < 0 else max_degree)
+        relations.append(Adjacency.from_csr(DST, matrix, counts[source], counts[destination]))
         edge_frames.append(Frame(None, entries))
         if edge_ids.get(etype) is not None:
             edge_frames[-1][dgl.EID] = edge_ids[etype]
 
-    block, index = DGLBlock.__new__(DGLBlock), DeviceIndex(Graph(template.ends, counts, relations))
+    block, index = DGLBlock.__new__(DGLBlock), DeviceIndex(Graph(template.endpoints, counts, relations))
     vars(block).update(template.attributes, _graph=index, _node_frames=node_frames, _edge_frames=edge_frames)
     return block
 

@@ -10,8 +10,8 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.graph.hops import Hops
 from dgl_hip_ops.graph.labor import Noise
-from dgl_hip_ops.layouts import Hops
 from dgl_hip_ops.plugin.graphbolt import hops, sampling
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors

@@ -1,6 +1,5 @@
 """DGL's message passing. These replace its autograd functions, whose second derivatives are wrong."""
 
-import functools
 import math
 from typing import Any
 
@@ -9,21 +8,22 @@ from dgl.base import is_all
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph import messages, subgraphs
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph import subgraphs, typed_messages
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.ops import segment_mm
-from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
-from dgl_hip_ops.ops.checks import as_ids, check_choice, check_ranges
-from dgl_hip_ops.ops.delivery import EDGE, PLACES, Message
-from dgl_hip_ops.ops.edge_softmax import softmax_by_destination
-from dgl_hip_ops.ops.messages import check_and_send
-from dgl_hip_ops.ops.segment_reduce import reduce_segments
+from dgl_hip_ops.graph.messages import pass_messages, softmax_by_destination
+from dgl_hip_ops.operators import segment_mm
+from dgl_hip_ops.operators import segment_reduce as segments
+from dgl_hip_ops.operators.common.checks import as_ids, check_choice
+from dgl_hip_ops.operators.common.message import TARGETS, Message
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
+from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
 
 _OPERATORS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
 _EMPTY = {"sum": 0.0, "mean": 0.0, "max": -math.inf, "min": math.inf}
-_TARGETS = PLACES | {"src": SRC, "edge": EDGE, "dst": DST}
+_TARGETS = TARGETS | {"src": SRC, "edge": EDGE, "dst": DST}
 
 
 def _autocast(value: Any) -> Any:
@@ -37,20 +37,19 @@ def _autocast(value: Any) -> Any:
     return value
 
 
-@functools.cache
-def _message(op: str, lhs_target: str, rhs_target: str, reducer: str | None, has_edges: bool) -> Message:
+def _message(op: str, lhs_target: str, rhs_target: str, reduce: str | None, has_edges: bool) -> Message:
     """To the destinations, or without a reducer to the edges. A copy's operand is on the left."""
     check_choice("op", op, _OPERATORS)
     check_choice("lhs_target", lhs_target, _TARGETS)
     check_choice("rhs_target", rhs_target, _TARGETS)
-    message = Message(op, _TARGETS[lhs_target], _TARGETS[rhs_target], EDGE)
-    if op.startswith("copy"):
-        message = Message("copy", message.lhs_at if op == "copy_lhs" else message.rhs_at, EDGE, EDGE)
-    if reducer is None:
-        return message
-    check_choice("reduce_op", reducer, _EMPTY)
+    lhs, rhs = _TARGETS[lhs_target], _TARGETS[rhs_target]
+    if op in ("copy_lhs", "copy_rhs"):
+        op, lhs, rhs = "copy", lhs if op == "copy_lhs" else rhs, EDGE
+    if reduce is None:
+        return Message(op, lhs, rhs, EDGE)
+    check_choice("reduce_op", reduce, _EMPTY)
     # In DGL the max of nothing is -inf, unless the graph has no edges at all.
-    return message._replace(out_at=DST, reducer=reducer, empty=_EMPTY[reducer] if has_edges else 0.0)
+    return Message(op, lhs, rhs, DST, reduce, _EMPTY[reduce] if has_edges else 0.0)
 
 
 def _operands(op: str, lhs: Any, rhs: Any) -> tuple[Any, Any]:
@@ -59,11 +58,13 @@ def _operands(op: str, lhs: Any, rhs: Any) -> tuple[Any, Any]:
     return _autocast(lhs), _autocast(rhs)
 
 
-def send_on(graph: Graph, op: str, lhs: Any, rhs: Any, lhs_target: str, rhs_target: str, reducer: str | None) -> Tensor:
-    """For a graph of one relation, in DGL's words."""
+def gspmm_or_gsddmm(
+    graph: Graph, op: str, lhs: Any, rhs: Any, lhs_target: str, rhs_target: str, reducer: str | None
+) -> Tensor:
+    """DGL's gspmm, or without a reducer its gsddmm, on a graph of one relation. Operands are (rows, *F)."""
     edges = _only_relation(graph)
     message = _message(op, lhs_target, rhs_target, reducer, edges.num_edges > 0)
-    return check_and_send(edges, message, *_operands(op, lhs, rhs))
+    return pass_messages(edges, message, *_operands(op, lhs, rhs))
 
 
 def _only_relation(graph: Graph) -> Adjacency:
@@ -77,7 +78,7 @@ def gspmm(stock: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_dat
     """DGL's sends the gradient of a max over no messages to node 0."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, op, reduce_op, lhs_data, rhs_data)
-    return send_on(gidx.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
+    return gspmm_or_gsddmm(gidx.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
 
 
 @overrides("dgl.backend:gsddmm")
@@ -85,7 +86,7 @@ def gsddmm(stock: Any, gidx: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_tar
     """DGL's backward pass builds a reversed graph, and takes several calls for one kernel's work."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, op, lhs_data, rhs_data, lhs_target, rhs_target)
-    return send_on(gidx.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
+    return gspmm_or_gsddmm(gidx.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
 
 
 @overrides("dgl.backend:gspmm_hetero")
@@ -94,7 +95,7 @@ def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *ope
     if type(g) is not DeviceIndex:
         return stock(g, op, reduce_op, lhs_len, *operands)
     message = _message(op, "u", "e", str(reduce_op), any(relation.num_edges for relation in g.graph.relations))
-    totals = messages.reduce_all(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:]))
+    totals = typed_messages.reduce_all(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:]))
     return tuple(torch.tensor([], device="cpu") if total is None else total for total in totals)
 
 
@@ -104,14 +105,14 @@ def gsddmm_hetero(stock: Any, g: Any, op: str, lhs_len: int, lhs_target: str, rh
     if type(g) is not DeviceIndex:
         return stock(g, op, lhs_len, lhs_target, rhs_target, *operands)
     message = _message(op, lhs_target, rhs_target, None, True)
-    return tuple(messages.send_each(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:])))
+    return tuple(typed_messages.pass_on_each(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:])))
 
 
 def _softmax_graph(graph: Graph, eids: Any, norm_by: str) -> Graph:
     check_choice("norm_by", norm_by, ("dst", "src"))
     if not is_all(eids):
         _only_relation(graph)
-        graph = subgraphs.edge_subgraph(graph, [as_ids("eids", eids, graph.like)], False).graph
+        graph = subgraphs.edge_subgraph(graph, [graph.as_ids("eids", eids)], False).graph
     return graph if norm_by == "dst" else graph.reverse()
 
 
@@ -128,7 +129,7 @@ def edge_softmax_hetero(stock: Any, gidx: Any, eids: Any, norm_by: str, *logits:
     """DGL's takes five unfused steps, and does not check the number of logits."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, eids, norm_by, *logits)
-    return tuple(messages.softmax_all(_softmax_graph(gidx.graph, eids, norm_by), _autocast(logits)))
+    return tuple(typed_messages.softmax_all(_softmax_graph(gidx.graph, eids, norm_by), _autocast(logits)))
 
 
 @overrides("dgl.ops.segment:segment_reduce")
@@ -138,7 +139,7 @@ def segment_reduce(stock: Any, seglen: Tensor, value: Tensor, reducer: str) -> A
         return stock(seglen, value, reducer)
     if not isinstance(seglen, Tensor):
         raise InputError(f"seglen must be a tensor, but is a {type(seglen).__name__}")
-    return reduce_segments(_autocast(value), as_ids("seglen", seglen), reducer)[0]
+    return segments.segment_reduce(_autocast(value), as_ids("seglen", seglen), reducer)[0]
 
 
 @overrides("dgl.backend:segment_reduce")
@@ -154,7 +155,7 @@ def scatter_add(stock: Any, x: Tensor, idx: Tensor, m: int) -> Any:
         return stock(x, idx, m)
     groups = as_ids("idx", idx)
     check_ranges([("idx", groups, m)])
-    return check_and_send(Adjacency.grouping(groups, m), Message("copy", EDGE), _autocast(x), None)
+    return pass_messages(Adjacency.grouping(groups, m), Message("copy", EDGE), _autocast(x), None)
 
 
 @overrides("dgl.backend:segment_mm")
@@ -178,5 +179,5 @@ def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: 
     """DGL's looks for a block's destination types among its source types."""
     if type(graph._graph) is not DeviceIndex or target == "e" or not isinstance(data_dict, dict):
         return stock(graph, data_dict, func, target)
-    used = {pair[PLACES[target]] for pair in graph._graph.graph.ends}
+    used = {pair[TARGETS[target]] for pair in graph._graph.graph.endpoints}
     return [data_dict.get(name) if node_type in used else None for node_type, name in enumerate(graph.ntypes)]

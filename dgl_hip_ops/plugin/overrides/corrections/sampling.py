@@ -11,7 +11,7 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph import neighbors
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
-from dgl_hip_ops.ops.checks import FEATURE_DTYPES, ID_DTYPES, as_edge_values, as_fanout, as_ids
+from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES, ID_DTYPES, as_edge_values, as_fanout
 from dgl_hip_ops.ops.pick import as_type_starts
 from dgl_hip_ops.plugin import arguments, results
 from dgl_hip_ops.plugin.arguments import device_graph
@@ -59,7 +59,7 @@ def _joined_weights(graph: Graph, starts: list[int], prob: Any) -> Tensor | None
         torch.ones(size) if part is None or not len(part) else as_edge_values("prob", part, size)
         for part, size in zip(tensors, sizes, strict=False)
     ]
-    return torch.cat([part.to(graph.like.device, torch.float64) for part in parts])
+    return torch.cat([part.to(graph.device, torch.float64) for part in parts])
 
 
 @overrides("dgl.sampling.neighbor:sample_etype_neighbors")
@@ -78,7 +78,7 @@ def sample_etype_neighbors(
         raise InputError(f"fanout must be a one-dimensional int64 tensor, but is {fanout!r}")
     if isinstance(nodes, dict) and len(nodes) == 1:
         (nodes,) = nodes.values()
-    seeds, starts = as_ids("nodes", nodes, graph.like), as_type_starts("etype_offset", etype_offset, graph.like.device)
+    seeds, starts = graph.as_ids("nodes", nodes), as_type_starts("etype_offset", etype_offset, graph.device)
     fanouts = [as_fanout("fanout", value, replace, len(seeds)) for value in fanout.tolist()]
     weights = _joined_weights(graph, starts.tolist(), prob)
     picker = ops.per_type_picker(fanouts, replace, weights)
@@ -97,7 +97,7 @@ def select_topk(stock: Any, g: Any, k: Any, weight: str, nodes: Any, edge_dir: s
         if weight not in frame:
             raise InputError(f"weight is {weight!r}, but {etype} has no such feature")
         values.append(as_edge_values("weight", frame[weight], frame.num_rows, FEATURE_DTYPES + ID_DTYPES))
-    seeds = list(map(graph.count_up, graph.counts)) if nodes is None else arguments.seeds_by_type(g, graph, nodes)
+    seeds = list(map(graph.arange, graph.num_nodes)) if nodes is None else arguments.seeds_by_type(g, graph, nodes)
     part = neighbors.select_top(
         graph, seeds, arguments.fanouts_by_type(g, "k", k), arguments.side_of(edge_dir), values, ascending
     )

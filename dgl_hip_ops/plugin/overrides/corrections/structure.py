@@ -8,11 +8,12 @@ from dgl.frame import Frame
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.graph import transforms
-from dgl_hip_ops.ops.adjacency import DST, Adjacency
-from dgl_hip_ops.ops.checks import as_ids, check_choice, narrow_ids
-from dgl_hip_ops.ops.delivery import EDGE, Message
-from dgl_hip_ops.ops.messages import check_and_send
+from dgl_hip_ops.graph.messages import pass_messages
+from dgl_hip_ops.operators.common.checks import check_choice, narrow_ids
+from dgl_hip_ops.operators.common.message import Message
+from dgl_hip_ops.operators.common.sparse import DST, EDGE
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
@@ -26,12 +27,14 @@ def _merged_edge_frames(g: Any, simple: transforms.Simplified, aggregator: str) 
         Adjacency.grouping(ids, len(sizes)) for ids, sizes in zip(simple.new_ids, simple.multiplicities, strict=True)
     ]
     if aggregator == "arbitrary":
-        matrices = [merge.matrix(DST) for merge in merges]
+        matrices = [merge.csr(DST) for merge in merges]
         firsts = [simple.graph.edge_ids_of(matrix)[matrix.indptr[:-1]].long() for matrix in matrices]
         return subframes(g, g._edge_frames, firsts, dgl.EID)
-    message = Message("copy", EDGE, reducer=aggregator)
+    message = Message("copy", EDGE, reduce=aggregator)
     return [
-        Frame({name: check_and_send(merge, message, values, None) for name, values in frame.items()}, merge.count(DST))
+        Frame(
+            {name: pass_messages(merge, message, values, None) for name, values in frame.items()}, merge.num_nodes(DST)
+        )
         for frame, merge in zip(g._edge_frames, merges, strict=True)
     ]
 
@@ -72,5 +75,5 @@ def narrow_edges(stock: Any, data: Any, idtype: Any, *args: Any, **options: Any)
 def prepare_tensor(stock: Any, g: Any, data: Any, name: str) -> Any:
     """DGL's casts a list of ids to int32 without looking, so a large one wraps."""
     if not isinstance(data, Tensor) and (graph := device_graph(g)) is not None:
-        return as_ids(name, data, graph.like)
+        return graph.as_ids(name, data)
     return stock(g, data, name)

@@ -6,10 +6,11 @@ import torch
 from dgl.base import DGLError
 from torch import Tensor
 
-from dgl_hip_ops import gpu, reference
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.ops.backend import has_kernels
-from dgl_hip_ops.ops.checks import as_ids, check_ranges
+from dgl_hip_ops.operators.common.backend import has_kernels
+from dgl_hip_ops.operators.common.checks import as_ids
+from dgl_hip_ops.operators.gather_rows import gather_rows
+from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin import stored, transfer
 from dgl_hip_ops.plugin.pinned import PinnedGraph, id_arrays, on_device, pins_of
 from dgl_hip_ops.plugin.registry import overrides
@@ -100,8 +101,8 @@ def gather_pinned_rows(stock: Any, tensor: Tensor, rows: Tensor) -> Tensor:
     """Only DGL's CUDA build has this kernel. Returns tensor[rows] on the GPU."""
     rows = _checked_rows(tensor, rows)
     if tensor.is_contiguous() and has_kernels(rows.device):
-        return gpu.gather_rows(on_device(tensor, rows.device), rows)
-    return reference.gather_rows(tensor.detach(), rows)
+        return gather_rows(on_device(tensor, rows.device), rows)
+    return tensor.detach().index_select(0, rows.cpu()).to(rows.device)
 
 
 @overrides("dgl.utils.pin_memory:scatter_pinned_tensor_rows")

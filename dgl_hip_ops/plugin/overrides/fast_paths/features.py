@@ -39,7 +39,7 @@ def _was_stored(index: Any, frame: Any, ids: Any, data: Any) -> bool:
     if type(index) is not DeviceIndex or ids is not ALL or type(data) is not dict or len(data) != 1:
         return False
     ((name, values),) = data.items()
-    if not isinstance(values, Tensor) or values.device != index.graph.like.device:
+    if not isinstance(values, Tensor) or values.device != index.graph.device:
         return False
     shape = tuple(values.shape)
     if shape[:1] != (frame._num_rows,):

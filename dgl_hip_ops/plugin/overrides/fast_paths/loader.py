@@ -42,7 +42,7 @@ def _is_ready(item: Any, device: torch.device) -> bool:
         return all(_is_ready(part, device) for part in (item.values() if type(item) is dict else item))
     if isinstance(item, Tensor):
         return item.device == device
-    if not isinstance(item, dgl.DGLGraph) or (graph := device_graph(item)) is None or graph.like.device != device:
+    if not isinstance(item, dgl.DGLGraph) or (graph := device_graph(item)) is None or graph.device != device:
         return False
     return LazyFeature not in [
         type(column) for frame in item._node_frames + item._edge_frames for column in frame._columns.values()

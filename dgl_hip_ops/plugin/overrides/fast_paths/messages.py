@@ -14,9 +14,9 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.ops.adjacency import DST
+from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.plugin.index import DeviceIndex
-from dgl_hip_ops.plugin.overrides.corrections.messages import send_on
+from dgl_hip_ops.plugin.overrides.corrections.messages import gspmm_or_gsddmm
 from dgl_hip_ops.plugin.registry import overrides
 
 _TARGETS = "uve"  # by DGL's TargetCode
@@ -30,25 +30,25 @@ def _simple_graph(g: Any, function: Any, etype: Any) -> Graph | None:
         and type(function) in (BinaryMessageFunction, CopyMessageFunction)
     ):
         graph = g._graph.graph
-        return graph if len(graph.ends) == 1 else None
+        return graph if len(graph.endpoints) == 1 else None
     return None
 
 
-def _send(g: Any, graph: Graph, function: Any, reducer: str | None) -> Tensor:
-    ((source, destination),) = graph.ends
+def _pass_messages(g: Any, graph: Graph, function: Any, reducer: str | None) -> Tensor:
+    ((source, destination),) = graph.endpoints
     frames = (g._node_frames[source], g._node_frames[destination], g._edge_frames[0])
     if type(function) is CopyMessageFunction:
         values = frames[function.target][function.in_field]
-        return send_on(graph, "copy_lhs", values, None, _TARGETS[function.target], "e", reducer)
+        return gspmm_or_gsddmm(graph, "copy_lhs", values, None, _TARGETS[function.target], "e", reducer)
     lhs, rhs = frames[function.lhs][function.lhs_field], frames[function.rhs][function.rhs_field]
-    return send_on(graph, function.binary_op, lhs, rhs, _TARGETS[function.lhs], _TARGETS[function.rhs], reducer)
+    return gspmm_or_gsddmm(graph, function.binary_op, lhs, rhs, _TARGETS[function.lhs], _TARGETS[function.rhs], reducer)
 
 
 @overrides("dgl.heterograph:DGLGraph.apply_edges")
 def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
     """DGL's makes a second graph and several views of it for each call."""
     if edges is ALL and (graph := _simple_graph(g, func, etype)) is not None:
-        g._edge_frames[0][func.out_field] = _send(g, graph, func, None)
+        g._edge_frames[0][func.out_field] = _pass_messages(g, graph, func, None)
     else:
         stock(g, func, edges, etype)
 
@@ -60,9 +60,9 @@ def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_no
     graph = _simple_graph(g, message_func, etype) if reduces and apply_node_func is None else None
     if graph is not None and message_func.out_field == reduce_func.msg_field:
         reducer = reduce_func.name
-        out = _send(g, graph, message_func, reducer)
+        out = _pass_messages(g, graph, message_func, reducer)
         out = backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
-        g._node_frames[graph.ends[0][DST]][reduce_func.out_field] = out
+        g._node_frames[graph.endpoints[0][DST]][reduce_func.out_field] = out
     elif (
         g.is_block
         and etype is None
@@ -91,7 +91,7 @@ def _update_block(g: Any, message_func: Any, reduce_func: Any, apply_node_func: 
 def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
     """DGL's makes a mean from a sum and five more launches."""
     if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
-        return send_on(g._graph.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
+        return gspmm_or_gsddmm(g._graph.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op))
     return stock(g, op, reduce_op, lhs_data, rhs_data)
 
 
@@ -99,5 +99,5 @@ def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs
 def public_gsddmm(stock: Any, g: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str, rhs_target: str) -> Any:
     """DGL's first reshapes the operands, which the kernels broadcast by themselves."""
     if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
-        return send_on(g._graph.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
+        return gspmm_or_gsddmm(g._graph.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None)
     return stock(g, op, lhs_data, rhs_data, lhs_target, rhs_target)

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph import blocks, hops
-from dgl_hip_ops.graph.graph import Graph, joined
+from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
-from dgl_hip_ops.ops.adjacency import DST
+from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.plugin import arguments, results
 from dgl_hip_ops.plugin.pinned import graph_for
 from dgl_hip_ops.plugin.registry import overrides
@@ -19,7 +19,7 @@ from dgl_hip_ops.plugin.registry import overrides
 
 def _nodes_of_each_type(g: Any, graph: Graph, name: str, nodes: Any) -> list[Tensor]:
     def moved(ids: Any) -> Any:
-        return ids.to(graph.like.device) if isinstance(ids, Tensor) else ids
+        return ids.to(graph.device) if isinstance(ids, Tensor) else ids
 
     nodes = {key: moved(ids) for key, ids in nodes.items()} if isinstance(nodes, Mapping) else moved(nodes)
     return [graph.no_ids() if ids is None else ids for ids in arguments.by_node_type(g, graph, name, nodes)]
@@ -27,9 +27,11 @@ def _nodes_of_each_type(g: Any, graph: Graph, name: str, nodes: Any) -> list[Ten
 
 def _destinations(graph: Graph, node_type: int) -> Tensor:
     ends = [
-        relation.ids(DST) for relation, pair in zip(graph.relations, graph.ends, strict=True) if pair[DST] == node_type
+        relation.ids(DST)
+        for relation, pair in zip(graph.relations, graph.endpoints, strict=True)
+        if pair[DST] == node_type
     ]
-    found: Tensor = torch.unique(joined(ends, graph.like))
+    found: Tensor = torch.unique(graph.cat(ends))
     return found
 
 
@@ -41,7 +43,7 @@ def to_block(stock: Any, g: Any, dst_nodes: Any, include_dst_in_src: bool, src_n
     if g.is_block:
         raise InputError("the graph is a block already")
     if dst_nodes is None:
-        seeds = [_destinations(graph, node_type) for node_type in range(len(graph.counts))]
+        seeds = [_destinations(graph, node_type) for node_type in range(len(graph.num_nodes))]
     else:
         seeds = _nodes_of_each_type(g, graph, "dst_nodes", dst_nodes)
     sources = None if src_nodes is None else _nodes_of_each_type(g, graph, "src_nodes", src_nodes)

@@ -6,11 +6,12 @@ import dgl
 from dgl.base import is_all
 from torch import Tensor
 
+from dgl_hip_ops.formats.checked import checked_coo
 from dgl_hip_ops.graph import queries, transforms
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.ops.adjacency import DST, SRC, Adjacency
-from dgl_hip_ops.ops.backend import backend
-from dgl_hip_ops.ops.checks import ID_DTYPES, as_ids, narrow_ids
+from dgl_hip_ops.operators.common.checks import ID_DTYPES, as_ids, narrow_ids
+from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.validate import id_stats
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.arrays import handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
@@ -48,11 +49,11 @@ def graph_from_data(stock: Any, data: Any, *, num_nodes: Any, idtype: Any, devic
     if not is_pair or (idtype or data[0].dtype) not in ID_DTYPES:
         return stock(data, num_nodes=num_nodes, idtype=idtype, device=device, **flags)
     src = as_ids("src", narrow_ids("src", data[0], idtype) if idtype else data[0])
-    dst = as_ids("dst", narrow_ids("dst", data[1], idtype) if idtype else data[1], src)
-    findings = backend(src.device).survey([src, dst], count_repeats=True)
+    dst = as_ids("dst", narrow_ids("dst", data[1], idtype) if idtype else data[1], src.dtype, src.device)
+    stats = id_stats([src, dst], count_repeats=True)
     if num_nodes is None:
-        num_nodes = max(findings[SRC].extreme, findings[DST].extreme, 0) + 1 if src.shape[0] else 0
-    relation = Adjacency.checked_coo(src.data, dst.data, (int(num_nodes), int(num_nodes)), findings=findings)
+        num_nodes = max(stats[SRC].extreme, stats[DST].extreme, 0) + 1 if src.shape[0] else 0
+    relation = checked_coo(src.data, dst.data, (int(num_nodes), int(num_nodes)), stats=stats)
     return dgl.DGLGraph(DeviceIndex(Graph.single(relation, False))).to(device)
 
 

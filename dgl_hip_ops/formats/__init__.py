@@ -1,0 +1,1 @@
+"""The sparse formats of one relation, converted when they are first needed."""

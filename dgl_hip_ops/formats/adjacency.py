@@ -1,0 +1,173 @@
+"""The edges of one relation, in whichever formats have been needed so far."""
+
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.operators.common.library import build_to_keep, is_traced
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Csr, Formats
+from dgl_hip_ops.operators.coo_to_csr import compress_rows, coo_to_csr, csr_transpose, expand_rows, in_edge_order
+from dgl_hip_ops.operators.degrees import degrees
+from dgl_hip_ops.runtime.streams import Shared, is_capturing
+
+Value = TypeVar("Value")
+
+
+class Side:
+    """What is known of a relation from one end of its edges. A relation and its reverse share these."""
+
+    ids: Shared[Tensor] | None = None  # (nnz,): this end of each edge, by edge id
+    csr: Shared[Csr] | None = None  # with this end as the rows
+    sorted_pairs: Shared[tuple[Tensor, Tensor]] | None = None  # see Adjacency.sorted_pairs
+    is_sorted = False  # `ids` ascends
+    max_degree: int | None = None  # an upper bound
+    is_original = False  # `csr` was given, so its rows may have an order that no conversion would give
+    omits_edge_ids = False  # the user gave `csr` without edge ids, and DGL hands it back that way
+
+    def __init__(self, num_nodes: int) -> None:
+        self.num_nodes = num_nodes
+
+
+class Adjacency:
+    """Immutable, but for its caches. Two threads may fill one at once: they build the same thing.
+
+    Its constructors trust their arguments; those of `formats.checked` do not. Only `max_degree` waits for the device.
+    """
+
+    def __init__(self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device) -> None:
+        self.sides = sides
+        self.num_edges = num_edges
+        self.sizes = (sides[SRC].num_nodes, sides[DST].num_nodes, num_edges)  # by target
+        self.id_dtype = id_dtype
+        self.device = device
+        # One that is made while torch traces or records has its conversions traced or recorded too.
+        self._is_recorded = is_traced() or is_capturing(device)
+
+    @classmethod
+    def from_coo(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Adjacency":
+        """From (nnz,) endpoints."""
+        device, sides = src.device, (Side(num_src), Side(num_dst))
+        sides[SRC].ids, sides[DST].ids = Shared(src, device), Shared(dst, device)
+        return cls(sides, src.shape[0], src.dtype, device)
+
+    @classmethod
+    def from_csr(cls, side: int, csr: Csr, num_src: int, num_dst: int) -> "Adjacency":
+        """From the matrix whose rows are `side`."""
+        device, sides = csr.indptr.device, (Side(num_src), Side(num_dst))
+        sides[side].csr, sides[side].is_original, sides[side].max_degree = Shared(csr, device), True, csr.max_degree
+        return cls(sides, csr.nnz, csr.indptr.dtype, device)
+
+    @classmethod
+    def grouping(cls, groups: Tensor, count: int) -> "Adjacency":
+        """n rows as edges into their (n,) groups. It has no real sources."""
+        return cls.from_coo(groups, groups, count, count)
+
+    def num_nodes(self, side: int) -> int:
+        return self.sizes[side]
+
+    def reverse(self) -> "Adjacency":
+        """Shares every cache, now and later."""
+        reverse = Adjacency((self.sides[DST], self.sides[SRC]), self.num_edges, self.id_dtype, self.device)
+        reverse._is_recorded = self._is_recorded
+        return reverse
+
+    def has_coo(self) -> bool:
+        return self.sides[SRC].ids is not None and self.sides[DST].ids is not None
+
+    def has_csr(self, side: int) -> bool:
+        return self.sides[side].csr is not None
+
+    def ids(self, side: int) -> Tensor:
+        """(nnz,): that end of each edge, by edge id."""
+        known = self.sides[side]
+        if known.ids is not None:
+            return known.ids.get()
+        ids, known.ids = self._build(self._expand, side)
+        return ids
+
+    def csr(self, side: int) -> Csr:
+        """The CSR for SRC, and the CSC for DST."""
+        known = self.sides[side]
+        if known.csr is not None:
+            return known.csr.get()
+        csr, known.csr = self._build(self._compress, side)
+        return csr
+
+    def sorted_pairs(self) -> tuple[Tensor, Tensor]:
+        """The edges' (nnz,) pair keys in ascending order, and the edge that has each."""
+        known = self.sides[SRC]
+        if known.sorted_pairs is not None:
+            return known.sorted_pairs.get()
+        pairs, known.sorted_pairs = self._build(self._sort_pairs, SRC)
+        return pairs
+
+    def pair_keys(self, src: Tensor, dst: Tensor) -> Tensor:
+        """One int64 for each pair of nodes, which sorts by source and then by destination."""
+        if (pairs := self.sizes[SRC] * self.sizes[DST]) >= 2**63:
+            raise InputError(f"looking up edges by their ends needs fewer than 2^63 node pairs, but there are {pairs}")
+        return src.long() * self.sizes[DST] + dst
+
+    def formats(self, targets: Collection[int]) -> Formats:
+        """What an operator needs to write to those targets."""
+        num_src, num_dst, nnz = self.sizes
+        to_edges = EDGE in targets  # any format serves, and a CSR that exists may be the fastest
+        csr = self.csr(SRC) if SRC in targets or (to_edges and self.has_csr(SRC)) else None
+        csc = self.csr(DST) if DST in targets or (to_edges and self.has_csr(DST)) else None
+        is_in_edge_order = (csr is not None and csr.edge_ids is None) or (csc is not None and csc.edge_ids is None)
+        if to_edges and (self.has_coo() or not is_in_edge_order):
+            return Formats(num_src, num_dst, nnz, csr, csc, self.ids(SRC), self.ids(DST))
+        return Formats(num_src, num_dst, nnz, csr, csc)
+
+    def max_degree(self, side: int) -> int:
+        """An upper bound. Unless one is known, this waits once to find the exact one."""
+        known = self.sides[side]
+        if known.max_degree is None:
+            csr = self.csr(side)
+            known.max_degree = int(csr.indptr.diff().max()) if csr.nnz else 0
+            known.csr = Shared(csr._replace(max_degree=known.max_degree), self.device)
+        return known.max_degree
+
+    def degrees(self, side: int) -> Tensor:
+        """(num_nodes,). A new tensor each time, since callers change it in place."""
+        if side == DST or self.has_csr(side):
+            return degrees(self.csr(side).indptr)
+        # Counting is cheaper than the sort, which a first layer's backward pass never needs.
+        ids = self.ids(side)
+        return ids.new_zeros(self.sizes[side]).index_add_(0, ids, torch.ones_like(ids))
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        """As Tensor.record_stream, for every format."""
+        for known in self.sides:
+            for value in (known.ids, known.csr, known.sorted_pairs):
+                if value is not None:
+                    value.record_stream(stream)
+
+    def _build(self, build: Callable[[int], Value], side: int) -> tuple[Value, Shared[Value] | None]:
+        """The value, and what to cache. What a GPU graph records does not exist outside it, so that is not kept."""
+        value = build(side) if self._is_recorded and is_traced() else build_to_keep(build, side)
+        return value, Shared(value, self.device) if self._is_recorded or not is_capturing(self.device) else None
+
+    def _expand(self, side: int) -> Tensor:
+        if self.has_csr(1 - side):
+            csr = self.csr(1 - side)
+            by_entry = csr.indices
+        else:
+            csr = self.csr(side)
+            by_entry = expand_rows(csr.indptr, csr.nnz)
+        return by_entry if csr.edge_ids is None else in_edge_order(by_entry, csr.edge_ids)
+
+    def _compress(self, side: int) -> Csr:
+        known, nnz = self.sides[side], self.num_edges
+        if not self.has_coo():
+            return Csr(*csr_transpose(self.csr(1 - side), known.num_nodes), nnz, known.max_degree)
+        rows, cols = self.ids(side), self.ids(1 - side)
+        if known.is_sorted:
+            return Csr(compress_rows(rows, known.num_nodes), cols, None, nnz, known.max_degree)
+        return Csr(*coo_to_csr(rows, cols, known.num_nodes, self.sizes[1 - side]), nnz, known.max_degree)
+
+    def _sort_pairs(self, _: int) -> tuple[Tensor, Tensor]:
+        keys, order = self.pair_keys(self.ids(SRC), self.ids(DST)).sort(stable=True)
+        return keys, order.to(self.id_dtype)

@@ -1,0 +1,1 @@
+"""Types, checks and launch arithmetic that several operators use."""

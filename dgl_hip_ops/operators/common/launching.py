@@ -1,0 +1,50 @@
+"""Small things that several launchers need."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.runtime import Driver
+
+VECTOR_BYTES = 16  # the widest load
+C_TYPES = {
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.bool: "u8",
+    torch.uint8: "u8",
+    torch.int8: "i8",
+}
+
+
+def ceil_div(a: int, b: int) -> int:
+    """a / b, rounded up."""
+    return -(-a // b)
+
+
+def ceil_log2(n: int) -> int:
+    """The least k with 2^k >= n."""
+    return (n - 1).bit_length() if n > 1 else 0
+
+
+def widest_vector(itemsize: int, addresses: int) -> int:
+    """How many values one load can take. `addresses` is all base addresses ORed, since a view may start anywhere."""
+    return math.gcd(addresses, VECTOR_BYTES) // itemsize
+
+
+def split_for_scan(driver: Driver, count: int, step: int) -> tuple[int, int]:
+    """How many parts to scan `count` values in, and their length, which is a multiple of `step`."""
+    max_parts = driver.properties.resident_threads // driver.tuning.threads_a_scan_part
+    part = step * max(ceil_div(count, step * max_parts), 1)
+    return max(ceil_div(count, part), 1), part
+
+
+def upload(structs: Iterable[bytes], device: torch.device) -> Tensor:
+    """Packed structs, end to end on the device."""
+    return torch.from_numpy(np.frombuffer(bytearray().join(structs), np.int64)).to(device)

@@ -1,0 +1,144 @@
+"""Registers operators with torch.library. Eager calls skip torch's dispatcher, which costs 14 us."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.utils._python_dispatch import _disable_current_modes
+
+from dgl_hip_ops.operators.common.schema import gather, layout_of, record_layout, spread
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Examples = Callable[[], Iterable[tuple[Any, ...]]]
+
+OPERATORS: dict[str, "Operator"] = {}
+
+
+def is_traced() -> bool:
+    """Whether torch is watching the operations: torch.compile, torch.export, torch.jit.trace or a dispatch mode."""
+    return is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+
+
+def may_need_gradient(tensor: Tensor) -> bool:
+    """A jit trace is replayed with other inputs and in other modes, so it must allow for every gradient."""
+    return (tensor.requires_grad and torch.is_grad_enabled()) or (not is_dynamo_compiling() and torch._C._is_tracing())
+
+
+def build_to_keep(build: Callable[Parameters, Result], *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+    """Calls `build` for a result that is cached, and so must be real tensors that can serve training later."""
+    if is_dynamo_compiling() or not (is_traced() or torch.is_inference_mode_enabled()):
+        return build(*args, **kwargs)
+    trace, set_trace = torch._C._get_tracing_state(), vars(torch._C)["_set_tracing_state"]
+    set_trace(None)
+    try:
+        with torch.inference_mode(False), _disable_current_modes():
+            return build(*args, **kwargs)
+    finally:
+        set_trace(trace)
+
+
+def _unaliased(results: list[Any], arguments: Iterable[Any]) -> list[Any]:
+    """torch.library requires that each result starts a storage of its own."""
+    seen = {argument.untyped_storage() for argument in arguments if isinstance(argument, Tensor)}
+
+    def own(result: Any) -> Any:
+        if isinstance(result, list):
+            return list(map(own, result))
+        if result.storage_offset() or result.untyped_storage() in seen:
+            return result.clone()
+        seen.add(result.untyped_storage())
+        return result
+
+    return list(map(own, results))
+
+
+class Operator(Generic[Parameters, Result]):
+    """A function of tensors that is also `torch.ops.dgl_hip_ops.NAME`. It takes its arguments by position."""
+
+    def __init__(
+        self, function: Callable[Parameters, Result], fake: Callable[..., Any], examples: Examples, replayable: bool
+    ) -> None:
+        annotations = inspect.get_annotations(function)
+        self.results = layout_of(annotations.pop("return"))
+        self.arguments = record_layout(tuple, annotations)
+        self.examples = examples
+        self.__doc__ = function.__doc__
+        self._function: Callable[..., Result] = function
+        self._with_autograd: Callable[..., Result] | None = None
+
+        self._definition = torch.library.custom_op(
+            f"dgl_hip_ops::{function.__name__}",
+            lambda *items: self._run_spread(
+                function if replayable else functools.partial(build_to_keep, function), items
+            ),
+            mutates_args=(),
+            schema=f"({', '.join(self.arguments.declarations)}) -> ({', '.join(self.results.declarations)})",
+            tags=() if replayable else (torch.Tag.cudagraph_unsafe,),
+        )
+        self._definition.register_fake(lambda *items: fake(*gather(self.arguments, items)))
+        self.overload = getattr(torch.ops.dgl_hip_ops, function.__name__).default
+        OPERATORS[function.__name__] = self
+
+    def __call__(self, *args: Parameters.args, **_: Parameters.kwargs) -> Result:
+        if is_traced():
+            results = self.overload(*spread(self.arguments, args))
+            return results if self.results.record is None else gather(self.results, results)
+        # Going through autograd also makes a forward-mode derivative raise, where it would be lost.
+        if self._with_autograd is not None and (
+            (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or forward_ad._current_level >= 0
+        ):
+            return self._with_autograd(*args)
+        return self._function(*args)
+
+    def _run_spread(self, function: Callable[..., Any], items: tuple[Any, ...]) -> Any:
+        results = _unaliased(spread(self.results, function(*gather(self.arguments, items))), items)
+        return results[0] if self.results.record is None else tuple(results)
+
+    def register_autograd(self, setup_context: Callable[..., None], backward: Callable[..., tuple[Any, ...]]) -> None:
+        """One formula for eager and traced calls. The operator's differentiable arguments must come first.
+
+        `setup_context(ctx, result, *arguments)` saves what `backward(ctx, *gradients)` needs, and that returns
+        the gradients of those first arguments.
+        """
+        function = self._function
+
+        def forward(ctx: Any, *args: Any) -> Any:
+            result = function(*args)
+            setup_context(ctx, result, *args)
+            return result
+
+        def padded_backward(ctx: Any, *gradients: Tensor) -> tuple[Any, ...]:
+            found = backward(ctx, *gradients)
+            return found + (None,) * (len(ctx.needs_input_grad) - len(found))
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(padded_backward)}
+        eager: Any = type(function.__name__.title().replace("_", ""), (torch.autograd.Function,), methods)
+        self._with_autograd = eager.apply
+        self._definition.register_autograd(
+            padded_backward,
+            setup_context=lambda ctx, inputs, output: setup_context(ctx, output, *gather(self.arguments, inputs)),
+        )
+
+
+def register(
+    *, fake: Callable[..., Any], examples: Examples, replayable: bool = True
+) -> Callable[[Callable[Parameters, Result]], Operator[Parameters, Result]]:
+    """Makes an operator of an annotated function.
+
+    `fake` takes the same arguments, and returns empty results of the right shapes. `examples` yields arguments on
+    the CPU that reach each of its kernels: `doctor` and the tests run them. An operator is not `replayable` if it
+    waits for the device, or its results are cached; torch.compile then keeps it out of its GPU graphs.
+    """
+    return lambda function: Operator(function, fake, examples, replayable)
+
+
+def unknown_size() -> int:
+    """For a `fake`: a size that depends on the data."""
+    size: Any = torch.library.get_ctx().new_dynamic_size()
+    return size

@@ -1,0 +1,163 @@
+"""Launches spmm.cu."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops import runtime
+from dgl_hip_ops.operators.common import lane_groups
+from dgl_hip_ops.operators.common.broadcast import Broadcast, Shape, broadcast_of
+from dgl_hip_ops.operators.common.launching import C_TYPES, VECTOR_BYTES, ceil_div
+from dgl_hip_ops.operators.common.message import Message
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Csr, Formats, csr_by, index_of
+
+_REDUCERS = {"sum": "Sum", "mean": "Sum", "prod": "Product", "max": "Max", "min": "Max"}
+_WEIGHTED_SUM_GRADIENT = Message("mul", DST, EDGE, SRC)
+
+
+class Plan(NamedTuple):
+    """All that follows from the operands' shapes and types."""
+
+    driver: runtime.Driver
+    program: runtime.Program
+    message: Message
+    is_swapped: bool  # the kernel's lhs is the caller's rhs, and `message` is the kernel's
+    broadcast: Broadcast
+    packed_broadcast: bytes
+    in_flight: int
+    columns: int  # in vectors
+    ints_a_chunk: int  # of `partials`
+
+
+def _form(broadcast: Broadcast, reducer: str) -> str:
+    if broadcast.op == "copy" and reducer != "Product":
+        return "COPY_LHS"
+    has_whole_vectors = broadcast.vector == 1 or not broadcast.lhs.splat
+    if broadcast.op == "mul" and reducer == "Sum" and has_whole_vectors and broadcast.rhs.splat:
+        return "WEIGHTED"
+    return "ANY_MESSAGE"
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(
+    driver: runtime.Driver,
+    message: Message,
+    shapes: tuple[Shape, Shape],
+    dtypes: tuple[torch.dtype, torch.dtype],
+    misalignment: int,
+    form: str,
+    reducer: str,
+) -> Plan:
+    (id_dtype, dtype), tuning = dtypes, driver.tuning
+    is_swapped = message.op == "mul" and math.prod(shapes[0]) < math.prod(shapes[1])  # the weights go on the right
+    if is_swapped:
+        shapes, message = (shapes[1], shapes[0]), message._replace(lhs_target=message[2], rhs_target=message[1])
+    broadcast = broadcast_of(message.op, *shapes, dtype, misalignment)
+    reducer = reducer or _REDUCERS[message.reduce]
+    form = form or _form(broadcast, reducer)
+    vector = broadcast.vector
+    if vector == 1 and broadcast.width >= tuning.unaligned_from_width and form == "COPY_LHS" and reducer != "Softmax":
+        vector = tuning.unaligned_vector
+    in_flight = tuning.spmm_copy_in_flight if form == "COPY_LHS" else tuning.spmm_in_flight
+    program = driver.program(
+        "spmm",
+        tuning.spmm_block,
+        index_t=C_TYPES[id_dtype],
+        scalar_t=C_TYPES[dtype],
+        VEC=vector,
+        ALIGN=broadcast.vector,
+        Reducer=reducer,
+        FORM=form,
+        IN_FLIGHT=in_flight,
+    )
+    side, columns = message.out_target, ceil_div(broadcast.width, vector)
+    packed = broadcast.pack(program, message.lhs_target == side, message.rhs_target == side)
+    ints_a_state = (2 if dtype is torch.float64 else 1) * (2 if reducer in ("ArgMax", "Softmax") else 1)
+    ints_a_chunk = columns * vector * ints_a_state + 1
+    return Plan(driver, program, message, is_swapped, broadcast, packed, in_flight, columns, ints_a_chunk)
+
+
+def plan_for(lhs: Tensor, rhs: Tensor | None, csr: Csr, message: Message, form: str = "", reducer: str = "") -> Plan:
+    """For contiguous operands that are not empty. `form` and `reducer` are the kernel's; by default the message's."""
+    other = lhs if rhs is None else rhs
+    misalignment = (lhs.data_ptr() | other.data_ptr()) % VECTOR_BYTES
+    shapes, dtypes = (lhs.shape[1:], other.shape[1:]), (csr.indptr.dtype, lhs.dtype)
+    return _plan(runtime.driver(lhs.device), message, shapes, dtypes, misalignment, form, reducer)
+
+
+def run(plan: Plan, lhs: Tensor, rhs: Tensor | None, csr: Csr, **fields: Tensor | None) -> None:
+    """Launches the reduction and its merges. `fields` are further ones of SpmmArgs, `out` among them."""
+    driver, program, (_, lhs_target, rhs_target, side, reduce, empty) = plan.driver, plan.program, plan.message
+    if rhs is not None and plan.is_swapped:
+        lhs, rhs = rhs, lhs
+    if rhs is not None and plan.broadcast.needs_expanding:
+        lhs, rhs = plan.broadcast.expand(lhs), plan.broadcast.expand(rhs)
+    num_rows, lhs_index = csr.indptr.shape[0] - 1, index_of(csr, side, lhs_target)
+    groups = lane_groups.over_rows(driver, csr, plan.columns, plan.in_flight, lhs_index is not None)
+    chunks = groups.num_chunks
+    partials = lhs.new_empty(chunks * plan.ints_a_chunk, dtype=torch.int32) if chunks else None
+    args = program.SpmmArgs(
+        indptr=csr.indptr,
+        edge_ids=csr.edge_ids,
+        num_rows=num_rows,
+        nnz=csr.nnz,
+        lane_bits=groups.lane_bits,
+        slice_bits=groups.slice_bits,
+        chunk_bits=groups.chunk_bits,
+        num_chunks=chunks,
+        spread_bits=lane_groups.spread_bits(chunks, num_rows),
+        broadcast=plan.packed_broadcast,
+        lhs=lhs,
+        rhs=rhs,
+        lhs_index=lhs_index,
+        rhs_index=None if rhs is None else index_of(csr, side, rhs_target),
+        reduce=reduce,
+        empty=empty,
+        partials=partials,
+        **fields,
+    )
+    program.launch_in_parts("spmm", groups.threads, args)
+    if chunks:
+        for threads, lanes, slices, step, length in lane_groups.over_partials(driver, csr, plan.columns, groups):
+            merge = program.MergeArgs(spmm=args, lane_bits=lanes, slice_bits=slices, step_bits=step, run_bits=length)
+            program.launch_in_parts("merge_chunks", threads, merge)
+
+
+def spmm(
+    lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, mask: Tensor | None, argmax: Tensor | None
+) -> Tensor:
+    """See the operator. Fills `argmax` if it is given."""
+    csr = csr_by(graph, message.out_target)
+    plan = plan_for(lhs, rhs, csr, message, "" if mask is None else "ARGMAX_ONLY", "" if argmax is None else "ArgMax")
+    out = lhs.new_empty((csr.indptr.shape[0] - 1, *plan.broadcast.shape))
+    mask_index = None if mask is None else index_of(csr, message.out_target, DST)
+    run(plan, lhs, rhs, csr, out=out, argmax=argmax, mask=mask, mask_index=mask_index)
+    return out
+
+
+def weighted_sum_gradients(gradient: Tensor, values: Tensor, weights: Tensor, csr: Csr) -> tuple[Tensor, Tensor] | None:
+    """Both gradients of sum(values[u] * weights[e]) from one gather, or None if the shapes rule that out.
+
+    gradient: (num_dst, *F). values: (num_src, *F). weights: (nnz, *W). All are contiguous, and none is empty.
+    """
+    addresses = gradient.data_ptr() | values.data_ptr() | weights.data_ptr()
+    if values.shape[1:] != gradient.shape[1:] or addresses % VECTOR_BYTES:
+        return None
+    if not _has_a_weight_a_head(gradient.shape[1:], weights.shape[1:], values.dtype, runtime.driver(values.device)):
+        return None
+    plan = plan_for(gradient, weights, csr, _WEIGHTED_SUM_GRADIENT, "WEIGHTED_AND_DOTS")
+    of_values, of_weights = torch.empty_like(values), torch.empty_like(weights)
+    run(plan, gradient, weights, csr, out=of_values, weight_gradients=of_weights, row_features=values)
+    return of_values, of_weights
+
+
+@functools.lru_cache(maxsize=256)
+def _has_a_weight_a_head(values: Shape, weights: Shape, dtype: torch.dtype, driver: runtime.Driver) -> bool:
+    """Whether each weight serves consecutive columns, which a power of two of lanes in one wave hold."""
+    broadcast = broadcast_of("mul", values, weights, dtype, 0)
+    heads, lanes = broadcast.rhs, broadcast.rhs.stride // broadcast.vector
+    is_by_head = not broadcast.needs_expanding and heads.splat and heads.runs * heads.stride == broadcast.width
+    return is_by_head and not lanes & lanes - 1 and lanes <= driver.properties.wave

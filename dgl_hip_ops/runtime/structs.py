@@ -1,0 +1,61 @@
+"""Reads the declaration of a struct from kernel source, and makes a function that fills it by name.
+
+Each field is a pointer, an i64, a u64, a double, an `enum NAME : i64` or another such struct, so there is no padding.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor
+
+Packer = Callable[..., bytes]
+
+_NUMBER_CODES = {"i64": "q", "u64": "q", "double": "d"}  # a u64 is given as the int64 with its bits
+
+
+def _fields(source: str, name: str) -> Iterator[tuple[str, str]]:
+    """The type and name of each field, where "*" is the type of any pointer. Methods must follow the fields."""
+    (body,) = re.findall(rf"^struct {name} {{(.*?)(?:DEVICE|}};)", source, re.DOTALL | re.MULTILINE)
+    for declaration in re.sub(r"//.*|\bconst\b", "", body).split(";")[:-1]:
+        for declarator in declaration.split(","):
+            yield "*" if "*" in declarator else declaration.split()[0], re.findall(r"\w+", declarator)[-1]
+
+
+def _enum(source: str, name: str) -> dict[str, int]:
+    members = re.findall(r"\w+", "".join(re.findall(rf"^enum {name} : i64 {{(.*?)}};", source, re.MULTILINE)))
+    return {member.lower(): value for value, member in enumerate(members)}
+
+
+def size_of(source: str, name: str) -> int:
+    """In bytes."""
+    if name == "*" or name in _NUMBER_CODES or _enum(source, name):
+        return 8
+    return sum(size_of(source, kind) for kind, _ in _fields(source, name))
+
+
+def make_packer(source: str, name: str, address: Callable[[Tensor], int]) -> Packer:
+    """The packer takes a keyword for each field, and one that is left out is zero.
+
+    A pointer is given as a contiguous tensor or None, an enum by its member's name in lower case, and a struct as
+    bytes. The result holds bare addresses, so the caller must keep the tensors until the launch.
+    """
+    scope: dict[str, Any] = {"_address": address}
+    fields = []  # the parameter, the value to pack, and its code
+    for kind, field in _fields(source, name):
+        if kind == "*":
+            fields.append((f"{field}=None", f"0 if {field} is None else _address({field})", "Q"))
+        elif kind in _NUMBER_CODES:
+            fields.append((f"{field}=0", field, _NUMBER_CODES[kind]))
+        elif members := _enum(source, kind):
+            scope[kind] = members
+            fields.append((f"{field}={next(iter(members))!r}", f"{kind}[{field}]", "q"))
+        else:
+            fields.append((f"{field}=b''", field, f"{size_of(source, kind)}s"))
+    parameters, values, codes = zip(*fields, strict=True)
+    scope["_pack"] = struct.Struct("".join(codes)).pack
+    # Generated, as a namedtuple's constructor is: a loop over the fields would cost more than the launch.
+    exec(f"def {name}(*, {', '.join(parameters)}): return _pack({', '.join(values)})", scope)
+    packer: Packer = scope[name]
+    return packer

@@ -1,0 +1,75 @@
+"""Every constant that was chosen for speed, by architecture family.
+
+`measured` values were timed on an NVIDIA H100 or H200, and `reasoned` ones follow from how the hardware works.
+Nothing has been timed on AMD, so every value for CDNA and RDNA is reasoned: it is NVIDIA's unless one is given.
+"""
+
+import dataclasses
+from typing import Any
+
+
+def measured(nvidia: int, **amd: int) -> Any:
+    """`amd` has the values for `cdna` and `rdna`, where they differ."""
+    return dataclasses.field(default=nvidia, metadata=amd)
+
+
+reasoned = measured
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """A name that ends in `block` is in threads, and one that ends in `bits` is a base-2 logarithm."""
+
+    block: int = reasoned(256)  # of every kernel that has no line below
+
+    # SpMM. Rows differ in length, and a new block waits for room for all its waves: 256 was up to 45% slower.
+    spmm_block: int = measured(64)
+    # The entries that a lane loads before it uses any. More hide more latency, but take registers.
+    # From 4 to 8 were within 10% of each other on large graphs, and these were best on small ones.
+    spmm_copy_in_flight: int = measured(6)
+    spmm_in_flight: int = measured(4)
+    # An odd width allows no wide loads, but a lane still takes several values, so that more are in flight.
+    # That made width 47 from 1.1 to 1.6 times as fast.
+    unaligned_vector: int = measured(4)
+    unaligned_from_width: int = measured(17)
+
+    # Splitting long rows. Below these lengths, finding a chunk's row costs more than reducing the chunk.
+    gathered_chunk_bits: int = reasoned(7)
+    sequential_chunk_bits: int = reasoned(9)
+    chunks_a_wave: int = measured(16)  # evens out the load: 4 cost up to 12%, and 64 gained nothing
+    split_from_nnz: int = reasoned(1025)  # below it, one lane group is done sooner than a second launch
+    merge_run_bits: int = reasoned(7)  # the chunks that one wave merges
+    second_merge_from_chunks: int = reasoned(1025)  # below it, a second merge costs more than it saves
+
+    # SDDMM. On a COO all waves have equal work, and the rate of starting blocks is the limit.
+    sddmm_block: int = reasoned(128)
+    sddmm_in_flight: int = reasoned(4)
+    sddmm_row_dot_in_flight: int = reasoned(2)
+    # Going row by row halves the gathers but scatters the results. That pays from a cache line a row.
+    row_order_from_bytes: int = reasoned(128)
+
+    # COO to CSR.
+    sort_items: int = reasoned(16)  # for each thread
+    sort_digit_bits: int = reasoned(9)  # two passes for 262,144 rows; with more, a digit's runs are too short
+    small_sort_size: int = reasoned(1 << 17)  # up to these entries and rows, one launch beats the radix sort's seven
+    threads_a_small_sort_block: int = reasoned(2048)  # of those resident: a block for each compute unit
+
+    # Scans and checks.
+    threads_a_scan_part: int = reasoned(128)  # of those resident: each block sums the parts before its own
+    count_repeats_up_to: int = reasoned(1 << 18)  # on more ids, a hub's atomics would queue for too long
+    direct_table_slots: int = reasoned(1 << 22)  # clearing these takes about as long as a launch
+    divide_items: int = reasoned(4)  # for each thread
+
+    # Sampling.
+    weighted_block: int = reasoned(64)
+    max_weighted_fanout: int = reasoned(256)  # a wave reads a row once for each wave of picks; beyond, sorting wins
+    walk_block: int = reasoned(64)  # a walk is one long chain of loads, so spread them over the compute units
+    hop_tile_step: int = reasoned(512)
+    threads_a_hop_tile: int = reasoned(64)  # of those resident: a few tiles for each block that can run
+    sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
+
+
+def tuning_for(architecture: str) -> Tuning:
+    """The values for an architecture such as "gfx942" or "sm_90"."""
+    family = "cdna" if architecture.startswith("gfx9") else "rdna" if architecture.startswith("gfx") else "nvidia"
+    return Tuning(**{field.name: field.metadata.get(family, field.default) for field in dataclasses.fields(Tuning)})

@@ -1,0 +1,101 @@
+// Everything in which HIP and CUDA differ. No other file names a vendor or a wave size.
+//
+// The runtime defines WAVE, from the device's properties, and BLOCK ahead of this file.
+// There are no system includes: hipRTC has none that can be relied on.
+#pragma once
+
+using i8 = signed char;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+// The 16-bit floats travel as bits, since neither vendor's header may be present.
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+
+#define DEVICE __device__ inline __attribute__((always_inline))
+// A kernel takes one struct, whose fields are pointers, 64-bit numbers, enums or other such structs.
+// The launcher reads its declaration from the source, and fills it by name.
+#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+#define UNROLL _Pragma("unroll")
+#define KEEP_ROLLED _Pragma("unroll 1")
+
+// Every lane of the wave must reach a shuffle, a ballot or a wave_sync together.
+#if defined(__HIP__) || defined(__HIPCC_RTC__)
+
+#if defined(__GFX9__)
+static_assert(WAVE == 64, "this architecture has waves of 64 lanes");
+#else
+static_assert(WAVE == 32, "this architecture has waves of 32 lanes");
+#endif
+
+template <class V> DEVICE V shuffle(V value, int lane) { return __shfl(value, lane); }
+template <class V> DEVICE V shuffle_xor(V value, int mask) { return __shfl_xor(value, mask); }
+#if WAVE == 64
+using Lanes = u64;
+#else
+using Lanes = u32;
+#endif
+DEVICE Lanes ballot(bool vote) { return (Lanes)__ballot(vote); }
+DEVICE void wave_sync() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+DEVICE float widen(f16 x) { return (float)__builtin_bit_cast(_Float16, x.bits); }
+DEVICE u16 half_bits(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
+#define COPY_BYTES __builtin_memcpy
+using u128 = u32 __attribute__((vector_size(16)));
+template <class V> DEVICE V load_bits_once(const V* from) { return __builtin_nontemporal_load(from); }
+template <class V> DEVICE void store_bits_once(V* to, V bits) { __builtin_nontemporal_store(bits, to); }
+
+#else
+
+static_assert(WAVE == 32, "CUDA has warps of 32 lanes");
+template <class V> DEVICE V shuffle(V value, int lane) { return __shfl_sync(~0u, value, lane); }
+template <class V> DEVICE V shuffle_xor(V value, int mask) {
+  return __shfl_xor_sync(~0u, value, mask);
+}
+using Lanes = u32;
+DEVICE Lanes ballot(bool vote) { return __ballot_sync(~0u, vote); }
+DEVICE void wave_sync() { __syncwarp(); }
+DEVICE float widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+DEVICE u16 half_bits(float x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+#define COPY_BYTES memcpy
+using u128 = uint4;
+template <class V> DEVICE V load_bits_once(const V* from) { return __ldcs(from); }
+template <class V> DEVICE void store_bits_once(V* to, V bits) { __stcs(to, bits); }
+
+#endif
+
+template <int BYTES> struct BitsOf;
+template <> struct BitsOf<2> { using type = u16; };
+template <> struct BitsOf<4> { using type = u32; };
+template <> struct BitsOf<8> { using type = u64; };
+template <> struct BitsOf<16> { using type = u128; };
+
+template <class To, class From> DEVICE To with_bits_of(const From& from) {
+  To to;
+  COPY_BYTES(&to, &from, sizeof to);
+  return to;
+}
+
+// For what will not be used again soon: the caches let go of it first. It must be aligned to its size.
+template <class V> DEVICE V load_once(const V* from) {
+  return with_bits_of<V>(load_bits_once((const typename BitsOf<sizeof(V)>::type*)from));
+}
+template <class V> DEVICE void store_once(V* to, const V& value) {
+  using Bits = typename BitsOf<sizeof(V)>::type;
+  store_bits_once((Bits*)to, with_bits_of<Bits>(value));
+}

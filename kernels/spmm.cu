@@ -1,0 +1,218 @@
+// SpMM: reduces a message for each entry of a CSR into its row. It also serves segment reductions and
+// the first half of edge softmax.
+//
+// Threads map to rows and columns as lane_groups.cuh describes. The chunks of a long row leave their
+// states in `partials`, and one or two short launches merge those in order. There are no atomics,
+// so the result is deterministic.
+//
+// Parameters: index_t, scalar_t, VEC, ALIGN, Reducer, FORM, IN_FLIGHT.
+#include "operands.cuh"
+#include "reducers.cuh"
+
+// The first two are ANY_MESSAGE with the choices made at compile time, to save registers.
+enum Form {
+  COPY_LHS,           // lhs
+  WEIGHTED,           // lhs times a splat rhs
+  ANY_MESSAGE,
+  ARGMAX_ONLY,        // ANY_MESSAGE under an ArgmaxMask
+  WEIGHTED_AND_DOTS,  // WEIGHTED, and see weigh_and_dot
+};
+
+enum ReduceOp : i64 { SUM, MEAN, PROD, MAX, MIN };
+
+struct SpmmArgs {
+  i64 first_thread;
+  const index_t *indptr, *edge_ids;
+  i64 num_rows, nnz;
+  i64 lane_bits, slice_bits, chunk_bits, num_chunks, spread_bits;
+  Broadcast broadcast;
+  const scalar_t *lhs, *rhs;
+  const index_t *lhs_index, *rhs_index;  // the row that each entry reads; see Axes for what null means
+  ReduceOp reduce;
+  double empty;  // the max or min of no messages
+  scalar_t* out;
+  Vec<Reducer>* partials;  // each chunk's states, and then each chunk's row or NO_ROW
+
+  u32* argmax;              // for ArgMax: the edge that each value came from
+  Softmax* softmax_states;  // for Softmax, in place of `out`
+  const u32* mask;          // for ARGMAX_ONLY: the forward pass's argmax
+  const index_t* mask_index;
+  const scalar_t* row_features;  // for WEIGHTED_AND_DOTS
+  scalar_t* weight_gradients;
+
+  DEVICE Rows rows() const { return {indptr, (u32)num_rows, (u32)nnz, (u32)num_chunks, (int)chunk_bits}; }
+  DEVICE i64 columns() const { return (broadcast.width + VEC - 1) / VEC; }
+  DEVICE u32* row_of_chunk() const { return (u32*)(partials + (u32)num_chunks * columns()); }
+};
+
+template <class R> constexpr bool COMPARES = false;
+template <> constexpr bool COMPARES<Max> = true;
+template <> constexpr bool COMPARES<ArgMax> = true;
+
+// A minimum is the maximum of the negated values.
+DEVICE acc_t sign_of(const SpmmArgs& args) { return COMPARES<Reducer> && args.reduce == MIN ? -1 : 1; }
+
+// Each `finish` stores the states of a whole row of `degree` entries.
+template <class R> DEVICE void finish(const Vec<R>& states, const SpmmArgs& args, u32 degree, i64 at) {
+  Vec<acc_t> values;
+  UNROLL for (int v = 0; v < VEC; ++v) values.at[v] = states.at[v].value;
+  if (COMPARES<R>) {
+    UNROLL for (acc_t& value : values.at) value = value == value ? value * sign_of(args) : (acc_t)args.empty;
+  } else if (args.reduce == MEAN && degree > 1) {
+    UNROLL for (acc_t& value : values.at) value /= (acc_t)degree;
+  }
+  store_scalars(args.out + at, values);
+}
+
+DEVICE void finish(const Vec<ArgMax>& states, const SpmmArgs& args, u32 degree, i64 at) {
+  finish<ArgMax>(states, args, degree, at);
+  Vec<u32> edges;
+  UNROLL for (int v = 0; v < VEC; ++v) {
+    const u32 entry = states.at[v].entry;
+    edges.at[v] = args.edge_ids && entry != NO_ARGMAX ? (u32)args.edge_ids[entry] : entry;
+  }
+  *(Vec<u32>*)(args.argmax + at) = edges;
+}
+
+DEVICE void finish(Vec<Softmax> states, const SpmmArgs& args, u32, i64 at) {
+  UNROLL for (Softmax& state : states.at) state.sum = state.value == infinity() ? not_a_number() : 1 / state.sum;
+  *(Vec<Softmax>*)(args.softmax_states + at) = states;
+}
+
+// Both gradients of a weighted sum need the same gathered rows, and gathering is all the cost.
+// So while the reversed graph sums weight * lhs, each weight's gradient is written as well: the
+// dot product of lhs with the row's own features, over the `lanes` lanes that share the weight.
+DEVICE void weigh_and_dot(Messages& messages, const Batch& batch, const Loaded& own, int lanes,
+                          Reader<scalar_t>& gradients, Vec<acc_t> (&to)[IN_FLIGHT]) {
+  Loaded left[IN_FLIGHT] = {}, weights[IN_FLIGHT] = {};
+  if (batch.any()) {
+    fetch(messages.lhs, false, left);
+    fetch(messages.rhs, true, weights);
+  }
+  UNROLL for (int i = 0; i < IN_FLIGHT; ++i) gradients.rows[i] = messages.rhs.rows[i];
+  messages.find(batch.next());
+  acc_t dots[IN_FLIGHT];
+  UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
+    dots[i] = dot(left[i], own);
+    UNROLL for (int v = 0; v < VEC; ++v) to[i].at[v] = left[i][v] * weights[i][0];
+  }
+  store_dots(dots, lanes, batch, gradients);
+}
+
+DEVICE Vec<Reducer> start() {
+  Vec<Reducer> states;
+  UNROLL for (int v = 0; v < VEC; ++v) states.at[v] = Reducer::start();
+  return states;
+}
+
+DEVICE void merge_slices(Vec<Reducer>& states, const LaneGroups& groups) {
+  for (int mask = groups.lanes(); mask < groups.lanes() * groups.slices(); mask *= 2) {
+    UNROLL for (int v = 0; v < VEC; ++v) states.at[v].merge(states.at[v].from_lane_xor(mask));
+  }
+}
+
+constexpr u32 NO_ROW = ~0u;
+
+// Where the width is no multiple of VEC, the last vector overlaps the one before it. Two lanes then
+// work out and store the same values, which spares every load a test.
+DEVICE u32 first_column(const Member& me, i64 width) {
+  return ALIGN == VEC ? me.column * VEC : lesser(me.column * VEC, (int)width - VEC);
+}
+
+KERNEL spmm(SpmmArgs args) {
+  constexpr bool FIXED = FORM != ANY_MESSAGE && FORM != ARGMAX_ONLY;
+  const Broadcast& broadcast = args.broadcast;
+  const Rows rows = args.rows();
+  const i64 columns = args.columns();
+  const LaneGroups groups{args.num_chunks + args.num_rows, (int)columns, (int)args.lane_bits, (int)args.slice_bits};
+  const acc_t sign = sign_of(args);
+
+  const i64 thread = groups.interleaved(args.first_thread + thread_id(), args.num_chunks, (int)args.spread_bits);
+  const Member me = groups.member(thread);
+  const Span span = me.idle ? Span{} : rows.span(me.item);
+  const u32 column = first_column(me, broadcast.width);
+  const i64 at = span.row * broadcast.width + column;
+  Messages messages{operand(args.lhs, args.lhs_index, broadcast.lhs, column, span),
+                    operand(args.rhs, args.rhs_index, broadcast.rhs, column, span),
+                    !FIXED && broadcast.lhs.splat, FIXED || broadcast.rhs.splat,
+                    FORM == COPY_LHS ? COPY : FIXED ? MUL : (int)broadcast.op};
+  // An edge's weight is never read again, and should not push features out of the cache.
+  messages.rhs.values_once = FIXED && args.rhs_index && args.rhs_index == args.edge_ids;
+  Batch batch{me.slice, (int)span.length, groups.slices()};
+  messages.find(batch);
+  Loaded row_features = {};
+  if (FORM == WEIGHTED_AND_DOTS && batch.any()) row_features = load_scalars(args.row_features + at);
+
+  Vec<Reducer> states = start();
+  for (; FORM == WEIGHTED_AND_DOTS ? any_lane(batch.any()) : batch.any(); batch = batch.next()) {
+    Vec<acc_t> values[IN_FLIGHT];
+    if (FORM == WEIGHTED_AND_DOTS) {
+      Reader<scalar_t> gradients{args.weight_gradients + broadcast.rhs.column(column), args.rhs_index,
+                                 (u32)broadcast.rhs.width, false, span};
+      weigh_and_dot(messages, batch, row_features, (int)broadcast.rhs.stride / VEC, gradients, values);
+    } else {
+      messages.compute(batch, values);
+    }
+    if (FORM == ARGMAX_ONLY) {
+      ArgmaxMask{{args.mask + column, args.mask_index, (u32)broadcast.width, true, span}, args.edge_ids, span.begin}
+          .apply(batch, values);
+    }
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
+      // Taking an entry twice does no harm to a maximum.
+      const bool counts = COMPARES<Reducer> || batch.live(i);
+      UNROLL for (int v = 0; v < VEC; ++v) {
+        states.at[v].take(counts ? values[i].at[v] * sign : Reducer::neutral(), span.begin + batch.position(i));
+      }
+    }
+  }
+  merge_slices(states, groups);
+
+  if (me.idle || me.slice != 0) return;
+  if (!span.is_split) {
+    finish(states, args, span.length, at);
+  } else if (me.item < rows.num_chunks) {
+    if (span.length) args.partials[me.item * columns + me.column] = states;
+    if (me.column == 0) args.row_of_chunk()[me.item] = span.length ? span.row : NO_ROW;
+  }
+}
+
+struct MergeArgs {
+  i64 first_thread;
+  SpmmArgs spmm;
+  i64 lane_bits, slice_bits, step_bits, run_bits;
+};
+
+// Merges a row's chunks in runs of 2^run_bits. Where a row has several runs, each leaves its states in
+// its first chunk, and a second launch merges those, which lie 2^step_bits apart. A lane group looks at
+// one chunk in every 2^step_bits, and has work if that is the first such chunk of a run.
+KERNEL merge_chunks(MergeArgs args) {
+  const SpmmArgs& spmm = args.spmm;
+  const Rows rows = spmm.rows();
+  const i64 columns = spmm.columns(), step_bits = args.step_bits, step = 1ll << step_bits, run = 1ll << args.run_bits;
+  const i64 items = (spmm.num_chunks + step - 1) >> step_bits;
+  const LaneGroups groups{items, (int)columns, (int)args.lane_bits, (int)args.slice_bits};
+  const Member me = groups.member(args.first_thread + thread_id());
+  const i64 chunk = me.item << step_bits;
+  const u32 row = me.idle ? NO_ROW : spmm.row_of_chunk()[chunk];
+  const Span span = row == NO_ROW ? Span{} : rows.whole(row);
+  const i64 first = rows.chunks_before(span.begin), end = rows.chunks_before((i64)span.begin + span.length);
+  const bool is_done = step > 1 && end - first <= step;
+  const i64 into_run = (chunk - first) & (run - 1), leader = chunk - into_run;
+  const bool leads = row != NO_ROW && !is_done && into_run < step;
+  if (!any_lane(leads)) return;
+
+  Vec<Reducer> states = start();
+  Vec<Reducer>* mine = spmm.partials + leader * columns + me.column;
+  const int count = leads ? (int)((lesser(end - leader, run) + step - 1) >> step_bits) : 0;
+  for (Batch batch{me.slice, count, groups.slices()}; batch.any(); batch = batch.next()) {
+    Vec<Reducer> loaded[IN_FLIGHT];
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = mine[batch.position(i) * (columns << step_bits)];
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
+      UNROLL for (int v = 0; v < VEC; ++v) states.at[v].merge(batch.live(i) ? loaded[i].at[v] : Reducer::start());
+    }
+  }
+  merge_slices(states, groups);
+  if (!leads || me.slice != 0) return;
+  if (end - first > run) *mine = states;
+  else finish(states, spmm, span.length, row * spmm.broadcast.width + first_column(me, spmm.broadcast.width));
+}
