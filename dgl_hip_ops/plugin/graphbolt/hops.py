@@ -10,6 +10,7 @@ from dgl_hip_ops.graph.hops import Fanouts, HopEdges, Hops, sample_hops
 from dgl_hip_ops.graph.labor import Noise
 from dgl_hip_ops.graph.neighbors import PerType, Rule
 from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.operators.relabel import number_ids
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.graphbolt import sampling
 from dgl_hip_ops.plugin.graphbolt.topology import Schema, Topology
@@ -37,7 +38,7 @@ def sample(
     sampling.seed_worker()
     schema, graph = topology.schema, prepare(topology, device, fanouts, bool(noises))
     if schema and not noises and _counts_by_type(fanouts, schema):
-        by_type = tuple([of_hop * (len(schema.endpoints) // len(of_hop)) for of_hop in fanouts])
+        by_type = tuple([of_hop * (len(schema.ends) // len(of_hop)) for of_hop in fanouts])
         return _fused(graph, seeds, by_type, replace, weights)
     nodes = _numbered_together(seeds, schema, graph.like) if schema else seeds[0]
     if not noises and all(len(of_hop) == 1 for of_hop in fanouts):
@@ -50,7 +51,7 @@ def sample(
 
 def _counts_by_type(fanouts: Fanouts, schema: Schema) -> bool:
     """False if several edge types into one node type compete for a fanout."""
-    share_a_destination = len({destination for _, destination in schema.endpoints}) < len(schema.endpoints)
+    share_a_destination = len({destination for _, destination in schema.ends}) < len(schema.ends)
     return not (share_a_destination and any(len(of_hop) == 1 and of_hop[0] > 0 for of_hop in fanouts))
 
 
@@ -74,7 +75,7 @@ def _hop_by_hop(
     counts, edges = [[len(nodes)]], []
     for hop, of_hop in enumerate(fanouts):
         picks = sampling.sample(matrix, nodes, of_hop, replace, types, weights, noises[hop] if noises else None)
-        nodes, cols, *_ = relabel("nodes", len(matrix.indptr) - 1, nodes, picks.cols)
+        nodes, cols, *_ = number_ids(nodes, picks.cols, len(matrix.indptr) - 1, "nodes")
         counts.append([len(nodes)])
         edges.append([HopEdges(picks.offsets, cols, picks.edge_ids)])
     return Hops([nodes], counts, edges)
@@ -88,7 +89,7 @@ def _numbered_together(seeds: PerType, schema: Schema, like: Tensor) -> Tensor |
 
 def _split_by_type(hops: Hops, topology: Topology, schema: Schema) -> Hops:
     """From a sample of the homogeneous graph, with one wait. Nodes and edges keep their order within each type."""
-    (nodes,), types, relations = hops.nodes, len(schema.counts), len(schema.endpoints)
+    (nodes,), types, relations = hops.nodes, len(schema.counts), len(schema.ends)
     offsets, type_per_edge = (topology.field(name, nodes.device) for name in ("node_type_offset", "type_per_edge"))
     assert offsets is not None and type_per_edge is not None
     steps = torch.arange(max(len(nodes), types, relations) + 1, device=nodes.device)
@@ -114,7 +115,7 @@ def _split_by_type(hops: Hops, topology: Topology, schema: Schema) -> Hops:
     edges = []
     for of_hop, destinations in zip(sorted_edges, counts, strict=False):
         sizes = [next(found) for _ in range(relations + 1)][1:-1]
-        by_type = zip(*(ids.tensor_split(sizes) for ids in of_hop), schema.endpoints, strict=True)
+        by_type = zip(*(ids.tensor_split(sizes) for ids in of_hop), schema.ends, strict=True)
         edges.append(
             [
                 HopEdges(torch.searchsorted(rows, steps[: destinations[dst] + 1]), cols, edge_ids)

@@ -93,7 +93,7 @@ def _draw(groups: Tensor, seeds: int, fanouts: Sequence[int], replace: bool, wei
     steps = torch.arange(len(fanouts) * seeds + 1, device=groups.device)
     by_group = Csr(torch.searchsorted(groups, steps), order, order, len(order))
     picks = [
-        sample_rows("nodes", by_group, rows, fanout, replace, next_key(), weights).edge_ids
+        sample_weighted.sample(by_group, rows, weights, fanout, replace, next_key(), "nodes").edge_ids
         for rows, fanout in zip(steps[:-1].view(len(fanouts), seeds), fanouts, strict=True)
     ]
     return torch.cat(picks).sort().values

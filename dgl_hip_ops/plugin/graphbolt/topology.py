@@ -108,9 +108,9 @@ class Topology:
             matrices = self._cached("split", lambda: _split(self._stored(), self._fields["type_per_edge"], schema))
             relations = [
                 Adjacency.from_csr(DST, _seen_from(device, matrix), schema.counts[src], schema.counts[dst])
-                for matrix, (src, dst) in zip(matrices, schema.endpoints, strict=True)
+                for matrix, (src, dst) in zip(matrices, schema.ends, strict=True)
             ]
-            return Graph(schema.endpoints, schema.counts, relations)
+            return Graph(schema.ends, schema.counts, relations)
 
         return self._cached(("by relation", device), build)
 
@@ -136,7 +136,7 @@ def _names_by_id(fields: Fields, name: str) -> list[str]:
 
 def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, schema: Schema) -> None:
     """Each edge must join the node types that its own type names."""
-    ends, offsets = indices.new_tensor(schema.endpoints), indices.new_tensor(schema.offsets[1:])
+    ends, offsets = indices.new_tensor(schema.ends), indices.new_tensor(schema.offsets[1:])
     for destination, (first, last) in enumerate(itertools.pairwise(indptr[schema.offsets].tolist())):
         for start in range(first, last, _EDGES_CHECKED_AT_ONCE):
             edges = slice(start, min(start + _EDGES_CHECKED_AT_ONCE, last))
@@ -153,9 +153,9 @@ def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, sc
 
 def _split(whole: Csr, type_per_edge: Tensor, schema: Schema) -> list[Csr]:
     types, order = type_per_edge.to(whole.indices.device).sort(stable=True)
-    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.endpoints)).tolist())
+    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.ends)).tolist())
     matrices = []
-    for edge_ids, (src, dst) in zip(by_type, schema.endpoints, strict=True):
+    for edge_ids, (src, dst) in zip(by_type, schema.ends, strict=True):
         indptr = torch.searchsorted(edge_ids, whole.indptr[schema.offsets[dst] : schema.offsets[dst + 1] + 1])
         sources = whole.indices[edge_ids].sub_(schema.offsets[src])
         matrices.append(Csr(indptr.to(sources), sources, edge_ids, len(edge_ids)))
