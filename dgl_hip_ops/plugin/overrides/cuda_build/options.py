@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dgl._ffi.object import ObjectBase, register_object
 from torch import Tensor
 
 from dgl_hip_ops import ops
@@ -19,6 +20,11 @@ def seed(stock: Any, val: int) -> None:
 def knn(stock: Any, k: int, x: Tensor, x_segs: Any, y: Any, y_segs: Any, algorithm: str, dist: str) -> Any:
     """DGL's CPU build lacks "bruteforce-sharemem", which finds the same neighbours as "bruteforce"."""
     return stock(k, x, x_segs, y, y_segs, algorithm if x.is_cpu else algorithm.removesuffix("-sharemem"), dist)
+
+
+@register_object("partition.NDArrayPartition")
+class _Partition(ObjectBase):
+    """libdgl's object, with room for attributes."""
 
 
 @overrides("dgl.partition:NDArrayPartition.__init__")
