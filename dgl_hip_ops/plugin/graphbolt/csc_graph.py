@@ -83,13 +83,13 @@ class CscGraph:
         if nodes is None:
             nodes = torch.arange(self.num_nodes(), dtype=indices.dtype, device=indices.device)
         device = self.topology.device_for(nodes)
-        matrix, nodes = self.topology.csr(device), as_ids("nodes", nodes.to(device))
-        if nodes.dtype is not matrix.indptr.dtype:
+        csc, nodes = self.topology.csc(device), as_ids("nodes", nodes.to(device))
+        if nodes.dtype is not csc.indptr.dtype:
             check_ranges([("nodes", nodes, self.num_nodes())])  # before a cast can wrap them
         types = self.topology.field("type_per_edge", device)
         noise = Noise([sampling.next_key()], 0) if layer and not replace else None
         weights = self.edge_attribute(probs_name, device) if probs_name else None
-        picks = sampling.sample(matrix, nodes.to(matrix.indptr), fanouts, replace, types, weights, noise, allowed)
+        picks = sampling.sample(csc, nodes.to(csc.indptr), fanouts, replace, types, weights, noise, allowed)
         return self._as_sample(picks, nodes, types, return_eids)
 
     def temporal_sample_neighbors(

@@ -37,28 +37,25 @@ def sample(
     """
     sampling.seed_worker()
     schema, graph = topology.schema, prepare(topology, device, fanouts, bool(noises))
+    seeds = [None if ids is None or not ids.numel() else ids.to(device, graph.id_dtype).contiguous() for ids in seeds]
     if schema and not noises and _counts_by_type(fanouts, schema):
-        by_type = tuple([of_hop * (len(schema.ends) // len(of_hop)) for of_hop in fanouts])
+        by_type = tuple([of_hop * (len(schema.endpoints) // len(of_hop)) for of_hop in fanouts])
         return _fused(graph, seeds, by_type, replace, weights)
-    nodes = _numbered_together(seeds, schema, graph.like) if schema else seeds[0]
+    nodes = _numbered_together(seeds, schema) if schema else seeds[0]
     if not noises and all(len(of_hop) == 1 for of_hop in fanouts):
         hops = _fused(graph, [nodes], fanouts, replace, weights)
     else:
-        nodes = graph.no_ids() if nodes is None else nodes.to(graph.device, graph.id_dtype).contiguous()
-        hops = _hop_by_hop(topology, nodes, fanouts, replace, weights, noises)
+        hops = _hop_by_hop(topology, graph.no_ids() if nodes is None else nodes, fanouts, replace, weights, noises)
     return _split_by_type(hops, topology, schema) if schema else hops
 
 
 def _counts_by_type(fanouts: Fanouts, schema: Schema) -> bool:
     """False if several edge types into one node type compete for a fanout."""
-    share_a_destination = len({destination for _, destination in schema.ends}) < len(schema.ends)
+    share_a_destination = len({destination for _, destination in schema.endpoints}) < len(schema.endpoints)
     return not (share_a_destination and any(len(of_hop) == 1 and of_hop[0] > 0 for of_hop in fanouts))
 
 
 def _fused(graph: Graph, seeds: PerType, fanouts: Fanouts, replace: bool, weights: Tensor | None) -> Hops:
-    seeds = [
-        ids.to(graph.device, graph.id_dtype).contiguous() if ids is not None and ids.shape[0] else None for ids in seeds
-    ]
     relations = len(graph.relations)
     return sample_hops(graph, seeds, fanouts, Rule(DST, replace, [weights] * relations, [None] * relations))
 
@@ -71,25 +68,25 @@ def _hop_by_hop(
     weights: Tensor | None,
     noises: Sequence[Noise] | None,
 ) -> Hops:
-    matrix, types = topology.csr(nodes.device), topology.field("type_per_edge", nodes.device)
+    csc, types = topology.csc(nodes.device), topology.field("type_per_edge", nodes.device)
     counts, edges = [[len(nodes)]], []
     for hop, of_hop in enumerate(fanouts):
-        picks = sampling.sample(matrix, nodes, of_hop, replace, types, weights, noises[hop] if noises else None)
-        nodes, cols, *_ = number_ids(nodes, picks.cols, len(matrix.indptr) - 1, "nodes")
+        picks = sampling.sample(csc, nodes, of_hop, replace, types, weights, noises[hop] if noises else None)
+        nodes, cols, *_ = number_ids(nodes, picks.cols, len(csc.indptr) - 1, "nodes")
         counts.append([len(nodes)])
         edges.append([HopEdges(picks.offsets, cols, picks.edge_ids)])
     return Hops([nodes], counts, edges)
 
 
-def _numbered_together(seeds: PerType, schema: Schema, like: Tensor) -> Tensor | None:
-    given = {node_type: ids.to(like).contiguous() for node_type, ids in enumerate(seeds) if ids is not None}
+def _numbered_together(seeds: PerType, schema: Schema) -> Tensor | None:
+    given = {node_type: ids for node_type, ids in enumerate(seeds) if ids is not None}
     check_ranges([(f"nodes of type {schema.node_types[t]}", ids, schema.counts[t]) for t, ids in given.items()])
     return torch.cat([ids + schema.offsets[node_type] for node_type, ids in given.items()]) if given else None
 
 
 def _split_by_type(hops: Hops, topology: Topology, schema: Schema) -> Hops:
     """From a sample of the homogeneous graph, with one wait. Nodes and edges keep their order within each type."""
-    (nodes,), types, relations = hops.nodes, len(schema.counts), len(schema.ends)
+    (nodes,), types, relations = hops.nodes, len(schema.counts), len(schema.endpoints)
     offsets, type_per_edge = (topology.field(name, nodes.device) for name in ("node_type_offset", "type_per_edge"))
     assert offsets is not None and type_per_edge is not None
     steps = torch.arange(max(len(nodes), types, relations) + 1, device=nodes.device)
@@ -115,7 +112,7 @@ def _split_by_type(hops: Hops, topology: Topology, schema: Schema) -> Hops:
     edges = []
     for of_hop, destinations in zip(sorted_edges, counts, strict=False):
         sizes = [next(found) for _ in range(relations + 1)][1:-1]
-        by_type = zip(*(ids.tensor_split(sizes) for ids in of_hop), schema.ends, strict=True)
+        by_type = zip(*(ids.tensor_split(sizes) for ids in of_hop), schema.endpoints, strict=True)
         edges.append(
             [
                 HopEdges(torch.searchsorted(rows, steps[: destinations[dst] + 1]), cols, edge_ids)

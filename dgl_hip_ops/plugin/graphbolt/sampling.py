@@ -41,7 +41,7 @@ def next_key() -> int:
 
 
 def sample(
-    matrix: Csr,
+    csc: Csr,
     seeds: Tensor,
     fanouts: Sequence[int],
     replace: bool,
@@ -56,9 +56,9 @@ def sample(
     """
     fanouts = [as_fanout("a fanout", fanout, replace, len(seeds)) for fanout in fanouts]
     if len(fanouts) == 1 and noise is None and allowed is None:
-        return sample_weighted.sample(matrix, seeds, weights, fanouts[0], replace, next_key(), "nodes")
+        return sample_weighted.sample(csc, seeds, weights, fanouts[0], replace, next_key(), "nodes")
 
-    every = whole_rows(matrix, seeds, "nodes")
+    every = whole_rows(csc, seeds, "nodes")
     owners = torch.repeat_interleave(every.offsets.diff(), output_size=len(every.cols))
     groups = owners  # what one fanout counts in: a seed's edges, or those of one type
     if len(fanouts) > 1:

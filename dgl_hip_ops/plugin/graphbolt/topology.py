@@ -32,7 +32,7 @@ class Schema(NamedTuple):
 
     node_types: list[str]
     edge_types: list[str]
-    ends: Endpoints
+    endpoints: Endpoints
     offsets: list[int]  # the first node of each type, and then the number of nodes
     counts: list[int]
 
@@ -55,7 +55,7 @@ class Topology:
         if self._fields["type_per_edge"] is None:
             return None
         node_types, edge_types = (_names_by_id(self._fields, name) for name in ("node_type_to_id", "edge_type_to_id"))
-        ends = tuple(
+        endpoints = tuple(
             (node_types.index(name.split(":")[0]), node_types.index(name.split(":")[2])) for name in edge_types
         )
         offsets = [] if (given := self._fields["node_type_offset"]) is None else given.tolist()
@@ -64,7 +64,7 @@ class Topology:
             raise InputError(
                 f"node_type_offset must rise from 0 to the number of nodes, type by type, but is {offsets}"
             )
-        schema = Schema(node_types, edge_types, ends, offsets, counts)
+        schema = Schema(node_types, edge_types, endpoints, offsets, counts)
         _check_edge_types(self._indptr, self._indices, self._fields["type_per_edge"], schema)
         return schema
 
@@ -80,9 +80,9 @@ class Topology:
             )
         return seeds.device
 
-    def csr(self, device: torch.device) -> Csr:
+    def csc(self, device: torch.device) -> Csr:
         """The CSC as `device` sees it. Its indices are not checked: a fetched subgraph's exceed its rows."""
-        return self._cached(("matrix", device), lambda: _seen_from(device, self._stored()))
+        return self._cached(("csc", device), lambda: _seen_from(device, self._stored()))
 
     def field(self, name: str, device: torch.device) -> Tensor | None:
         """type_per_edge or node_type_offset, as `device` sees it."""
@@ -95,7 +95,7 @@ class Topology:
         def build() -> Graph:
             nodes = len(self._indptr) - 1
             check_ranges([("indices", self._indices, nodes)])
-            return Graph.single(Adjacency.from_csr(DST, self.csr(device), nodes, nodes), bipartite=False)
+            return Graph.single(Adjacency.from_csr(DST, self.csc(device), nodes, nodes), bipartite=False)
 
         return self._cached(("homogeneous", device), build)
 
@@ -105,12 +105,12 @@ class Topology:
         def build() -> Graph:
             schema = self.schema
             assert schema is not None
-            matrices = self._cached("split", lambda: _split(self._stored(), self._fields["type_per_edge"], schema))
+            cscs = self._cached("split", lambda: _split(self._stored(), self._fields["type_per_edge"], schema))
             relations = [
-                Adjacency.from_csr(DST, _seen_from(device, matrix), schema.counts[src], schema.counts[dst])
-                for matrix, (src, dst) in zip(matrices, schema.ends, strict=True)
+                Adjacency.from_csr(DST, _seen_from(device, csc), schema.counts[src], schema.counts[dst])
+                for csc, (src, dst) in zip(cscs, schema.endpoints, strict=True)
             ]
-            return Graph(schema.ends, schema.counts, relations)
+            return Graph(schema.endpoints, schema.counts, relations)
 
         return self._cached(("by relation", device), build)
 
@@ -136,14 +136,14 @@ def _names_by_id(fields: Fields, name: str) -> list[str]:
 
 def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, schema: Schema) -> None:
     """Each edge must join the node types that its own type names."""
-    ends, offsets = indices.new_tensor(schema.ends), indices.new_tensor(schema.offsets[1:])
+    endpoints, offsets = indices.new_tensor(schema.endpoints), indices.new_tensor(schema.offsets[1:])
     for destination, (first, last) in enumerate(itertools.pairwise(indptr[schema.offsets].tolist())):
         for start in range(first, last, _EDGES_CHECKED_AT_ONCE):
             edges = slice(start, min(start + _EDGES_CHECKED_AT_ONCE, last))
             types = type_per_edge[edges].to(indices.device, torch.int64)
-            check_ranges([("type_per_edge", types, len(ends)), ("indices", indices[edges], schema.offsets[-1])])
+            check_ranges([("type_per_edge", types, len(endpoints)), ("indices", indices[edges], schema.offsets[-1])])
             sources = torch.bucketize(indices[edges], offsets, right=True)
-            if len(wrong := ((ends[types, 0] != sources) | (ends[types, 1] != destination)).nonzero()):
+            if len(wrong := ((endpoints[types, 0] != sources) | (endpoints[types, 1] != destination)).nonzero()):
                 at = int(wrong[0])
                 raise InputError(
                     f"edge {start + at} has the type {schema.edge_types[types[at]]}, but leads from a node of type "
@@ -153,20 +153,20 @@ def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, sc
 
 def _split(whole: Csr, type_per_edge: Tensor, schema: Schema) -> list[Csr]:
     types, order = type_per_edge.to(whole.indices.device).sort(stable=True)
-    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.ends)).tolist())
-    matrices = []
-    for edge_ids, (src, dst) in zip(by_type, schema.ends, strict=True):
+    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.endpoints)).tolist())
+    cscs = []
+    for edge_ids, (src, dst) in zip(by_type, schema.endpoints, strict=True):
         indptr = torch.searchsorted(edge_ids, whole.indptr[schema.offsets[dst] : schema.offsets[dst + 1] + 1])
         sources = whole.indices[edge_ids].sub_(schema.offsets[src])
-        matrices.append(Csr(indptr.to(sources), sources, edge_ids, len(edge_ids)))
-    return matrices
+        cscs.append(Csr(indptr.to(sources), sources, edge_ids, len(edge_ids)))
+    return cscs
 
 
-def _seen_from(device: torch.device, matrix: Csr) -> Csr:
+def _seen_from(device: torch.device, csc: Csr) -> Csr:
     def view(ids: Tensor) -> Tensor:
         # Pinning first keeps an array that was derived from a pinned graph on the host.
         _held = pin(ids) if ids.device != device else None
         return on_device(ids, device)
 
-    edge_ids = None if matrix.edge_ids is None else view(matrix.edge_ids)
-    return matrix._replace(indptr=view(matrix.indptr), indices=view(matrix.indices), edge_ids=edge_ids)
+    edge_ids = None if csc.edge_ids is None else view(csc.edge_ids)
+    return csc._replace(indptr=view(csc.indptr), indices=view(csc.indices), edge_ids=edge_ids)

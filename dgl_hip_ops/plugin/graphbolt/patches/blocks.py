@@ -66,7 +66,7 @@ class _Template(NamedTuple):
     source_types: list[str]
     destination_types: list[str]
     edge_types: list[str]
-    ends: Endpoints
+    endpoints: Endpoints
 
 
 @functools.lru_cache(maxsize=256)
@@ -99,7 +99,7 @@ def _block(subgraph: Any, with_node_ids: bool) -> Any:
     if with_node_ids:
         for frame, name in zip(node_frames, template.source_types, strict=False):
             frame[dgl.NID] = sources[name]
-    for etype, (source, destination) in zip(template.edge_types, template.ends, strict=True):
+    for etype, (source, destination) in zip(template.edge_types, template.endpoints, strict=True):
         csc = cscs[etype]
         _, entries, _, max_degree = csc._known
         matrix = Csr(csc.indptr, csc.indices, None, entries, None if max_degree < 0 else max_degree)
@@ -108,7 +108,7 @@ def _block(subgraph: Any, with_node_ids: bool) -> Any:
         if edge_ids.get(etype) is not None:
             edge_frames[-1][dgl.EID] = edge_ids[etype]
 
-    block, index = DGLBlock.__new__(DGLBlock), DeviceIndex(Graph(template.ends, counts, relations))
+    block, index = DGLBlock.__new__(DGLBlock), DeviceIndex(Graph(template.endpoints, counts, relations))
     vars(block).update(template.attributes, _graph=index, _node_frames=node_frames, _edge_frames=edge_frames)
     return block
 

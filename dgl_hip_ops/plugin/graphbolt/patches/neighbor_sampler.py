@@ -73,7 +73,7 @@ class SampleHops:
     def _subgraphs(self, found: Hops, native: CscGraph, device: torch.device) -> list[Any]:
         """The outermost hop first."""
         fields, schema = native.fields, native.topology.schema
-        node_types, edge_types, ends = schema[:3] if schema else ([], [], ((0, 0),))
+        node_types, edge_types, endpoints = schema[:3] if schema else ([], [], ((0, 0),))
 
         def keyed(names: list[str], values: list[Any]) -> Any:
             return dict(zip(names, values, strict=True)) if schema else values[0]
@@ -89,7 +89,7 @@ class SampleHops:
             sources, max_degree = found.node_counts[hop + 1], -1 if -1 in fanouts else max(fanouts)
             cscs = [
                 known_csc(indptr.to(edge_dtype), cols.to(node_dtype), sources[source], max_degree)
-                for (indptr, cols, _), (source, _) in zip(edges, ends, strict=True)
+                for (indptr, cols, _), (source, _) in zip(edges, endpoints, strict=True)
             ]
             edge_ids = None
             if original_ids is not None:
