@@ -12,7 +12,7 @@ from torch import Tensor
 from dgl_hip_ops import ops
 
 NODES, MEAN_DEGREE = 1_000_000, 8  # fits 8 GiB, and its features outgrow every GPU's caches
-SECONDS_EACH = 1.0
+SECONDS_EACH = 1.5
 # Node ids are uniform numbers raised to this power, so a higher one piles the edges onto fewer nodes.
 SKEWS = {"uniform": 1, "skewed": 2, "hub": 3}
 
