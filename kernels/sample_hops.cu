@@ -22,6 +22,10 @@ struct Job {
   i64 fanout, stride;
   i64 first_position, first_tile, tile_size;
   i64 first_tile_of_type;  // jobs of a hop that find the same node type lie together
+
+  DEVICE i64 row_start(i64 row) const { return in_global_memory(indptr)[row]; }
+  DEVICE i64 column(i64 entry) const { return in_global_memory(indices)[entry]; }
+  DEVICE i64 edge_id(i64 entry) const { return edge_ids ? in_global_memory(edge_ids)[entry] : entry; }
 };
 
 struct NodeType { i64 first_key, first_node, limit; };
@@ -129,8 +133,8 @@ KERNEL pick_by_weight(HopArgs args) {
     const i64 row = rows[r];
     i64 count = 0;
     if (row >= 0) {
-      const WeightedRow entries{job.weights, job.edge_ids, job.indptr[row],
-                                (i64)job.indptr[row + 1] - job.indptr[row]};
+      const i64 begin = job.row_start(row);
+      const WeightedRow entries{job.weights, job.edge_ids, begin, job.row_start(row + 1) - begin};
       count = pick_weighted(entries, derive(key, r), stride, args.plan->replace, picks);
     }
     if (count < 0) atomicMax(&work.bad_input(), 1ull);
@@ -153,21 +157,21 @@ KERNEL pick(HopArgs args) {
 
   for (u32 position = tile.begin + threadIdx.x; position < tile.end; position += BLOCK) {
     const u32 r = position / (u32)job.stride, draw = position - r * (u32)job.stride;
-    const i64 row = rows[r], begin = row < 0 ? 0 : job.indptr[row];
-    const i64 degree = row < 0 ? 0 : job.indptr[row + 1] - begin;
+    const i64 row = rows[r], begin = row < 0 ? 0 : job.row_start(row);
+    const i64 degree = row < 0 ? 0 : job.row_start(row + 1) - begin;
     u32 slot = UNUSED;
     if (job.weights ? slots[position] != UNUSED : replace ? degree > 0 : draw < degree) {
       const i64 entry = begin + (job.weights ? slots[position]
                                              : pick_uniform(derive(key, r), draw, degree, job.fanout, replace));
       bool kept = true;
       if (args.num_excluded) {
-        const i64 edge = (job.edge_ids ? job.edge_ids[entry] : entry) * relations + job.relation;
+        const i64 edge = job.edge_id(entry) * relations + job.relation;
         const i64 at = count_below(args.excluded, args.num_excluded, edge);
         kept = at == args.num_excluded || args.excluded[at] != edge;
       }
       if (kept) {
         entries[position] = (index_t)entry;
-        slot = table.claim(first_key + job.indices[entry], (u32)job.first_position + position);
+        slot = table.claim(first_key + job.column(entry), (u32)job.first_position + position);
       }
     }
     slots[position] = slot;
@@ -267,7 +271,7 @@ KERNEL emit(EmitArgs args) {
     index_t col = 0, edge = 0;
     if (slot != UNUSED) {
       col = (index_t)number_of(labels[slot & ~IS_FIRST], seeds);
-      edge = job.edge_ids ? job.edge_ids[entries[position]] : entries[position];
+      edge = (index_t)job.edge_id(entries[position]);
     }
     const Prefix<u32> rank = block_rank(slot != UNUSED);
     const u32 at = next + rank.before, r = position / (u32)job.stride;

@@ -36,7 +36,7 @@ DEVICE void partial_dots(const Messages& messages, int first, int step, int dept
 DEVICE void write_dots(Messages& messages, Batch batch, int lanes, int depth, Reader<scalar_t>& out) {
   const int first = (lane_id() & (lanes - 1)) * VEC;
   Loaded own = {};
-  if (FORM == DOT_WITH_ROW && batch.any() && first < depth) own = load_scalars(messages.rhs.column + first);
+  if (FORM == DOT_WITH_ROW && batch.any() && first < depth) own = load_scalars(in_global_memory(messages.rhs.column) + first);
   for (; any_lane(batch.any()); batch = batch.next()) {
     acc_t sums[IN_FLIGHT] = {};
     out.find(batch);
@@ -83,7 +83,7 @@ KERNEL sddmm(SddmmArgs args) {
   const u32 width = SUMS ? args.columns >> args.dot_bits : broadcast.width;
   Messages messages{operand(args.lhs, args.lhs_index, broadcast.lhs, column, span),
                     operand(args.rhs, args.rhs_index, broadcast.rhs, column, span), broadcast.lhs.splat != 0,
-                    broadcast.rhs.splat != 0, SUMS ? MUL : (int)broadcast.op};
+                    broadcast.rhs.splat != 0, (int)(SUMS ? MUL : broadcast.op)};
   // A COO's ids and results are used once, and should not push the gathered tables out of the cache.
   const bool used_once = FORM == ANY_MESSAGE && !args.indptr;
   messages.lhs.index_once = messages.rhs.index_once = used_once;

@@ -135,7 +135,7 @@ KERNEL spmm(SpmmArgs args) {
   Messages messages{operand(args.lhs, args.lhs_index, broadcast.lhs, column, span),
                     operand(args.rhs, args.rhs_index, broadcast.rhs, column, span),
                     !FIXED && broadcast.lhs.splat, FIXED || broadcast.rhs.splat,
-                    FORM == COPY_LHS ? COPY : FIXED ? MUL : (int)broadcast.op};
+                    (int)(FORM == COPY_LHS ? COPY : FIXED ? MUL : broadcast.op)};
   // An edge's weight is never read again, and should not push features out of the cache.
   messages.rhs.values_once = FIXED && args.rhs_index && args.rhs_index == args.edge_ids;
   Batch batch{me.slice, (int)span.length, groups.slices()};

@@ -49,7 +49,7 @@ class Tuning:
     row_order_from_bytes: int = reasoned(128)
 
     # COO to CSR.
-    sort_items: int = reasoned(16)  # for each thread
+    sort_items: int = reasoned(16, cdna=14)  # for each thread; with 14, a third block fits in 64 KiB of shared memory
     sort_digit_bits: int = reasoned(9)  # two passes for 262,144 rows; with more, a digit's runs are too short
     small_sort_size: int = reasoned(1 << 17)  # up to these entries and rows, one launch beats the radix sort's seven
     threads_a_small_sort_block: int = reasoned(2048)  # of those resident: a block for each compute unit

@@ -57,6 +57,9 @@ struct Member {
   bool idle;   // past the last item or column: takes part in shuffles and nothing else
 };
 
+// An MI300X gives block b to die b % 8.
+constexpr int DIE_BITS = 3;
+
 struct LaneGroups {
   i64 items;
   int columns, lane_bits, slice_bits;
@@ -67,12 +70,15 @@ struct LaneGroups {
 
   // Renumbers a thread so that the blocks of the first `leading` items are strided among the others, one in
   // every 2^spread_bits. Chunks are long and should start early, but their binary searches leave memory
-  // idle unless whole rows run beside them.
+  // idle unless whole rows run beside them. The slot that such a block takes in its turn rotates: at a
+  // fixed one, a single die would get them all.
   DEVICE i64 interleaved(i64 thread, i64 leading, int spread_bits) const {
     const i64 blocks = (leading * tiles() << (lane_bits + slice_bits)) / BLOCK;
     const i64 block = (u64)thread / BLOCK, turn = block >> spread_bits;
-    const bool leads = turn < blocks && block == turn << spread_bits;
-    return thread + ((leads ? turn : block + blocks - lesser(turn + 1, blocks)) - block) * BLOCK;
+    if (turn >= blocks) return thread;
+    const u32 last = (1u << spread_bits) - 1, slot = (u32)block & last;
+    const u32 leader = (u32)block >> greater(spread_bits, DIE_BITS) & last;
+    return thread + ((slot == leader ? turn : block + blocks - turn - (slot > leader)) - block) * BLOCK;
   }
 
   DEVICE Member member(i64 thread) const {

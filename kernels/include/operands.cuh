@@ -51,7 +51,7 @@ template <class V> struct Reader {
       UNROLL for (int i = 0; i < IN_FLIGHT; ++i) rows[i] = batch.position(i);
     }
   }
-  DEVICE V* operator[](int i) const { return column + (u64)rows[i] * width; }
+  DEVICE V* operator[](int i) const { return in_global_memory(column + (u64)rows[i] * width); }
 };
 
 using Operand = Reader<const scalar_t>;
@@ -124,7 +124,11 @@ struct ArgmaxMask {
 // Sums each dot product over the `lanes` lanes that share it, and stores it. Every lane of the wave
 // must call it. The shuffles of one step do not wait on each other.
 DEVICE void store_dots(acc_t (&dots)[IN_FLIGHT], int lanes, const Batch& batch, const Reader<scalar_t>& out) {
-  for (int step = 1; step < lanes; step *= 2) {
+  UNROLL for (int step = 1; step < NEAR_LANES; step *= 2) {
+    if (step >= lanes) break;
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) dots[i] += from_near_group(dots[i], step);
+  }
+  for (int step = NEAR_LANES; step < lanes; step *= 2) {
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) dots[i] += shuffle_xor(dots[i], step);
   }
   UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {

@@ -34,6 +34,21 @@ static_assert(WAVE == 32, "this architecture has waves of 32 lanes");
 
 template <class V> DEVICE V shuffle(V value, int lane) { return __shfl(value, lane); }
 template <class V> DEVICE V shuffle_xor(V value, int mask) { return __shfl_xor(value, mask); }
+// Within 16 lanes, DPP moves a value as part of the instruction that uses it. A shuffle goes through LDS.
+constexpr int NEAR_LANES = 16;
+DEVICE float from_near_group(float value, int lanes) {
+  constexpr int SWAP_ONES = 0xb1, SWAP_TWOS = 0x4e, MIRROR_EIGHT = 0x141, MIRROR_SIXTEEN = 0x140;
+#define DPP(pattern) __uint_as_float(__builtin_amdgcn_mov_dpp((int)__float_as_uint(value), pattern, 0xf, 0xf, true))
+  if (lanes < 4) return lanes == 1 ? DPP(SWAP_ONES) : DPP(SWAP_TWOS);
+  return lanes == 4 ? DPP(MIRROR_EIGHT) : DPP(MIRROR_SIXTEEN);
+#undef DPP
+}
+DEVICE u32 wave_uniform(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
+// The compiler loses track of a pointer that was read from memory or may be null. It then uses flat
+// loads, which also wait on LDS and cannot be waited for one by one.
+template <class V> DEVICE V* in_global_memory(V* pointer) {
+  return (V*)(V __attribute__((address_space(1)))*)(u64)pointer;
+}
 #if WAVE == 64
 using Lanes = u64;
 #else
@@ -49,7 +64,13 @@ DEVICE float widen(f16 x) { return (float)__builtin_bit_cast(_Float16, x.bits); 
 DEVICE u16 half_bits(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
 #define COPY_BYTES __builtin_memcpy
 using u128 = u32 __attribute__((vector_size(16)));
-template <class V> DEVICE V load_bits_once(const V* from) { return __builtin_nontemporal_load(from); }
+// The empty asm keeps the compiler from merging this load with a plain one in another branch, which drops the hint.
+template <class V> DEVICE V load_bits_once(const V* from) {
+  asm volatile("");
+  const V bits = __builtin_nontemporal_load(from);
+  asm volatile("");
+  return bits;
+}
 template <class V> DEVICE void store_bits_once(V* to, V bits) { __builtin_nontemporal_store(bits, to); }
 
 #else
@@ -59,6 +80,9 @@ template <class V> DEVICE V shuffle(V value, int lane) { return __shfl_sync(~0u,
 template <class V> DEVICE V shuffle_xor(V value, int mask) {
   return __shfl_xor_sync(~0u, value, mask);
 }
+constexpr int NEAR_LANES = 1;
+DEVICE u32 wave_uniform(u32 value) { return value; }
+template <class V> DEVICE V* in_global_memory(V* pointer) { return pointer; }
 using Lanes = u32;
 DEVICE Lanes ballot(bool vote) { return __ballot_sync(~0u, vote); }
 DEVICE void wave_sync() { __syncwarp(); }
@@ -78,6 +102,14 @@ template <class V> DEVICE V load_bits_once(const V* from) { return __ldcs(from);
 template <class V> DEVICE void store_bits_once(V* to, V bits) { __stcs(to, bits); }
 
 #endif
+
+// shuffle_xor(value, lanes), for `lanes` below NEAR_LANES and a value that is the same throughout each
+// aligned group of that many lanes, as it is in a step of a reduction.
+template <class V> DEVICE V from_near_group(V value, int lanes) { return shuffle_xor(value, lanes); }
+
+// Says that a value is the same in every lane, so that it can stay in scalar registers.
+DEVICE u64 wave_uniform(u64 value) { return (u64)wave_uniform((u32)(value >> 32)) << 32 | wave_uniform((u32)value); }
+DEVICE i64 wave_uniform(i64 value) { return wave_uniform((u64)value); }
 
 template <int BYTES> struct BitsOf;
 template <> struct BitsOf<2> { using type = u16; };

@@ -7,7 +7,8 @@
 #include "threads.cuh"
 #include "weights.cuh"
 
-constexpr int READS_IN_FLIGHT = 8;
+// A round reads 256 entries at any wave size. Each read in flight costs about ten registers.
+constexpr int READS_IN_FLIGHT = 256 / WAVE;
 
 DEVICE float logarithm(float x) { return logf(x); }
 DEVICE float logarithm(double x) { return (float)log(x); }
@@ -174,7 +175,8 @@ DEVICE i64 pick_with_replacement(const WeightedRow& row, u64 row_key, i64 fanout
   return fanout;
 }
 
-DEVICE i64 pick_weighted(const WeightedRow& row, u64 row_key, i64 fanout, bool replace, u32* picks) {
+DEVICE i64 pick_weighted(WeightedRow row, u64 row_key, i64 fanout, bool replace, u32* picks) {
+  row.begin = wave_uniform(row.begin), row.degree = wave_uniform(row.degree), row_key = wave_uniform(row_key);
   return replace ? pick_with_replacement(row, row_key, fanout, picks)
                  : pick_distinct(row, row_key, fanout, picks);
 }

@@ -21,8 +21,8 @@ struct WeightedRow {
   i64 begin, degree;
 
   DEVICE u32 edge(i64 position) const {
-    return position >= degree ? ~0u : edge_ids ? (u32)edge_ids[begin + position] : (u32)(begin + position);
+    return position >= degree ? ~0u : edge_ids ? (u32)in_global_memory(edge_ids)[begin + position] : (u32)(begin + position);
   }
-  DEVICE weight_acc_t weight(u32 edge) const { return edge == ~0u ? 0 : weight_value(weights[edge]); }
+  DEVICE weight_acc_t weight(u32 edge) const { return edge == ~0u ? 0 : weight_value(in_global_memory(weights)[edge]); }
   DEVICE weight_acc_t operator[](i64 position) const { return weight(edge(position)); }
 };

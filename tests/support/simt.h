@@ -53,6 +53,14 @@ inline simt::Word __ballot(bool vote) {
   return lanes;
 }
 inline void __syncthreads() { simt::meet(simt::BLOCK_SYNC, 0); }
+inline int __builtin_amdgcn_mov_dpp(int value, int pattern, int, int, bool) {
+  const int lane = threadIdx.x % SIMT_WAVE;
+  if (pattern < 0x100) return simt::read_lane(value, (lane & ~3) + (pattern >> 2 * (lane & 3) & 3));  // quad_perm
+  const int row = pattern == 0x140 ? 16 : pattern == 0x141 ? 8 : 0;  // row_mirror, row_half_mirror
+  if (!row) simt::fail("this DPP pattern is not simulated");
+  return row ? simt::read_lane(value, lane / row * row + row - 1 - lane % row) : value;
+}
+inline int __builtin_amdgcn_readfirstlane(int value) { return simt::read_lane(value, 0); }
 #define __builtin_amdgcn_wave_barrier() simt::meet(simt::WAVE_SYNC, 0)
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_nontemporal_load(from) (*(from))

@@ -1,0 +1,72 @@
+"""An MI300X gives block b to die b % 8, so the blocks that take long rows must not fall in step with that."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from dgl_hip_ops import runtime
+from dgl_hip_ops.operators.common import lane_groups
+from dgl_hip_ops.operators.common.sparse import Csr
+from dgl_hip_ops.runtime.source import assemble
+from dgl_hip_ops.runtime.tuning import tuning_for
+from tests.support.host_driver import HostDriver
+
+DIES, NODES = 8, 200_000
+MI300X = SimpleNamespace(properties=runtime.Properties("MI300X", "gfx942", 64, 304 * 2048), tuning=tuning_for("gfx942"))
+BLOCK, IN_FLIGHT = MI300X.tuning.spmm_block, MI300X.tuning.spmm_copy_in_flight
+
+# Asks spmm.cu's own functions how many entries each block would take.
+PROBE = """
+struct ProbeArgs {
+  SpmmArgs spmm;
+  i64 columns, blocks;
+  i64 *entries, *renumbered;
+};
+KERNEL probe(ProbeArgs args) {
+  const SpmmArgs& spmm = args.spmm;
+  const LaneGroups groups{spmm.num_chunks + spmm.num_rows, (int)args.columns, (int)spmm.lane_bits, (int)spmm.slice_bits};
+  FOR_EACH(block, args.blocks) {
+    const i64 first = groups.interleaved(block * BLOCK, spmm.num_chunks, (int)spmm.spread_bits);
+    args.renumbered[block] = first / BLOCK;
+    for (i64 thread = first; thread < first + BLOCK; thread += groups.lanes() * groups.slices()) {
+      const Member me = groups.member(thread);
+      if (!me.idle) args.entries[block] += spmm.rows().span(me.item).length;
+    }
+  }
+}
+"""
+
+
+def degrees_of(kind, mean):
+    if kind == "star":
+        return torch.ones(NODES, dtype=torch.int64).index_fill(0, torch.tensor(NODES // 3), NODES * (mean - 1))
+    weights = torch.randn(NODES).mul(1.8).exp() if kind == "log-normal" else torch.randperm(NODES).add(1) ** -0.9
+    return (weights * (mean / weights.mean())).round().long()
+
+
+@pytest.fixture(scope="module")
+def program():
+    variant = {"index_t": "i64", "scalar_t": "float", "VEC": 4, "ALIGN": 4, "Reducer": "Sum", "FORM": "COPY_LHS"}
+    source = assemble("spmm", {"WAVE": 64, "BLOCK": BLOCK, "IN_FLIGHT": IN_FLIGHT, **variant})
+    return runtime.Program(HostDriver(64), source + PROBE, BLOCK)
+
+
+@pytest.mark.parametrize("columns", [4, 32, 128])
+@pytest.mark.parametrize("mean", [2, 8, 16, 30, 100])
+@pytest.mark.parametrize("kind", ["log-normal", "power law", "star"])
+def test_no_die_gets_more_than_a_tenth_above_its_share(program, kind, mean, columns):
+    indptr = torch.nn.functional.pad(degrees_of(kind, mean).cumsum(0), (1, 0))
+    nnz = int(indptr[-1])
+    groups = lane_groups.over_rows(MI300X, Csr(indptr, None, None, nnz), columns, IN_FLIGHT, gathers=True)
+    shape = {name: value for name, value in groups._asdict().items() if name != "threads"}
+    spread_bits = lane_groups.spread_bits(groups.num_chunks, NODES)
+    spmm = program.SpmmArgs(indptr=indptr, num_rows=NODES, nnz=nnz, spread_bits=spread_bits, **shape)
+    blocks = program.blocks_for(groups.threads)
+    entries, renumbered = torch.zeros(2, blocks, dtype=torch.int64)
+    arguments = program.ProbeArgs(spmm=spmm, columns=columns, blocks=blocks, entries=entries, renumbered=renumbered)
+    program.launch("probe", 1, arguments)
+
+    assert torch.equal(renumbered.sort().values, torch.arange(blocks))
+    assert entries.sum() == nnz * -(-columns // 64)
+    assert max(entries[die::DIES].sum() for die in range(DIES)) <= 1.1 * entries.sum() / DIES
