@@ -25,7 +25,8 @@ struct ProbeArgs {
 };
 KERNEL probe(ProbeArgs args) {
   const SpmmArgs& spmm = args.spmm;
-  const LaneGroups groups{spmm.num_chunks + spmm.num_rows, (int)args.columns, (int)spmm.lane_bits, (int)spmm.slice_bits};
+  const i64 items = spmm.num_chunks + spmm.num_rows;
+  const LaneGroups groups{items, (int)args.columns, (int)spmm.lane_bits, (int)spmm.slice_bits};
   FOR_EACH(block, args.blocks) {
     const i64 first = groups.interleaved(block * BLOCK, spmm.num_chunks, (int)spmm.spread_bits);
     args.renumbered[block] = first / BLOCK;

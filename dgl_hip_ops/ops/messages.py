@@ -110,7 +110,7 @@ def segment_reduce(values: Array, lengths: Array, reducer: str = "sum", *, retur
     kind, values = kind_of(values), to_torch(values)
     check_choice("reducer", reducer, ("max", "min") if return_winners else segments.REDUCERS)
     ids = as_ids("lengths", to_torch(lengths))
-    if isinstance(lengths, (list, tuple)) and isinstance(values, Tensor):  # torch 2.8 cannot trace `list | tuple`
+    if isinstance(lengths, (list, tuple)) and isinstance(values, Tensor):  # torch 2.8 cannot trace a union
         ids = ids.to(values.device)
     out, argmax = segments.segment_reduce(values, ids, reducer, return_winners)
     return to_kind(out, kind) if argmax is None else (to_kind(out, kind), to_kind(argmax, kind))
