@@ -49,6 +49,15 @@ def _point_at_the_simulated_device(backend, device):
         function.__defaults__ = (*function.__defaults__[:-1], device)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc):
+    """One test names its parameter "use_graphbolt,", for which a current pytest wants tuples."""
+    marks = metafunc.definition.own_markers
+    for place, mark in enumerate(marks):
+        if mark.name == "parametrize" and mark.args[0] == "use_graphbolt,":
+            marks[place] = pytest.mark.parametrize("use_graphbolt", mark.args[1]).mark
+
+
 def pytest_collection_modifyitems(items):
     expected = list(_expected_failures())
     for item in items:

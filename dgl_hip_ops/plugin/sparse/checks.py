@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
@@ -12,10 +13,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def entry_point(function: Function) -> Function:
-    """Makes bad input a RuntimeError, as it is in DGL's library."""
+    """As with DGL's library, bad input is a RuntimeError, and torch.compile does not look inside."""
 
     @functools.wraps(function)
     def checked(*args: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(checked)(*args)
         try:
             return function(*args)
         except InputError as error:
