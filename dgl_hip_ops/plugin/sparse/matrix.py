@@ -38,7 +38,8 @@ class Matrix:
         return self.pattern.shape
 
     def coo(self) -> tuple[Tensor, Tensor]:
-        return self.pattern.edges.ids(0), self.pattern.edges.ids(1)
+        indices = self.pattern.indices
+        return indices[0], indices[1]
 
     def indices(self) -> Tensor:
         return self.pattern.indices

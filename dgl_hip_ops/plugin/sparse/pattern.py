@@ -51,7 +51,7 @@ class Pattern:
 
     @functools.cached_property
     def indices(self) -> Tensor:
-        """The row and the column of each entry: (2, nnz)."""
+        """The row and the column of each entry: (2, nnz). Users get this, and never a graph's own arrays."""
         with torch.inference_mode(False):  # what is cached must serve training later
             return torch.stack([self.edges.ids(0), self.edges.ids(1)])
 

@@ -20,7 +20,7 @@ def reduce(a: Matrix, name: str, dim: int | None) -> Tensor:
     if reducer in ("sum", "mean") and operators.suits_kernels(values):
         return operators.reduce_along(a.pattern, values, dim, reducer)
     # dgl.sparse has torch's rules, not those of dgl.ops: NaN spreads, ties share the gradient, and integers work.
-    groups = a.coo()[1 - dim].long().view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    groups = a.pattern.edges.ids(1 - dim).long().view(-1, *[1] * (values.dim() - 1)).expand_as(values)
     zeros = values.new_zeros(a.shape()[1 - dim], *values.shape[1:])
     return zeros.scatter_reduce(0, groups, values, reducer, include_self=False)
 

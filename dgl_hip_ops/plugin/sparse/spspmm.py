@@ -121,8 +121,8 @@ def spspmm(a: Matrix, b: Matrix) -> Matrix:
         values = a.values[:common] * b.values[:common]
         return from_diag(torch.nn.functional.pad(values, (0, min(n, p) - common)), (n, p))
     if a.is_diag() and n == m:
-        return Matrix(b.pattern, a.values.index_select(0, b.coo()[0]) * b.values)
+        return Matrix(b.pattern, a.values.index_select(0, b.pattern.edges.ids(0)) * b.values)
     if b.is_diag() and m == p:
-        return Matrix(a.pattern, a.values * b.values.index_select(0, a.coo()[1]))
+        return Matrix(a.pattern, a.values * b.values.index_select(0, a.pattern.edges.ids(1)))
     c = _multiply(a, b)
     return Matrix(c.pattern, _Contraction.apply(a.values, b.values, (a.pattern, b.pattern, c.pattern), C, [c.values]))
