@@ -4,11 +4,13 @@ import copy
 import io
 import pickle
 import pickletools
+from pathlib import Path
 
 import dgl
 import pytest
 import torch
 
+from dgl_hip_ops import ops
 from dgl_hip_ops.plugin import stored
 from integration.helpers import assert_same, random_graph, typed_graph
 
@@ -91,3 +93,27 @@ def test_a_later_version_and_a_damaged_state_are_refused(device):
         stored.restore(version_1(device) | {"version": 2})
     with pytest.raises(ValueError, match="src holds 2"):
         stored.restore(version_1(device) | {"node_counts": [2, 2]})
+
+
+RELEASED = Path(__file__).with_name("released")  # written by the first release, with the graphs on a GPU
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_released_graphs_load_whole(where):
+    graphs = torch.load(RELEASED / "graphs.pt", map_location="cpu" if where == "cpu" else None, weights_only=False)
+    edges = {name: [ids.tolist() for ids in g.formats("coo").edges(etype=g.etypes[0])] for name, g in graphs.items()}
+    assert edges == {
+        **{name: [[2, 0, 0, 3], [1, 1, 2, 0]] for name in ("plain", "csc", "pinned")},
+        "typed": [[1, 0], [2, 2]],
+        "batch": [[2, 0, 0, 3, 7, 5, 5, 8], [1, 1, 2, 0, 6, 6, 7, 5]],
+        "block": [[1, 2], [0, 0]],
+    }
+    assert graphs["csc"].formats() == {"created": ["csc"], "not created": []}
+    assert (graphs["typed"].idtype, graphs["block"].srcdata[dgl.NID].tolist()) == (torch.int32, [1, 2, 0])
+    assert (dgl.sum_edges(graphs["batch"], "w").tolist(), graphs["batch"].device.type) == ([8, 8], where)
+
+
+def test_released_matrices_load_whole():
+    matrices = pickle.loads((RELEASED / "matrices.pkl").read_bytes())
+    for csr in (ops.coo_to_csr(matrices["coo"]), matrices["csr"]):
+        assert [ids.tolist() for ids in (csr.indptr, csr.indices, csr.data)] == [[0, 2, 2, 3], [1, 2, 1], [1, 2, 0]]

@@ -11,6 +11,7 @@ from dgl_hip_ops import ops
 from dgl_hip_ops.ops.arrays import to_torch
 from tests.support.device import accelerator
 from tests.support.graphs import random_edges
+from tests.support.host_driver import simulated_kernels
 from tests.support.tools import ROOT
 
 
@@ -90,3 +91,72 @@ def test_torch_compile_takes_the_whole_graph(backend):
         actual, expected = compiled(*arguments), model(*arguments)
         torch.testing.assert_close(actual, expected)
         torch.testing.assert_close(*(torch.autograd.grad(out[0].square().sum(), nodes) for out in (actual, expected)))
+
+
+def test_a_compiled_call_launches_what_an_eager_one_does():
+    def launches(function):
+        driver.launched.clear()
+        function(coo, nodes).sum().backward()
+        return list(driver.launched)
+
+    def attention(coo, nodes):
+        logits = ops.binary_reduce(coo, "dot", "none", nodes, nodes, rhs_target="v")
+        hidden = ops.binary_reduce(coo, "mul", "sum", nodes, ops.edge_softmax(coo, logits))
+        return ops.binary_reduce(coo, "copy", "max", hidden)
+
+    with simulated_kernels(torch.device("cpu"), 32) as driver:
+        compiled, nodes = (
+            torch.compile(attention, fullgraph=True, backend="aot_eager"),
+            torch.randn(9, 4).requires_grad_(),
+        )
+        edges, seen = random_edges(40, 9, 9), []
+        for function in (attention, compiled):
+            coo = edges.coo("cpu")
+            seen.append([launches(function), launches(function)])
+    assert seen[0] == seen[1]
+    assert ["sort_small" in names for names in seen[1]] == [True, False]
+
+
+def test_compiled_code_reads_the_arrays_as_they_are_now_and_checks_them():
+    rows, cols = torch.tensor([0, 1]), torch.tensor([0, 0])
+    total = torch.compile(
+        lambda: ops.binary_reduce(ops.Coo(rows, cols, 2, 2), "copy", "sum", torch.ones(2)),
+        backend="aot_eager",
+        fullgraph=True,
+    )
+    kept = ops.Coo(rows, cols, 2, 2)
+    assert ops.binary_reduce(kept, "copy", "sum", torch.ones(2)).tolist() == total().tolist() == [2, 0]
+    cols.fill_(1)
+    assert total().tolist() == [0, 2]
+    cols.fill_(2)
+    with pytest.raises(ValueError, match="cols holds 2"):
+        total()
+
+
+@pytest.mark.gpu
+def test_reduce_overhead_replays_a_kept_matrix():
+    coo = random_edges(400, 9, 9).coo(accelerator())
+    compiled = torch.compile(lambda x: ops.binary_reduce(coo, "copy", "sum", x.sin()), mode="reduce-overhead")
+    for x in torch.randn(6, 9, 4, device=accelerator()):
+        torch.testing.assert_close(compiled(x), ops.binary_reduce(coo, "copy", "sum", x.sin()))
+
+
+class Hollow(torch.Tensor):
+    """A subclass that only wraps another tensor, as PyG's EdgeIndex and DTensor do."""
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        return function(
+            *(torch.zeros(x.shape, dtype=x.dtype, device=x.device) if type(x) is cls else x for x in args),
+            **kwargs or {},
+        )
+
+
+def test_a_tensor_without_memory_reaches_no_kernel(kernel_device):
+    ids = torch.zeros(3, dtype=torch.int64, device=kernel_device)
+    hollow = torch.Tensor._make_wrapper_subclass(
+        Hollow, (3,), (1,), storage_offset=1, dtype=torch.int64, device=kernel_device
+    )
+    with pytest.raises(ValueError, match="a Hollow has no memory of its own"):
+        ops.Coo(hollow, ids, 1, 1)
+    assert ops.segment_reduce(torch.nn.Parameter(ids + 1.0), [3]).tolist() == [3]

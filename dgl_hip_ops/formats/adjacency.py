@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.operators.common.library import build_to_keep, is_traced
+from dgl_hip_ops.operators.common.library import build_to_keep, is_jit_traced, is_traced
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Csr, Formats
 from dgl_hip_ops.operators.coo_to_csr import compress_rows, coo_to_csr, csr_transpose, expand_rows, in_edge_order
 from dgl_hip_ops.operators.degrees import degrees
@@ -24,6 +24,7 @@ class Side:
     sorted_pairs: Shared[tuple[Tensor, Tensor]] | None = None  # see Adjacency.sorted_pairs
     is_sorted = False  # `ids` ascends
     max_degree: int | None = None  # an upper bound
+    has_zero_degree: bool | None = None  # whether some node has no edge at this end
     is_original = False  # `csr` was given, so its rows may have an order that no conversion would give
     omits_edge_ids = False  # the user gave `csr` without edge ids, and DGL hands it back that way
 
@@ -34,7 +35,7 @@ class Side:
 class Adjacency:
     """Immutable, but for its caches. Two threads may fill one at once: they build the same thing.
 
-    Its constructors trust their arguments; those of `formats.checked` do not. Only `max_degree` waits for the device.
+    Its constructors trust their arguments; those of `formats.checked` do not. Only a method that says so waits.
     """
 
     def __init__(self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device) -> None:
@@ -113,6 +114,8 @@ class Adjacency:
     def formats(self, targets: Collection[int]) -> Formats:
         """What an operator needs to write to those targets."""
         num_src, num_dst, nnz = self.sizes
+        if is_jit_traced():
+            return Formats(num_src, num_dst, nnz, self.csr(SRC), self.csr(DST), self.ids(SRC), self.ids(DST))
         to_edges = EDGE in targets  # any format serves, and a CSR that exists may be the fastest
         csr = self.csr(SRC) if SRC in targets or (to_edges and self.has_csr(SRC)) else None
         csc = self.csr(DST) if DST in targets or (to_edges and self.has_csr(DST)) else None
@@ -130,9 +133,16 @@ class Adjacency:
             known.csr = Shared(csr._replace(max_degree=known.max_degree), self.device)
         return known.max_degree
 
+    def has_zero_degree(self, side: int) -> bool:
+        """Whether some node has no edge at that side. Unless that is known, this waits once."""
+        known = self.sides[side]
+        if known.has_zero_degree is None:
+            known.has_zero_degree = build_to_keep(lambda: not self.degrees(side).all())
+        return known.has_zero_degree
+
     def degrees(self, side: int) -> Tensor:
         """(num_nodes,). A new tensor each time, since callers change it in place."""
-        if side == DST or self.has_csr(side):
+        if side == DST or self.has_csr(side) or is_jit_traced():
             return degrees(self.csr(side).indptr)
         # Counting is cheaper than the sort, which a first layer's backward pass never needs.
         ids = self.ids(side)

@@ -23,6 +23,12 @@ REDUCERS = ("sum", "mean", "max", "min")
 known_totals = TensorMemo[int]()
 
 
+def note_total(lengths: Tensor, source: Tensor) -> None:
+    """Notes the sum of (n,) lengths from a `source` with the same values. It waits unless that is on the host."""
+    if source.dim() == 1 and not is_capturing(source.device) and min(values := source.tolist(), default=0) >= 0:
+        known_totals.put(lengths, sum(values))
+
+
 def _check_total(lengths: Tensor, indptr: Tensor, rows: int) -> None:
     """Waits only the first time that it sees these lengths. A recording cannot wait: its warm-up has checked."""
     if known_totals.get(lengths) == rows or is_capturing(lengths.device):

@@ -21,6 +21,8 @@ def handed_out(ids: Tensor) -> Tensor:
     Part of a larger buffer is copied, since it would keep all of that alive. So is an array made in inference mode,
     which autograd would refuse to save.
     """
+    if torch.compiler.is_dynamo_compiling():
+        return ids.detach()
     if ids._base is not None or (ids.is_inference() and not torch.is_inference_mode_enabled()):
         return ids.clone()
     return ids.data

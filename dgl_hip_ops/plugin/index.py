@@ -23,21 +23,18 @@ class DeviceIndex:
         self.graph = graph
         self.ctx = context_of(graph.device)
         self.dtype = "int64" if graph.id_dtype is torch.int64 else "int32"
+        self.metagraph = metagraph(graph.endpoints, len(graph.num_nodes))
         self._host = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return HeteroGraphIndex
+        return _ClaimedClass
 
     def on_host(self) -> Any:
         """A stock copy, kept for the next round trip."""
         if self._host is None:
             self._host = transfer.to_host(self.graph)
         return self._host
-
-    @property
-    def metagraph(self) -> Any:
-        return metagraph(self.graph.endpoints, len(self.graph.num_nodes))
 
     def is_metagraph_unibipartite(self) -> bool:
         return {source for source, _ in self.graph.endpoints}.isdisjoint(
@@ -92,5 +89,11 @@ class DeviceIndex:
 
 
 for _name, _member in vars(HeteroGraphIndex).items():
-    if not _name.startswith("__") and _name not in ("ctx", "dtype") and _name not in vars(DeviceIndex):
+    if not _name.startswith("__") and _name not in ("ctx", "dtype", "metagraph") and _name not in vars(DeviceIndex):
         setattr(DeviceIndex, _name, _member)
+
+
+class _ClaimedClass(DeviceIndex, HeteroGraphIndex):
+    """Never instantiated. It passes DGL's isinstance checks, and leads torch.compile to our methods, not DGL's."""
+
+    ctx = dtype = metagraph = None  # hides DGL's properties, which would outrank the instance's attributes

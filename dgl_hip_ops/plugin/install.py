@@ -16,8 +16,9 @@ import dgl.geometry  # binds its C functions on import, so that has to happen fi
 from dgl._ffi.function import Function
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.plugin import capi, overrides, repairs, router
-from dgl_hip_ops.plugin.registry import OVERRIDES
+from dgl_hip_ops.plugin.registry import OVERRIDES, TRACEABLE
 from dgl_hip_ops.plugin.repairs import mechanism
 from dgl_hip_ops.versions import TESTED_DGL_VERSIONS
 
@@ -50,8 +51,9 @@ def replacement_for(stock: Any, override: Callable[..., Any]) -> Callable[..., A
     scope = {"_override": override, "_stock": stock, "InputError": InputError, "DGLError": dgl.DGLError}
     source = _REPLACEMENT.format(parameters=inspect.Signature(bare), arguments=arguments)
     exec(compile(source, f"<dgl_hip_ops: {override.__name__}>", "exec"), scope)
+    replacement = scope["replacement"] if override in TRACEABLE else hide_from_dynamo(scope["replacement"])
     return functools.update_wrapper(
-        scope["replacement"], stock, (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__"), ()
+        replacement, stock, (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__"), ()
     )
 
 

@@ -7,6 +7,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 HANDLERS: dict[str, Callable[..., Any]] = {}
 OVERRIDES: dict[str, Callable[..., Any]] = {}
+TRACEABLE: set[Callable[..., Any]] = set()
 
 
 def _register(table: dict[str, Callable[..., Any]], names: tuple[str, ...]) -> Callable[[Function], Function]:
@@ -34,3 +35,9 @@ def overrides(*targets: str) -> Callable[[Function], Function]:
     defaults filled in: by position, or by keyword where DGL allows nothing else.
     """
     return _register(OVERRIDES, targets)
+
+
+def traceable(override: Function) -> Function:
+    """Lets torch.compile trace an override that layers call. Any other is one graph break, and runs eagerly."""
+    TRACEABLE.add(override)
+    return override

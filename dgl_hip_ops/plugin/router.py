@@ -13,6 +13,7 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.graph import Edges, Graph
 from dgl_hip_ops.graph.subgraphs import Subgraph
+from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.plugin.arrays import DeviceArray, handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.pinned import pinned_view
@@ -79,6 +80,7 @@ def route(name: str, stock: Any) -> Callable[..., Any]:
     """A stand-in for the C function `name`: it calls libdgl, a handler or the round trip, by device."""
     handler = HANDLERS.get(name)
 
+    @hide_from_dynamo
     def routed(*args: Any) -> Any:
         device = _find_device(args)
         if device is None:

@@ -15,6 +15,7 @@ from dgl_hip_ops.operators.common.schema import gather, layout_of, record_layout
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 Examples = Callable[[], Iterable[tuple[Any, ...]]]
 
 OPERATORS: dict[str, "Operator"] = {}
@@ -25,9 +26,24 @@ def is_traced() -> bool:
     return is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
 
 
+def hide_from_dynamo(function: Function) -> Function:
+    """As torch.compiler.disable, but in place, so it costs a call nothing and does not import the compiler."""
+    hook: Any = torch._C._dynamo.eval_frame
+    hook.set_code_exec_strategy(
+        function.__code__, hook._FrameExecStrategy(hook._FrameAction.SKIP, hook._FrameAction.SKIP)
+    )
+    vars(function)["_torchdynamo_disable"] = True
+    return function
+
+
+def is_jit_traced() -> bool:
+    """A jit trace is replayed in any mode and must come out the same each time, so it allows for everything."""
+    return not is_dynamo_compiling() and torch._C._is_tracing()
+
+
 def may_need_gradient(tensor: Tensor) -> bool:
-    """A jit trace is replayed with other inputs and in other modes, so it must allow for every gradient."""
-    return (tensor.requires_grad and torch.is_grad_enabled()) or (not is_dynamo_compiling() and torch._C._is_tracing())
+    """Whether this call's result could be differentiated with respect to it."""
+    return (tensor.requires_grad and torch.is_grad_enabled()) or is_jit_traced()
 
 
 def build_to_keep(build: Callable[Parameters, Result], *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
@@ -69,7 +85,7 @@ class Operator(Generic[Parameters, Result]):
         self.arguments = record_layout(tuple, annotations)
         self.examples = examples
         self.__doc__ = function.__doc__
-        self._function: Callable[..., Result] = function
+        self._function: Callable[..., Result] = hide_from_dynamo(function)
         self._with_autograd: Callable[..., Result] | None = None
 
         self._definition = torch.library.custom_op(
@@ -117,7 +133,7 @@ class Operator(Generic[Parameters, Result]):
             found = backward(ctx, *gradients)
             return found + (None,) * (len(ctx.needs_input_grad) - len(found))
 
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(padded_backward)}
+        methods = {"forward": staticmethod(hide_from_dynamo(forward)), "backward": staticmethod(padded_backward)}
         eager: Any = type(function.__name__.title().replace("_", ""), (torch.autograd.Function,), methods)
         self._with_autograd = eager.apply
         self._definition.register_autograd(

@@ -11,6 +11,7 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.named import FORMAT_SIDES, FORMATS, create_format
 from dgl_hip_ops.graph import transforms
 from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.plugin.arrays import DeviceArray, handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import handles
@@ -35,6 +36,8 @@ def create_formats(graph: Graph) -> None:
     for relation in graph.relations:
         for name in graph.allowed:
             create_format(relation, name)
+    if len(graph.relations) == 1 and graph.allowed != ("csr",):
+        graph.relations[0].has_zero_degree(DST)  # layers ask, and this is the time to wait
 
 
 @handles("DGLHeteroGetAdj")

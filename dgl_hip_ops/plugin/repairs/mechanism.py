@@ -14,17 +14,19 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 
 REPAIRS: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)  # [module][function][old text]: new text
+_helpers: dict[str, dict[str, object]] = defaultdict(dict)  # [module][name]
 _stock_code: dict[FunctionType, CodeType] = {}
 
 
-def repair(target: str, old: str, new: str) -> None:
+def repair(target: str, old: str, new: str, **helpers: object) -> None:
     """Replaces `old` by `new` in the function named "module:name" or "module:Class.name", where it is defined.
 
-    Both must lie within one line, and `new` must work with old libraries too. It sees only the function's own
-    names. A version of DGL that lacks the function or the text is left alone.
+    Both must lie within one line, and `new` must work with old libraries too. It sees the function's own
+    names and the `helpers`. A version of DGL that lacks the function or the text is left alone.
     """
     module, _, name = target.partition(":")
     REPAIRS[module].setdefault(name, {})[old] = new
+    _helpers[module].update(helpers)
 
 
 def _source(code: CodeType, is_method: bool) -> str:
@@ -52,6 +54,7 @@ def _recompiled(code: CodeType, class_name: str, changes: dict[str, str]) -> Cod
 
 
 def _repair_module(module: str) -> None:
+    vars(sys.modules[module]).update(_helpers[module])
     for name, changes in REPAIRS[module].items():
         try:
             function = inspect.unwrap(pkgutil.resolve_name(f"{module}:{name}"))
@@ -90,6 +93,9 @@ def undo() -> None:
     """Gives every function its own code back, and stops repairing."""
     if _RepairingFinder in sys.meta_path:
         sys.meta_path.remove(_RepairingFinder)
+    for module in _helpers.keys() & sys.modules.keys():
+        for name in _helpers[module]:
+            vars(sys.modules[module]).pop(name, None)
     while _stock_code:
         function, code = _stock_code.popitem()
         function.__code__ = code

@@ -19,7 +19,7 @@ from dgl_hip_ops.operators.common.message import TARGETS, Message
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.index import DeviceIndex
-from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.plugin.registry import overrides, traceable
 
 _OPERATORS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
 _EMPTY = {"sum": 0.0, "mean": 0.0, "max": -math.inf, "min": math.inf}
@@ -74,6 +74,7 @@ def _only_relation(graph: Graph) -> Adjacency:
 
 
 @overrides("dgl.backend:gspmm")
+@traceable
 def gspmm(stock: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
     """DGL's sends the gradient of a max over no messages to node 0."""
     if type(gidx) is not DeviceIndex:
@@ -82,6 +83,7 @@ def gspmm(stock: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_dat
 
 
 @overrides("dgl.backend:gsddmm")
+@traceable
 def gsddmm(stock: Any, gidx: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str, rhs_target: str) -> Any:
     """DGL's backward pass builds a reversed graph, and takes several calls for one kernel's work."""
     if type(gidx) is not DeviceIndex:
@@ -90,6 +92,7 @@ def gsddmm(stock: Any, gidx: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_tar
 
 
 @overrides("dgl.backend:gspmm_hetero")
+@traceable
 def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *operands: Any) -> Any:
     """DGL's raises for an empty relation, and its second derivative of max drops a term."""
     if type(g) is not DeviceIndex:
@@ -100,6 +103,7 @@ def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *ope
 
 
 @overrides("dgl.backend:gsddmm_hetero")
+@traceable
 def gsddmm_hetero(stock: Any, g: Any, op: str, lhs_len: int, lhs_target: str, rhs_target: str, *operands: Any) -> Any:
     """DGL's raises for an empty relation."""
     if type(g) is not DeviceIndex:
@@ -117,6 +121,7 @@ def _softmax_graph(graph: Graph, eids: Any, norm_by: str) -> Graph:
 
 
 @overrides("dgl.backend:edge_softmax")
+@traceable
 def edge_softmax(stock: Any, gidx: Any, logits: Tensor, eids: Any, norm_by: str) -> Any:
     """On a GPU DGL's takes five unfused steps, and does not check the number of logits."""
     if type(gidx) is not DeviceIndex:
@@ -133,6 +138,7 @@ def edge_softmax_hetero(stock: Any, gidx: Any, eids: Any, norm_by: str, *logits:
 
 
 @overrides("dgl.ops.segment:segment_reduce")
+@traceable
 def segment_reduce(stock: Any, seglen: Tensor, value: Tensor, reducer: str) -> Any:
     """DGL's reads out of bounds if the lengths do not sum to the rows."""
     if value.is_cpu:
@@ -159,6 +165,7 @@ def scatter_add(stock: Any, x: Tensor, idx: Tensor, m: int) -> Any:
 
 
 @overrides("dgl.backend:segment_mm")
+@traceable
 def multiply_segments(stock: Any, a: Tensor, b: Tensor, seglen_a: Tensor) -> Any:
     """DGL's calls a kernel that only its CUDA build has."""
     if a.is_cpu:
@@ -167,6 +174,7 @@ def multiply_segments(stock: Any, a: Tensor, b: Tensor, seglen_a: Tensor) -> Any
 
 
 @overrides("dgl.ops.gather_mm:gather_mm")
+@traceable
 def multiply_by_type(stock: Any, a: Tensor, b: Tensor, *, idx_b: Tensor) -> Any:
     """DGL's calls a kernel that only its CUDA build has."""
     if a.is_cpu:
@@ -175,9 +183,16 @@ def multiply_by_type(stock: Any, a: Tensor, b: Tensor, *, idx_b: Tensor) -> Any:
 
 
 @overrides("dgl.core:data_dict_to_list")
+@traceable
 def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: str) -> Any:
     """DGL's looks for a block's destination types among its source types."""
     if type(graph._graph) is not DeviceIndex or target == "e" or not isinstance(data_dict, dict):
         return stock(graph, data_dict, func, target)
     used = {pair[TARGETS[target]] for pair in graph._graph.graph.endpoints}
     return [data_dict.get(name) if node_type in used else None for node_type, name in enumerate(graph.ntypes)]
+
+
+@overrides("dgl.core:invoke_udf_reduce")
+def reduce_by_degree(stock: Any, *args: Any, **options: Any) -> Any:
+    """torch.compile fails on the NumPy in DGL's degree bucketing, and does not enter an override."""
+    return stock(*args, **options)

@@ -9,7 +9,7 @@ from dgl.frame import Column, LazyFeature, Scheme
 from torch import Tensor
 
 from dgl_hip_ops.plugin.index import DeviceIndex
-from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.plugin.registry import overrides, traceable
 from dgl_hip_ops.plugin.results import frame_like
 
 
@@ -29,6 +29,7 @@ def _scope(g: Any) -> Iterator[None]:
 
 
 @overrides("dgl.heterograph:DGLGraph.local_scope")
+@traceable
 def local_scope(stock: Any, g: Any) -> Any:
     """DGL's checks every column again as it copies the frames."""
     return _scope(g) if type(g._graph) is DeviceIndex else stock(g)
@@ -49,6 +50,7 @@ def _was_stored(index: Any, frame: Any, ids: Any, data: Any) -> bool:
 
 
 @overrides("dgl.heterograph:DGLGraph._set_n_repr")
+@traceable
 def set_node_features(stock: Any, g: Any, ntid: int, u: Any, data: Any) -> None:
     """DGL's checks the feature's device and length twice, through several calls."""
     if not _was_stored(g._graph, g._node_frames[ntid], u, data):
@@ -56,6 +58,7 @@ def set_node_features(stock: Any, g: Any, ntid: int, u: Any, data: Any) -> None:
 
 
 @overrides("dgl.heterograph:DGLGraph._set_e_repr")
+@traceable
 def set_edge_features(stock: Any, g: Any, etid: int, edges: Any, data: Any) -> None:
     """DGL's checks the feature's device and length twice, through several calls."""
     if not _was_stored(g._graph, g._edge_frames[etid], edges, data):

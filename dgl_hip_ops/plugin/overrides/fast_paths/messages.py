@@ -17,7 +17,7 @@ from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.overrides.corrections.messages import gspmm_or_gsddmm
-from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.plugin.registry import overrides, traceable
 
 _TARGETS = "uve"  # by DGL's TargetCode
 
@@ -45,6 +45,7 @@ def _pass_messages(g: Any, graph: Graph, function: Any, reducer: str | None) -> 
 
 
 @overrides("dgl.heterograph:DGLGraph.apply_edges")
+@traceable
 def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
     """DGL's makes a second graph and several views of it for each call."""
     if edges is ALL and (graph := _simple_graph(g, func, etype)) is not None:
@@ -54,6 +55,7 @@ def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
 
 
 @overrides("dgl.heterograph:DGLGraph.update_all")
+@traceable
 def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any, etype: Any) -> None:
     """DGL's makes a second graph and several views for each call, and misplaces the result on a typed block."""
     reduces = type(reduce_func) is SimpleReduceFunction
@@ -88,6 +90,7 @@ def _update_block(g: Any, message_func: Any, reduce_func: Any, apply_node_func: 
 
 
 @overrides("dgl.ops.spmm:gspmm")
+@traceable
 def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
     """DGL's makes a mean from a sum and five more launches."""
     if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
@@ -96,6 +99,7 @@ def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs
 
 
 @overrides("dgl.ops.sddmm:gsddmm")
+@traceable
 def public_gsddmm(stock: Any, g: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str, rhs_target: str) -> Any:
     """DGL's first reshapes the operands, which the kernels broadcast by themselves."""
     if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:

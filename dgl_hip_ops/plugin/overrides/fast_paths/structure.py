@@ -15,10 +15,11 @@ from dgl_hip_ops.operators.validate import id_stats
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.arrays import handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
-from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.plugin.registry import overrides, traceable
 
 
 @overrides("dgl.heterograph:DGLGraph.all_edges")
+@traceable
 def all_edges(stock: Any, g: Any, form: str, order: str | None, etype: Any) -> Any:
     """DGL's makes the edge ids, only for `g.edges()` to drop them."""
     if form == "uv" and order == "eid" and (graph := device_graph(g)) is not None:
@@ -27,6 +28,7 @@ def all_edges(stock: Any, g: Any, form: str, order: str | None, etype: Any) -> A
 
 
 @overrides("dgl.heterograph:DGLGraph.in_degrees")
+@traceable
 def in_degrees(stock: Any, g: Any, v: Any, etype: Any) -> Any:
     """For all nodes, DGL's passes a range of ids, and checking those would wait for the GPU."""
     if is_all(v) and (graph := device_graph(g)) is not None:
@@ -35,6 +37,7 @@ def in_degrees(stock: Any, g: Any, v: Any, etype: Any) -> Any:
 
 
 @overrides("dgl.heterograph:DGLGraph.out_degrees")
+@traceable
 def out_degrees(stock: Any, g: Any, u: Any, etype: Any) -> Any:
     """For all nodes, DGL's passes a range of ids, and checking those would wait for the GPU."""
     if is_all(u) and (graph := device_graph(g)) is not None:
