@@ -178,6 +178,11 @@ def test_the_smallest_graphs_have_a_largest_eigenvalue(device):
     assert dgl.laplacian_lambda_max(dgl.batch(graphs)) == pytest.approx([1, 2, 1.5])
 
 
+def test_points_may_be_integers(device):
+    g = nn.KNNGraph(1)(torch.tensor([[0], [1], [5]], device=device), exclude_self=True)
+    assert [ids.tolist() for ids in g.edges()] == [[1, 0, 1], [0, 1, 2]]
+
+
 def test_dense_cheb_conv_finds_its_largest_eigenvalue(device):
     layer, triangle, x = nn.DenseChebConv(2, 2, 3).to(device), (1 - torch.eye(3)).to(device), torch.randn(3, 2)
     assert_same(layer(triangle, x.to(device)), layer(triangle, x.to(device), 1.5))
@@ -206,4 +211,6 @@ def test_nodes_of_a_graph_without_edges_are_as_any_isolated_nodes(device, make, 
     layer, x = make().eval(), torch.tensor([[1.0], [2], [3]])
     expected = layer(dgl.graph(([2], [2])), x, edge_input)[:2]
     bare = dgl.graph(([], []), num_nodes=3).to(device)
-    assert_same(layer.to(device)(bare, x.to(device), edge_input[:0].to(device))[:2], expected, device)
+    out = layer.to(device)(bare, x.to(device), edge_input[:0].to(device))
+    assert_same(out[:2], expected, device)
+    assert out.requires_grad

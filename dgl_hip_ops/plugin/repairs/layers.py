@@ -31,7 +31,8 @@ repair(
     f"{_NN}.conv.atomicconv:AtomicConv.forward",
     "graph.update_all(msg_func, reduce_func)",
     "graph.update_all(msg_func, reduce_func) if graph.num_edges()"
-    " else graph.ndata.update(hv_new=feat.new_zeros(len(feat), feat.shape[1] * len(radial_pooled_values)))",
+    " else graph.ndata.update(hv_new=feat.new_zeros(len(feat), feat.shape[1] * len(radial_pooled_values))"
+    " + radial_pooled_values.sum())",  # an empty sum, through which the parameters get a gradient of zero
 )
 
 # This overwrites the output of a ReLU, which its backward pass needs.
