@@ -96,4 +96,5 @@ for _name, _member in vars(HeteroGraphIndex).items():
 class _ClaimedClass(DeviceIndex, HeteroGraphIndex):
     """Never instantiated. It passes DGL's isinstance checks, and leads torch.compile to our methods, not DGL's."""
 
-    ctx = dtype = metagraph = None  # hides DGL's properties, which would outrank the instance's attributes
+    # These hide DGL's properties, which would outrank the instance's attributes.
+    ctx, dtype, metagraph = None, "", None

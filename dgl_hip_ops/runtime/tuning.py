@@ -32,6 +32,8 @@ class Tuning:
     # That made width 47 from 1.1 to 1.6 times as fast.
     unaligned_vector: int = measured(4)
     unaligned_from_width: int = measured(17)
+    # The gradient of a max goes by node, not by edge, above this mean degree: a value then takes two atomics.
+    scatter_from_degree: int = reasoned(64)
 
     # Splitting long rows. Below these lengths, finding a chunk's row costs more than reducing the chunk.
     gathered_chunk_bits: int = reasoned(7)

@@ -8,7 +8,7 @@ from dgl_hip_ops.operators.binary_reduce import gradient  # noqa: F401 (register
 from dgl_hip_ops.operators.common.checks import check_features
 from dgl_hip_ops.operators.common.library import may_need_gradient
 from dgl_hip_ops.operators.common.message import Message, message_shape
-from dgl_hip_ops.operators.common.sparse import EDGE, MAX_COUNT, Formats
+from dgl_hip_ops.operators.common.sparse import EDGE, MAX_COUNT, SRC, Formats
 from dgl_hip_ops.operators.sddmm import sddmm
 from dgl_hip_ops.operators.spmm import spmm, spmm_argmax
 
@@ -41,7 +41,8 @@ def targets_written(lhs: Tensor, rhs: Tensor | None, message: Message) -> list[i
         targets.append(message.lhs_target)
     if rhs is not None and may_need_gradient(rhs):
         targets.append(message.rhs_target)
-    return [*targets, EDGE] if message.op == "dot" or message.reduce == "prod" else targets
+    selects_sources = SRC in targets and message.reduce in ("max", "min")
+    return [*targets, EDGE] if message.op == "dot" or message.reduce == "prod" or selects_sources else targets
 
 
 def binary_reduce(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message) -> Tensor:

@@ -12,6 +12,7 @@ from dgl_hip_ops.operators.common.library import register
 from dgl_hip_ops.operators.common.message import Message, has_no_messages
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats, csr_by
 from dgl_hip_ops.operators.degrees import divide_by_degrees
+from dgl_hip_ops.operators.max_gradient import max_gradient
 from dgl_hip_ops.operators.sddmm import sddmm
 from dgl_hip_ops.operators.spmm import launch, spmm, spmm_argmax
 
@@ -20,7 +21,10 @@ def _operand_gradient(
     gradient: Tensor, other: Tensor | None, graph: Formats, message: Message, mask: Tensor | None, shape: torch.Size
 ) -> Tensor:
     """op(gradient, other) summed into the message's out target, and then over the axes that `shape` broadcasts."""
-    if message.out_target != EDGE:
+    copies_to_sources = message.op == "copy" and message.lhs_target == DST and message.out_target == SRC
+    if copies_to_sources and mask is not None and gradient.shape == mask.shape and not torch.is_grad_enabled():
+        gradient = max_gradient(gradient, mask, graph)
+    elif message.out_target != EDGE:
         gradient = spmm(gradient, other, graph, message, mask)
     elif other is not None or message.lhs_target != EDGE or mask is not None:
         if other is not None and message.op == "mul" and mask is None and shape[1:][-1:] in ((), (1,)):
