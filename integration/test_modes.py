@@ -48,3 +48,51 @@ def test_a_cpu_graph_loads_onto_the_gpu(device, pinned):
     torch.save([g.clone().pin_memory_() if pinned else g], file)
     (loaded,) = torch.load(io.BytesIO(file.getvalue()), map_location=device, weights_only=False)
     assert_same(loaded, g, device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", AVAILABLE)
+def test_inference_mode_changes_no_value(device, lenient, name):
+    call, g = CALLS[name], example()
+    with torch.inference_mode():
+        actual = call.run(g.to(device))
+    if call.exact:
+        assert_same(actual, call.run(g), None, 1e-4)
+
+
+@pytest.mark.parametrize("formats", ["coo", "csc"])
+def test_a_graph_moved_in_inference_mode_trains_later(device, formats):
+    g, x = random_graph().add_self_loop(), torch.randn(30, 4)
+    layer = dgl.nn.GATConv(4, 2, 2)
+    with torch.inference_mode():
+        moved = g.formats(formats).formats(["coo", "csr", "csc"]).to(device)
+    gradients = []
+    for graph in (g, moved):
+        inputs = x.to(graph.device, copy=True).requires_grad_()
+        gathered = inputs[graph.edges()[0]].square().sum() + inputs[graph.adj_tensors("csc")[1]].sum()
+        gradients += torch.autograd.grad(gathered + layer.to(graph.device)(graph, inputs).sum(), inputs)
+    assert_same(*gradients, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_default_dtype_changes_no_sample(device, dtype):
+    g, seeds = example().to(device), torch.arange(40, device=device)
+
+    def samples():
+        dgl.seed(1)
+        return [
+            g.sample_neighbors(seeds, 2, prob="w"),
+            g.sample_labors(seeds, 2, importance_sampling=1),
+            g.sample_labors(seeds, 2, prob="w"),
+            g.sample_etype_neighbors(seeds, [0, 90, 200], torch.tensor([1, 2]), prob=[g.edata["w"][:90], None]),
+            dgl.sampling.random_walk(g, seeds, length=4, prob="w", restart_prob=0.3),
+            g.global_uniform_negative_sampling(20),
+        ]
+
+    expected = samples()
+    torch.set_default_dtype(dtype)
+    try:
+        actual = samples()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_same(actual, expected)

@@ -7,7 +7,11 @@
 // is pick, count, number. The picks are those of sample_rows.cu and sample_weighted.cu, and the
 // numbering that of relabel.cu.
 //
-// Parameters: index_t, table_key_t, weight_t. operators/sample_hops/plan.py fills the structs below.
+// Where most positions would stay unused, as with many sparse relations, STORES_PICKS is 0: a position
+// takes no memory, and each kernel draws its pick again. Picks by weight are always stored.
+//
+// Parameters: index_t, table_key_t, weight_t, STORES_PICKS, OUTPUTS (a multiple of 3).
+// operators/sample_hops/plan.py fills the structs below.
 #include "id_table.cuh"
 #include "search.cuh"
 #include "weighted_pick.cuh"
@@ -143,38 +147,64 @@ KERNEL pick_by_weight(HopArgs args) {
   }
 }
 
+// The picks of one job, by position.
+struct JobPicks {
+  Job job;
+  IdTable table;
+  const index_t* rows;
+  index_t* entries;
+  u32* slots;
+  u64 key, first_key;
+  bool replace;
+  const i64* excluded;
+  i64 num_excluded, relations;
+
+  // The entry of the CSC that a position picks, or -1.
+  DEVICE i64 draw(u32 position) const {
+    const u32 r = position / (u32)job.stride, number = position - r * (u32)job.stride;
+    const i64 row = rows[r], begin = row < 0 ? 0 : job.row_start(row);
+    const i64 degree = row < 0 ? 0 : job.row_start(row + 1) - begin;
+    if (job.weights ? slots[position] == UNUSED : replace ? degree == 0 : number >= degree) return -1;
+    const i64 entry =
+        begin + (job.weights ? slots[position] : pick_uniform(derive(key, r), number, degree, job.fanout, replace));
+    if (!num_excluded) return entry;
+    const i64 edge = job.edge_id(entry) * relations + job.relation;
+    const i64 at = count_below(excluded, num_excluded, edge);
+    return at < num_excluded && excluded[at] == edge ? -1 : entry;
+  }
+
+  DEVICE i64 entry(u32 position) const { return STORES_PICKS ? entries[position] : draw(position); }
+
+  // The table's slot of the node that a position picked, or UNUSED. A stored one may be marked IS_FIRST.
+  DEVICE u32 slot(u32 position) const {
+    if (STORES_PICKS) return slots[position];
+    const i64 picked = draw(position);
+    return picked < 0 ? UNUSED : table.insert(first_key + job.column(picked));
+  }
+
+  DEVICE bool is_first(u32 slot, u32 position) const {
+    return slot != UNUSED && table.owns(slot, (u32)job.first_position + position);
+  }
+};
+
+DEVICE JobPicks picks_of(const HopArgs& args, const Workspace& work, const Job& job) {
+  return {job, work.table(), work.nodes(job.row_type) + work.first_row(job), work.entries(job), work.slots(job),
+          key_of(job, args.seed, args.first_call), (u64)work.plan.node_types()[job.col_type].first_key,
+          work.plan.replace && job.fanout >= 0, args.excluded, args.num_excluded, work.plan.relations};
+}
+
 KERNEL pick(HopArgs args) {
   const Workspace work{*args.plan, args.memory};
   const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
-  const Job job = tile.job;
-  const IdTable table = work.table();
-  const index_t* rows = work.nodes(job.row_type) + work.first_row(job);
-  index_t* entries = work.entries(job);
-  u32* slots = work.slots(job);
-  const u64 key = key_of(job, args.seed, args.first_call), first_key = args.plan->node_types()[job.col_type].first_key;
-  const bool replace = args.plan->replace && job.fanout >= 0;
-  const i64 relations = args.plan->relations;
-
+  const JobPicks picks = picks_of(args, work, tile.job);
   for (u32 position = tile.begin + threadIdx.x; position < tile.end; position += BLOCK) {
-    const u32 r = position / (u32)job.stride, draw = position - r * (u32)job.stride;
-    const i64 row = rows[r], begin = row < 0 ? 0 : job.row_start(row);
-    const i64 degree = row < 0 ? 0 : job.row_start(row + 1) - begin;
+    const i64 entry = picks.draw(position);
     u32 slot = UNUSED;
-    if (job.weights ? slots[position] != UNUSED : replace ? degree > 0 : draw < degree) {
-      const i64 entry = begin + (job.weights ? slots[position]
-                                             : pick_uniform(derive(key, r), draw, degree, job.fanout, replace));
-      bool kept = true;
-      if (args.num_excluded) {
-        const i64 edge = job.edge_id(entry) * relations + job.relation;
-        const i64 at = count_below(args.excluded, args.num_excluded, edge);
-        kept = at == args.num_excluded || args.excluded[at] != edge;
-      }
-      if (kept) {
-        entries[position] = (index_t)entry;
-        slot = table.claim(first_key + job.column(entry), (u32)job.first_position + position);
-      }
+    if (entry >= 0) {
+      if (STORES_PICKS) picks.entries[position] = (index_t)entry;
+      slot = picks.table.claim(picks.first_key + picks.job.column(entry), (u32)picks.job.first_position + position);
     }
-    slots[position] = slot;
+    if (STORES_PICKS) picks.slots[position] = slot;
   }
 }
 
@@ -182,15 +212,13 @@ KERNEL count(HopArgs args) {
   const Workspace work{*args.plan, args.memory};
   const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   const Job& job = tile.job;
-  const IdTable table = work.table();
-  u32* slots = work.slots(job);
-  const u32 first_position = (u32)job.first_position;
+  const JobPicks picks = picks_of(args, work, job);
   u64 counts = 0;  // edges in the low half, first appearances in the high
   _Pragma("unroll 4")
   for (u32 position = tile.begin + threadIdx.x; position < tile.end; position += BLOCK) {
-    const u32 slot = slots[position];
-    const bool first = slot != UNUSED && table.owns(slot, first_position + position);
-    if (first) slots[position] = slot | IS_FIRST;
+    const u32 slot = picks.slot(position);
+    const bool first = picks.is_first(slot, position);
+    if (STORES_PICKS && first) picks.slots[position] = slot | IS_FIRST;
     counts += (slot != UNUSED) + ((u64)first << 32);
   }
   counts = block_prefix(counts).total;
@@ -209,78 +237,76 @@ KERNEL number(HopArgs args) {
   const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   if (!work.firsts_by_tile()[tile.number]) return;
   const Job& job = tile.job;
-  const IdTable table = work.table();
-  const u32* slots = work.slots(job);
+  const JobPicks picks = picks_of(args, work, job);
+  const IdTable table = picks.table;
   index_t* nodes = work.nodes(job.col_type);
-  const u64 first_key = args.plan->node_types()[job.col_type].first_key;
   u32 next = (u32)work.node_counts(job.hop)[job.col_type] +
              block_sum(work.firsts_by_tile(), job.first_tile_of_type, tile.number);
   for (u32 base = tile.begin; base < tile.end; base += BLOCK) {
-    const u32 position = base + threadIdx.x, marked = position < tile.end ? slots[position] : UNUSED;
-    const bool first = marked != UNUSED && marked & IS_FIRST;
+    const u32 position = base + threadIdx.x, marked = position < tile.end ? picks.slot(position) : UNUSED;
+    const bool first = STORES_PICKS ? marked != UNUSED && marked & IS_FIRST : picks.is_first(marked, position);
     const Prefix<u32> rank = block_rank(first);
     if (first) {
       const u32 slot = marked & ~IS_FIRST, label = next + rank.before;
       table.labels[slot] = label;
-      nodes[label] = (index_t)((table.keys ? table.keys[slot] : slot) - first_key);
+      nodes[label] = (index_t)((table.keys ? table.keys[slot] : slot) - picks.first_key);
     }
     next += rank.total;
   }
 }
 
 struct EmitArgs {
-  const Plan* plan;
-  u64* memory;
-  i64 total_nodes, total_edges;
-  index_t* out;
+  HopArgs sample;
+  i64 first_output, num_outputs;
+  index_t* outputs[OUTPUTS];
 };
 
-// Writes, one after another: the nodes of each type; each job's columns; each job's edge ids; each
-// job's indptr, or if nodes are expanded once, the row of each of its edges.
+// Each output is an allocation of its own, and a launch writes those whose addresses it is given. They are
+// three for each job: its columns, its edge ids, and its indptr or, if nodes are expanded once, the row of
+// each edge. Then come the nodes, [hop][type], from the last hop backwards.
 KERNEL emit(EmitArgs args) {
-  const Workspace work{*args.plan, args.memory};
-  const u64* node_counts = work.node_counts(args.plan->hops);
-  for (i64 type = 0, at = 0; type < args.plan->types; at += node_counts[type++]) {
+  const Workspace work{*args.sample.plan, args.sample.memory};
+  const Plan& plan = work.plan;
+  const i64 first_of_nodes = 3 * plan.hops * plan.relations - args.first_output;
+  for (i64 output = greater(first_of_nodes, 0ll); output < args.num_outputs; ++output) {
+    const u32 type = (u32)(output - first_of_nodes) % (u32)plan.types;
+    const i64 count = work.node_counts(plan.hops - (u32)(output - first_of_nodes) / (u32)plan.types)[type];
     const index_t* nodes = work.nodes(type);
-    FOR_EACH(i, (i64)node_counts[type]) args.out[at + i] = nodes[i];
+    FOR_EACH(i, count) args.outputs[output][i] = nodes[i];
   }
 
   const Tile tile = tile_of(work, blockIdx.x);
-  const Job job = tile.job;
-  if (tile.begin >= tile.end && tile.number != job.first_tile) return;
-  const i64 job_number = &tile.job - args.plan->jobs(), num_rows = work.num_rows(job);
-  i64 earlier_rows = 0;
-  for (i64 j = threadIdx.x; j < job_number; j += BLOCK) earlier_rows += work.num_rows(args.plan->jobs()[j]) + 1;
-  index_t* indptr = args.out + args.total_nodes + 2 * args.total_edges + block_prefix(earlier_rows).total;
-  index_t* cols = args.out + args.total_nodes + block_sum(work.edge_counts(), 0, job_number);
-  const bool expand_once = args.plan->expand_once;
+  const JobPicks picks = picks_of(args.sample, work, tile.job);
+  const Job& job = picks.job;
+  const i64 job_number = &tile.job - plan.jobs(), output = 3 * job_number - args.first_output;
+  if (output < 0 || output >= args.num_outputs || (tile.begin >= tile.end && tile.number != job.first_tile)) return;
+  index_t *cols = args.outputs[output], *edge_ids = args.outputs[output + 1], *rows = args.outputs[output + 2];
+  const i64 num_rows = work.num_rows(job), first_row = work.first_row(job);
+  const bool expand_once = plan.expand_once;
   if (!expand_once && tile.number == job.first_tile) {
     // With a stride of zero no position stands for any row.
     for (i64 r = (job.stride ? num_rows : 0) + threadIdx.x; r <= num_rows; r += BLOCK) {
-      indptr[r] = (index_t)work.edge_counts()[job_number];
+      rows[r] = (index_t)work.edge_counts()[job_number];
     }
   }
 
-  const u32 *slots = work.slots(job), *labels = work.table().labels;
-  const index_t* entries = work.entries(job);
-  const i64 first_row = work.first_row(job);
   const u32 seeds = (u32)work.node_counts(0)[job.col_type];
   u32 next = block_sum(work.edges_by_tile(), job.first_tile, tile.number);
   for (u32 base = tile.begin; base < tile.end; base += BLOCK) {
-    const u32 position = base + threadIdx.x, slot = position < tile.end ? slots[position] : UNUSED;
+    const u32 position = base + threadIdx.x, slot = position < tile.end ? picks.slot(position) : UNUSED;
     index_t col = 0, edge = 0;
     if (slot != UNUSED) {
-      col = (index_t)number_of(labels[slot & ~IS_FIRST], seeds);
-      edge = (index_t)job.edge_id(entries[position]);
+      col = (index_t)number_of(picks.table.labels[slot & ~IS_FIRST], seeds);
+      edge = (index_t)job.edge_id(picks.entry(position));
     }
     const Prefix<u32> rank = block_rank(slot != UNUSED);
     const u32 at = next + rank.before, r = position / (u32)job.stride;
     if (slot != UNUSED) {
       cols[at] = col;
-      cols[args.total_edges + at] = edge;
-      if (expand_once) cols[2 * args.total_edges + at] = (index_t)(first_row + r);
+      edge_ids[at] = edge;
+      if (expand_once) rows[at] = (index_t)(first_row + r);
     }
-    if (!expand_once && position < tile.end && position == r * (u32)job.stride) indptr[r] = (index_t)at;
+    if (!expand_once && position < tile.end && position == r * (u32)job.stride) rows[r] = (index_t)at;
     next += rank.total;
   }
 }

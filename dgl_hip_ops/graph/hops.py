@@ -32,6 +32,16 @@ class Hops(NamedTuple):
     nodes: list[Tensor]  # [type]
     node_counts: list[list[int]]  # [hop][type], the seeds first
     edges: list[list[HopEdges]]  # [hop][relation]
+    earlier_nodes: Sequence[Tensor] = ()  # as the sampler's
+
+
+def nodes_by_hop(hops: Hops) -> list[Sequence[Tensor]]:
+    """[hop][type], the seeds first. No two share memory, so a caller may change or keep any."""
+    types, counts = len(hops.nodes), hops.node_counts[:-1]
+    earlier = hops.earlier_nodes or [
+        ids[:n].clone() for of_hop in counts[::-1] for ids, n in zip(hops.nodes, of_hop, strict=True)
+    ]
+    return [*[earlier[end - types : end] for end in range(len(earlier), 0, -types)], hops.nodes]
 
 
 def as_relations(graph: Graph) -> Relations:
@@ -67,7 +77,7 @@ def sample_hops(
     hop_rule = HopRule(by_job, rule.replace, expand_once, list(rule.weights), list(rule.excluded), *keys)
     found = (fused_sampler.sample_hops if fused else reference.sample_hops)(as_relations(graph), list(seeds), hop_rule)
     edges = list(map(HopEdges, found.rows, found.cols, found.edge_ids))
-    return Hops(found.nodes, found.node_counts.tolist(), [edges[hop::hops] for hop in range(hops)])
+    return Hops(found.nodes, found.node_counts.tolist(), [edges[hop::hops] for hop in range(hops)], found.earlier_nodes)
 
 
 def block_of(graph: Graph, hops: Hops, hop: int, fanouts: Sequence[int]) -> Graph:

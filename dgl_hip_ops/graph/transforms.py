@@ -30,7 +30,7 @@ def to_simple(graph: Graph) -> Simplified:
         _, groups, sizes = keys.unique_consecutive(return_inverse=True, return_counts=True)
         firsts = order[sizes.cumsum(0) - sizes]
         coos.append((relation.ids(SRC)[firsts], relation.ids(DST)[firsts]))
-        multiplicities.append(sizes.to(order.dtype))
+        multiplicities.append(sizes.to(order.dtype, copy=True))  # unique leaves room for every edge
         new_ids.append(torch.empty_like(order).index_put_((order,), groups.to(order.dtype)))
     return Simplified(Graph.from_coos(graph.endpoints, graph.num_nodes, coos), multiplicities, new_ids)
 

@@ -81,7 +81,9 @@ def _launch(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int) -> tuple[La
     num_nodes, bad_id, stray = report[:_REPORT_FIELDS].tolist()
     if bad_id >= 0:
         raise BadValuesError
-    return Labels(out.nodes[:num_nodes], out.ids, out.targets), stray
+    # A slice would keep room for every id alive.
+    nodes = out.nodes if num_nodes == out.nodes.shape[0] else out.nodes[:num_nodes].clone()
+    return Labels(nodes, out.ids, out.targets), stray
 
 
 def _fake(seeds: Tensor, ids: Tensor, targets: Tensor, *_: object) -> Labels:

@@ -38,7 +38,7 @@ def write_picks(
     program = runtime.driver(rows.device).program("sample_rows", index_t=C_TYPES[rows.dtype])
     if (total := int(starts[-1])) < 0:
         raise BadValuesError
-    out = Picks(starts, *rows.new_empty((3, total)).unbind())
+    out = Picks(starts, rows.new_empty(total), rows.new_empty(total), rows.new_empty(total))
     args = program.SampleArgs(
         indptr=csr.indptr,
         indices=csr.indices,

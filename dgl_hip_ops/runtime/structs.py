@@ -1,6 +1,7 @@
 """Reads the declaration of a struct from kernel source, and makes a function that fills it by name.
 
 Each field is a pointer, an i64, a u64, a double, an `enum NAME : i64` or another such struct, so there is no padding.
+The last may be an array, which the packer leaves out: the caller appends its bytes.
 """
 
 import re
@@ -20,7 +21,8 @@ def _fields(source: str, name: str) -> Iterator[tuple[str, str]]:
     (body,) = re.findall(rf"^struct {name} {{(.*?)(?:DEVICE|}};)", source, re.DOTALL | re.MULTILINE)
     for declaration in re.sub(r"//.*|\bconst\b", "", body).split(";")[:-1]:
         for declarator in declaration.split(","):
-            yield "*" if "*" in declarator else declaration.split()[0], re.findall(r"\w+", declarator)[-1]
+            if "[" not in declarator:
+                yield "*" if "*" in declarator else declaration.split()[0], re.findall(r"\w+", declarator)[-1]
 
 
 def _enum(source: str, name: str) -> dict[str, int]:

@@ -10,7 +10,7 @@ from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.operators.common.id_table import id_table
 from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.operators.sample_hops import launch, plan, reference
-from dgl_hip_ops.operators.sample_hops.arguments import HopRule
+from dgl_hip_ops.operators.sample_hops.arguments import HopRule, Relations
 from tests.support import laws
 from tests.support.graphs import ID_DTYPES, SEEDS, random_edges
 from tests.support.host_driver import HostDriver
@@ -18,7 +18,8 @@ from tests.support.variants import WEIGHT_TYPES, combinations
 
 
 def variants(tuning):
-    return combinations(table_key_t=("u32", "u64"), weight_t=WEIGHT_TYPES)
+    stored = combinations(table_key_t=("u32", "u64"), weight_t=WEIGHT_TYPES, STORES_PICKS=1, OUTPUTS=launch.OUTPUTS)
+    return stored + combinations(table_key_t=("u32", "u64"), weight_t="float", STORES_PICKS=0, OUTPUTS=launch.OUTPUTS)
 
 
 SCHEMAS = st.sampled_from([(((0, 0),), [60]), (((1, 0), (0, 0), (0, 1), (1, 0), (2, 2)), [50, 9, 4, 3])])
@@ -35,6 +36,7 @@ def as_lists(sample):
     return (
         [ids.tolist() for ids in sample.nodes],
         sample.node_counts,
+        [ids.tolist() for ids in sample.earlier_nodes],
         [[[ids.tolist() for ids in part] for part in hop] for hop in sample.edges],
     )
 
@@ -44,9 +46,9 @@ def no_fallback(*arguments):
 
 
 @settings(max_examples=50)
-@given(data=st.data(), schema=SCHEMAS, dtype=ID_DTYPES, flags=st.tuples(*[st.booleans()] * 5), seed=SEEDS)
+@given(data=st.data(), schema=SCHEMAS, dtype=ID_DTYPES, flags=st.tuples(*[st.booleans()] * 6), seed=SEEDS)
 def test_fused_is_the_same_as_hop_by_hop(kernel_device, data, schema, dtype, flags, seed):
-    (ends, counts), (replace, expand_once, has_weights, excludes, hashed) = schema, flags
+    (ends, counts), (replace, expand_once, has_weights, excludes, hashed, redraws) = schema, flags
     torch.manual_seed(seed)
     graph = random_graph(ends, counts, [900, 200, 0, 30, 8], dtype, kernel_device)
     choices = st.sampled_from([0, 1, 3, 9, 70] if has_weights else [-1, 0, 1, 3, 9, 70])
@@ -69,12 +71,23 @@ def test_fused_is_the_same_as_hop_by_hop(kernel_device, data, schema, dtype, fla
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reference, "sample_hops", no_fallback)
         patch.setattr(launch, "_plans", {})
+        if redraws and not has_weights:
+            lay_out = plan.lay_out
+            patch.setattr(plan, "lay_out", lambda *given: lay_out(*given)._replace(stores_picks=False))
         if hashed:
             patch.setattr(
                 plan, "id_table", lambda tuning, ids, limit: id_table(tuning, ids, 2**33 if seed % 2 else 2**31)
             )
         ops.seed(seed)
         assert as_lists(hops.sample_hops(*arguments)) == expected
+
+
+def test_more_outputs_than_one_launch_takes(kernel_device, monkeypatch):
+    graph = random_graph(((0, 1), (1, 0)) * 8, [30, 20], [40] * 16, torch.int64, kernel_device)
+    arguments = graph, [graph.arange(5), None], ((2,) * 16,) * 3, Rule(DST, False, [None] * 16, [None] * 16)
+    expected = as_lists(hops.sample_hops(*arguments, fused=False, calls=(1, 0)))
+    monkeypatch.setattr(reference, "sample_hops", no_fallback)
+    assert as_lists(hops.sample_hops(*arguments, calls=(1, 0))) == expected
 
 
 def complete_graph(count, device):
@@ -101,9 +114,22 @@ def test_a_worst_case_too_large_to_reserve_goes_hop_by_hop(device, monkeypatch):
 
 
 def test_the_workspace_does_not_grow_with_the_graph():
-    graph, rule = hops.as_relations(complete_graph(20, "cpu")), HopRule([10] * 3, False, False, [None], [None], 0, 0)
-    layouts = [plan.lay_out(HostDriver(32), graph._replace(num_nodes=[10**n]), [1024], rule) for n in (7, 8, 9)]
+    layouts = [layout_for(1, 10**n, 20 * 10**n, 20, [10] * 3) for n in (7, 8, 9)]
     assert len({layout.offsets[-1] for layout in layouts}) == 1
+
+
+def layout_for(relations, num_nodes, num_edges, max_degree, fanouts):
+    ids = [torch.empty(num_edges, dtype=torch.int64, device="meta")] * relations
+    graph = Relations(ids, ids, ids, [max_degree] * relations, [0] * relations, [0] * relations, [num_nodes])
+    rule = HopRule(fanouts * relations, False, False, [None] * relations, [None] * relations, 0, 0)
+    return plan.lay_out(HostDriver(32), graph, [1024], rule)
+
+
+def test_the_workspace_follows_neither_the_longest_row_nor_the_number_of_relations():
+    assert layout_for(1, 100_000, 500_000, 60_000, [-1]) is None
+    assert layout_for(200, 100_000, 5000, 300, [10]).offsets[-1] * 8 < 2 << 20
+    assert layout_for(100, 15_000, 3000, 5, [4, 4]).offsets[-1] * 8 < 1 << 20
+    assert layout_for(1, 170_000, 1_200_000, 13_000, [10, 10, 10]).stores_picks
 
 
 @pytest.mark.parametrize("seed", [-1, 5, 2**40])

@@ -19,7 +19,8 @@ def _fake(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample
 
     jobs = len(rule.fanouts)
     counts = torch.empty((jobs // len(graph.indptr) + 1, len(seeds)), dtype=torch.int64, device="cpu")
-    return Sample(arrays(len(seeds)), counts, arrays(jobs), arrays(jobs), arrays(jobs))
+    earlier = 0 if rule.expand_once else (len(counts) - 1) * len(seeds)
+    return Sample(arrays(len(seeds)), counts, arrays(jobs), arrays(jobs), arrays(jobs), arrays(earlier))
 
 
 def _examples() -> Iterator[tuple[Any, ...]]:

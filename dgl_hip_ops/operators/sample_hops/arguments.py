@@ -35,3 +35,4 @@ class Sample(NamedTuple):
     rows: list[Tensor]  # by job: an indptr; or, if each node is expanded once, the row of each edge
     cols: list[Tensor]
     edge_ids: list[Tensor]
+    earlier_nodes: list[Tensor]  # copies of those prefixes, by type from the last hop to the seeds; none if expand_once

@@ -1,6 +1,7 @@
 """Launches sample_hops.cu."""
 
 import itertools
+import struct
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from dgl_hip_ops.operators.sample_weighted import kernels_take
 from dgl_hip_ops.runtime.streams import Shared
 
 _MAX_PLANS = 64
+OUTPUTS = 96  # the addresses that one launch of `emit` takes
 
 
 class _Plan(NamedTuple):
@@ -44,7 +46,14 @@ def _make_plan(driver: runtime.Driver, graph: Relations, capacities: list[int], 
     if (layout := plan.lay_out(driver, graph, capacities, rule)) is None:
         return None
     index_t, weight_t = C_TYPES[graph.indptr[0].dtype], min(weight_types, default="float")
-    program = driver.program("sample_hops", index_t=index_t, table_key_t=layout.table.key_type, weight_t=weight_t)
+    program = driver.program(
+        "sample_hops",
+        index_t=index_t,
+        table_key_t=layout.table.key_type,
+        weight_t=weight_t,
+        STORES_PICKS=int(layout.stores_picks),
+        OUTPUTS=OUTPUTS,
+    )
     return _Plan(
         program, layout, Shared(upload(plan.pack(program, graph, rule, layout), device), device), bool(weighted)
     )
@@ -54,7 +63,7 @@ def _plan_for(driver: runtime.Driver, graph: Relations, seeds: list[Tensor | Non
     capacities = [0 if ids is None else _capacity(ids.shape[0]) for ids in seeds]
     arrays = (*graph.indptr, *graph.indices, *graph.edge_ids, *rule.weights)
     sizes = (*graph.max_degree, *graph.src_type, *graph.dst_type, *graph.num_nodes, *capacities, *rule.fanouts)
-    addresses = tuple([None if array is None else (array.data_ptr(), array.dtype) for array in arrays])
+    addresses = tuple([None if array is None else (array.data_ptr(), array.dtype, array.numel()) for array in arrays])
     key = (driver, addresses, len(seeds), sizes, rule.replace, rule.expand_once)
     try:
         return _plans[key]
@@ -77,7 +86,7 @@ def _exclusion(graph: Relations, excluded: list[Tensor | None]) -> Tensor | None
 
 
 def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample | None:
-    """See the operator. None if the worst case is too large, the kernels do not take the weights, or a value is bad."""
+    """See the operator. None if there is no layout, the kernels do not take the weights, or a value is bad."""
     indptr = graph.indptr[0]
     driver = runtime.driver(indptr.device)
     if (found := _plan_for(driver, graph, seeds, rule)) is None:
@@ -112,20 +121,23 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
     if is_bad:
         return None
     types, jobs, hops = len(seeds), len(rule.fanouts), len(layout.first_tiles) - 1
-    node_counts, edge_counts = counts[hops * types : -jobs], counts[-jobs:]
-    row_sizes = (
-        edge_counts
-        if rule.expand_once
-        else [counts[hop * types + t] + 1 for t in graph.dst_type for hop in range(hops)]
-    )
-    sizes = node_counts + edge_counts + edge_counts + row_sizes
-    out = indptr.new_empty(sum(sizes))
-    # It runs while the caller builds its blocks.
-    args = program.EmitArgs(
-        plan=on_device, memory=memory, total_nodes=sum(node_counts), total_edges=sum(edge_counts), out=out
-    )
-    launch("emit", layout.first_tiles[-1], args)
+    sizes = []  # in the order of `emit`
+    for job, edges in enumerate(counts[-jobs:]):
+        sizes += (
+            edges,
+            edges,
+            edges if rule.expand_once else counts[job % hops * types + graph.dst_type[job // hops]] + 1,
+        )
+    for hop in range(hops, hops - 1 if rule.expand_once else -1, -1):
+        sizes += counts[hop * types : (hop + 1) * types]
+    out = list(map(indptr.new_empty, sizes))
+    for first in range(0, len(out), OUTPUTS):  # it runs while the caller builds its blocks
+        addresses = [ids.data_ptr() for ids in out[first : first + OUTPUTS]]
+        header = program.EmitArgs(sample=args, first_output=first, num_outputs=len(addresses))
+        launch(
+            "emit", layout.first_tiles[-1], header + struct.pack(f"{len(addresses)}Q", *addresses).ljust(8 * OUTPUTS)
+        )
 
-    parts = list(out.split_with_sizes(sizes))
-    cols, edge_ids, rows = parts[types : types + jobs], parts[types + jobs : -jobs], parts[-jobs:]
-    return Sample(parts[:types], report.as_strided((hops + 1, types), (types, 1), 1), rows, cols, edge_ids)
+    (cols, edge_ids, rows), nodes = [out[field : 3 * jobs : 3] for field in range(3)], out[3 * jobs :]
+    node_counts = report.as_strided((hops + 1, types), (types, 1), 1)
+    return Sample(nodes[:types], node_counts, rows, cols, edge_ids, nodes[types:])

@@ -10,7 +10,7 @@ from dgl_hip_ops.operators.common.launching import ceil_div
 from dgl_hip_ops.operators.sample_hops.arguments import HopRule, Relations
 from dgl_hip_ops.runtime import Driver, Program
 
-# A position takes 8 to 12 bytes. Past this the worst case is too far from the usual one to reserve.
+# Every kernel visits every position, so past this many, going hop by hop is faster.
 MAX_POSITIONS = 1 << 26
 
 
@@ -30,6 +30,7 @@ class Layout(NamedTuple):
     first_tiles: list[int]  # of each hop, and then the number of tiles
     node_capacities: list[int]
     table: IdTable
+    stores_picks: bool
     # Where the table, the nodes, the entries, the slots and the tiles' counts start in the workspace, and its
     # size, all in u64. The report for the host comes before them.
     offsets: list[int]
@@ -42,8 +43,26 @@ def _stride(max_degree: int, fanout: int, replace: bool) -> int:
     return fanout if replace else min(fanout, max_degree)
 
 
+def _expected(graph: Relations, seeds: Sequence[int], rule: HopRule, jobs: Sequence[Job]) -> tuple[float, float, float]:
+    """The rows, the positions and the picks of all jobs, if each node had its relation's mean degree."""
+    hops, nodes = len(jobs) // len(graph.indptr), list(map(float, seeds))
+    rows = positions = picks = 0.0
+    for hop in range(hops):
+        found = [0.0] * len(nodes)
+        for relation, (source, destination) in enumerate(zip(graph.src_type, graph.dst_type, strict=True)):
+            stride = jobs[relation * hops + hop].stride
+            degree = graph.indices[relation].shape[0] / max(graph.num_nodes[destination], 1)
+            rows, positions = rows + nodes[destination], positions + nodes[destination] * stride
+            found[source] += nodes[destination] * min(stride, degree * stride if rule.replace else degree)
+        picks += sum(found)
+        nodes = [
+            old + min(new, max(limit - old, 0)) for old, new, limit in zip(nodes, found, graph.num_nodes, strict=True)
+        ]
+    return rows, positions, picks
+
+
 def lay_out(driver: Driver, graph: Relations, seed_capacities: Sequence[int], rule: HopRule) -> Layout | None:
-    """For at most that many seeds of each type. None if the worst case is too large."""
+    """For at most that many seeds of each type. None if the worst case is too large, or too far from the usual one."""
     relations, limits, step = range(len(graph.indptr)), graph.num_nodes, driver.tuning.hop_tile_step
     hops, max_tiles = (
         len(rule.fanouts) // len(relations),
@@ -67,19 +86,28 @@ def lay_out(driver: Driver, graph: Relations, seed_capacities: Sequence[int], ru
             jobs[r * hops + hop] = Job(strides[r], positions, len(job_of_tile), tile_size, of_type)
             job_of_tile += [r * hops + hop] * max(ceil_div(sizes[r], tile_size), 1)
             positions += sizes[r]
-            found[graph.src_type[r]] += sizes[r]
+            found[graph.src_type[r]] += min(sizes[r], graph.indices[r].shape[0])
         # Repeated seeds each keep a number, so a type can have more nodes than the graph has.
         caps = (seeds + limit for seeds, limit in zip(seed_capacities, limits, strict=True))
         nodes = [min(old + new, cap) for old, new, cap in zip(nodes, found, caps, strict=True)]
         rows = list(map(min, found, limits)) if rule.expand_once else nodes
-    if sum(nodes) > MAX_POSITIONS:
+
+    tuning, by_number = driver.tuning, [jobs[job] for job in sorted(jobs)]
+    usual_rows, usual_positions, usual_picks = _expected(graph, seed_capacities, rule, by_number)
+    is_dense = positions <= max(tuning.hop_free_positions, tuning.hop_stored_waste * usual_picks)
+    stores_picks = is_dense or any(weights is not None for weights in rule.weights)
+    stored = positions * stores_picks
+    reserved = max(usual_positions, sum(nodes), stored)
+    if sum(nodes) > MAX_POSITIONS or reserved > max(
+        tuning.hop_free_positions, tuning.hop_waste * (usual_rows + usual_picks)
+    ):
         return None
 
     tiles, id_bytes = len(job_of_tile), graph.indptr[0].element_size()
     table, report = id_table(driver.tuning, sum(nodes), sum(limits)), 1 + (hops + 1) * len(limits) + len(jobs)
-    region_bytes = (8 * table.words, sum(nodes) * id_bytes, positions * id_bytes, positions * 4, tiles * 8)
+    region_bytes = (8 * table.words, sum(nodes) * id_bytes, stored * id_bytes, stored * 4, tiles * 8)
     offsets = list(itertools.accumulate((ceil_div(size, 8) for size in region_bytes), initial=report))
-    return Layout([jobs[job] for job in sorted(jobs)], job_of_tile, [*first_tiles, tiles], nodes, table, offsets)
+    return Layout(by_number, job_of_tile, [*first_tiles, tiles], nodes, table, stores_picks, offsets)
 
 
 def pack(program: Program, graph: Relations, rule: HopRule, layout: Layout) -> list[bytes]:

@@ -28,7 +28,10 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
     nodes = [no_ids if ids is None else ids for ids in seeds]
     counts, expanded = [[len(ids) for ids in nodes]], [0] * len(nodes)
     rows, cols, edge_ids = ([no_ids] * len(rule.fanouts) for _ in range(3))
+    earlier: list[Tensor] = []
     for hop in range(hops):
+        if not rule.expand_once:
+            earlier[:0] = nodes if hop else map(Tensor.clone, nodes)
         found = [_pick(graph, number, nodes[t][expanded[t] :], rule, hop) for number, t in enumerate(graph.dst_type)]
         for node_type, limit in enumerate(graph.num_nodes):
             relations = [number for number, source in enumerate(graph.src_type) if source == node_type]
@@ -43,4 +46,4 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
             rows[number * hops + hop], edge_ids[number * hops + hop] = by_row, picks.edge_ids
         expanded = counts[-1] if rule.expand_once else expanded
         counts.append([len(ids) for ids in nodes])
-    return Sample(nodes, torch.tensor(counts, device="cpu"), rows, cols, edge_ids)
+    return Sample(nodes, torch.tensor(counts, device="cpu"), rows, cols, edge_ids, earlier)

@@ -37,7 +37,7 @@ def _autocast(value: Any) -> Any:
     return value
 
 
-def _message(op: str, lhs_target: str, rhs_target: str, reduce: str | None, has_edges: bool) -> Message:
+def as_message(op: str, lhs_target: str, rhs_target: str, reduce: str | None, has_edges: bool) -> Message:
     """To the destinations, or without a reducer to the edges. A copy's operand is on the left."""
     check_choice("op", op, _OPERATORS)
     check_choice("lhs_target", lhs_target, _TARGETS)
@@ -62,12 +62,13 @@ def gspmm_or_gsddmm(
     graph: Graph, op: str, lhs: Any, rhs: Any, lhs_target: str, rhs_target: str, reducer: str | None
 ) -> Tensor:
     """DGL's gspmm, or without a reducer its gsddmm, on a graph of one relation. Operands are (rows, *F)."""
-    edges = _only_relation(graph)
-    message = _message(op, lhs_target, rhs_target, reducer, edges.num_edges > 0)
+    edges = only_relation(graph)
+    message = as_message(op, lhs_target, rhs_target, reducer, edges.num_edges > 0)
     return pass_messages(edges, message, *_operands(op, lhs, rhs))
 
 
-def _only_relation(graph: Graph) -> Adjacency:
+def only_relation(graph: Graph) -> Adjacency:
+    """Raises unless the graph has just one."""
     if len(graph.relations) != 1:
         raise InputError(f"this needs a graph of one edge type, but got one of {len(graph.relations)}")
     return graph.relations[0]
@@ -97,7 +98,7 @@ def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *ope
     """DGL's raises for an empty relation, and its second derivative of max drops a term."""
     if type(g) is not DeviceIndex:
         return stock(g, op, reduce_op, lhs_len, *operands)
-    message = _message(op, "u", "e", str(reduce_op), any(relation.num_edges for relation in g.graph.relations))
+    message = as_message(op, "u", "e", str(reduce_op), any(relation.num_edges for relation in g.graph.relations))
     totals = typed_messages.reduce_all(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:]))
     return tuple(torch.tensor([], device="cpu") if total is None else total for total in totals)
 
@@ -108,14 +109,14 @@ def gsddmm_hetero(stock: Any, g: Any, op: str, lhs_len: int, lhs_target: str, rh
     """DGL's raises for an empty relation."""
     if type(g) is not DeviceIndex:
         return stock(g, op, lhs_len, lhs_target, rhs_target, *operands)
-    message = _message(op, lhs_target, rhs_target, None, True)
+    message = as_message(op, lhs_target, rhs_target, None, True)
     return tuple(typed_messages.pass_on_each(g.graph, message, *_operands(op, operands[:lhs_len], operands[lhs_len:])))
 
 
 def _softmax_graph(graph: Graph, eids: Any, norm_by: str) -> Graph:
     check_choice("norm_by", norm_by, ("dst", "src"))
     if not is_all(eids):
-        _only_relation(graph)
+        only_relation(graph)
         graph = subgraphs.edge_subgraph(graph, [graph.as_ids("eids", eids)], False).graph
     return graph if norm_by == "dst" else graph.reverse()
 
@@ -126,7 +127,7 @@ def edge_softmax(stock: Any, gidx: Any, logits: Tensor, eids: Any, norm_by: str)
     """On a GPU DGL's takes five unfused steps, and does not check the number of logits."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, logits, eids, norm_by)
-    return softmax_by_destination(_only_relation(_softmax_graph(gidx.graph, eids, norm_by)), _autocast(logits))
+    return softmax_by_destination(only_relation(_softmax_graph(gidx.graph, eids, norm_by)), _autocast(logits))
 
 
 @overrides("dgl.backend:edge_softmax_hetero")

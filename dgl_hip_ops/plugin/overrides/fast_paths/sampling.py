@@ -31,7 +31,7 @@ def _destinations(graph: Graph, node_type: int) -> Tensor:
         for relation, pair in zip(graph.relations, graph.endpoints, strict=True)
         if pair[DST] == node_type
     ]
-    found: Tensor = torch.unique(graph.cat(ends))
+    found: Tensor = torch.unique(graph.cat(ends)).clone()  # unique leaves room for every edge
     return found
 
 
@@ -48,7 +48,7 @@ def to_block(stock: Any, g: Any, dst_nodes: Any, include_dst_in_src: bool, src_n
         seeds = _nodes_of_each_type(g, graph, "dst_nodes", dst_nodes)
     sources = None if src_nodes is None else _nodes_of_each_type(g, graph, "src_nodes", src_nodes)
     part = blocks.to_block(graph, seeds, include_dst_in_src, sources)
-    return results.block(g, part.graph, part.induced_nodes, seeds, part.induced_edges)
+    return results.block(g, part.graph, part.induced_nodes, [ids.data for ids in seeds], part.induced_edges)
 
 
 def _samples_as_dgl_does(g: Any) -> bool:
@@ -73,14 +73,13 @@ def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
         graph, arguments.seeds_by_type(g, graph, seed_nodes), fanouts, rule, fused=getattr(sampler, "fused", True)
     )
 
-    nodes = [[ids[:count] for ids, count in zip(found.nodes, counts, strict=True)] for counts in found.node_counts[:-1]]
-    nodes.append(found.nodes)
+    nodes = hops.nodes_by_hop(found)
     made = [
         results.block(
             g,
             hops.block_of(graph, found, hop, fanouts[hop]),
             nodes[hop + 1],
-            nodes[hop],
+            [ids.data for ids in nodes[hop]],  # as in DGL, the next block's sources, but another tensor object
             [part.edge_ids for part in found.edges[hop]],
         )
         for hop in reversed(range(len(fanouts)))
