@@ -1,6 +1,7 @@
 """A result is the caller's own: it shares no more with the graph, or with another result, than on stock DGL."""
 
 import itertools
+import weakref
 
 import dgl
 import dgl.function as fn
@@ -44,8 +45,8 @@ CALLS = {
         dataloading.NeighborSampler([2]), "self", negative_sampler=dataloading.negative_sampler.Uniform(1)
     ).sample(g, ids(g)),
     "typed frontier": lambda g: typed(g).sample_neighbors(typed_ids(g), 2),
+    "frontier with an empty relation": lambda g: typed(g).sample_neighbors({"a": ids(g)}, 2),
     "typed to_block": lambda g: dgl.to_block(parallel(g)),
-    "to_block of a CSC": lambda g: [g := g.formats("csc"), dgl.to_block(g, g.nodes()), g.adj_tensors("csc")][1:],
     "to_block of all nodes": dgl.to_block,
     "typed subgraph": lambda g: typed(g).subgraph(typed_ids(g)),
     "typed softmax": lambda g: dgl.ops.edge_softmax(parallel(g), parallel(g).edata["w"]),
@@ -81,6 +82,11 @@ def sharing(call, g):
             facts.add(f"{way} is {other_way}")
         if one.data_ptr() < other.data_ptr() + other.nbytes and other.data_ptr() < one.data_ptr() + one.nbytes:
             facts.add(f"{way} overlaps {other_way}")
+    for tensor in tensors(everything["result"]).values():
+        if not tensor._is_view():
+            tensor.unsqueeze_(0)
+    again = tensors(everything) | tensors(g.adj_tensors("csc"), "csc")
+    facts |= {f"{way} is reshaped" for way, ids in again.items() if ("csc" in way or "edges" in way) and ids.dim() > 1}
     return facts
 
 
@@ -109,14 +115,23 @@ def test_reshaping_ids_leaves_the_graph(device):
 
 def test_a_max_over_many_relations_keeps_one_result_for_the_backward_pass(device):
     g = dgl.heterograph({("n", f"r{i}", "n"): tuple(torch.randint(500, (2, 20))) for i in range(30)}, {"n": 500})
-    x, results, saved = torch.randn(500, 8), [], []
+    x, results, saved = torch.randn(500, 8), [], weakref.WeakSet()
+
+    def save(tensor):
+        saved.add(kept := tensor.detach())
+        return kept
+
     for graph in (g, g.to(device)):
         graph.ndata["x"] = x.to(graph.device, copy=True).requires_grad_()
-        saved.clear()
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda kept: saved.append(kept.nbytes) or kept, lambda kept: kept
-        ):
+        with torch.autograd.graph.saved_tensors_hooks(save, lambda kept: kept):
             graph.update_all(fn.copy_u("x", "m"), fn.max("m", "y"))
+        held = sum(tensor.nbytes for tensor in saved)
         results.append([graph.ndata["y"], torch.autograd.grad(graph.ndata["y"].square().sum(), graph.ndata["x"])])
     assert_same(*results)
-    assert sum(saved) < 2 * x.nbytes
+    assert x.nbytes <= held < 2 * x.nbytes
+
+
+def test_reshaping_a_blocks_edge_ids_leaves_the_graph(device):
+    g = example().to(device).formats("csc")
+    dgl.to_block(g, g.nodes()).edata[dgl.EID].unsqueeze_(0)
+    assert g.adj_tensors("csc")[2].dim() == 1

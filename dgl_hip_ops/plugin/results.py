@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.subgraphs import Subgraph
+from dgl_hip_ops.plugin.arrays import handed_out
 from dgl_hip_ops.plugin.index import DeviceIndex
 
 _ID_SCHEMES = {dtype: Scheme((), dtype) for dtype in (torch.int32, torch.int64)}
@@ -69,8 +70,9 @@ def frontier(g: Any, part: Subgraph, copy_ndata: bool, copy_edata: bool, only_id
     if copy_ndata and not only_ids:
         is_pinned = type(g._graph) is not DeviceIndex
         node_frames = [frame.to(part.graph.device) if is_pinned else frame.clone() for frame in g._node_frames]
+    edge_ids = list(map(handed_out, part.induced_edges))
     if only_ids:
-        edge_frames = [Frame({dgl.EID: ids}) for ids in part.induced_edges]
+        edge_frames = [Frame({dgl.EID: ids}) for ids in edge_ids]
     elif copy_edata:
-        edge_frames = subframes(g, g._edge_frames, part.induced_edges, dgl.EID)
+        edge_frames = subframes(g, g._edge_frames, edge_ids, dgl.EID)
     return dgl.DGLGraph(DeviceIndex(part.graph), g.ntypes, g.etypes, node_frames, edge_frames).to(output_device)

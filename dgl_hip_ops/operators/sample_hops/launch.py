@@ -121,7 +121,7 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
     if is_bad:
         return None
     types, jobs, hops = len(seeds), len(rule.fanouts), len(layout.first_tiles) - 1
-    sizes = []  # in the order of `emit`
+    sizes: list[int] = []  # in the order of `emit`
     for job, edges in enumerate(counts[-jobs:]):
         sizes += (
             edges,

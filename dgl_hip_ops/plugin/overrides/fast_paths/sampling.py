@@ -13,6 +13,7 @@ from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.plugin import arguments, results
+from dgl_hip_ops.plugin.arrays import handed_out
 from dgl_hip_ops.plugin.pinned import graph_for
 from dgl_hip_ops.plugin.registry import overrides
 
@@ -48,7 +49,9 @@ def to_block(stock: Any, g: Any, dst_nodes: Any, include_dst_in_src: bool, src_n
         seeds = _nodes_of_each_type(g, graph, "dst_nodes", dst_nodes)
     sources = None if src_nodes is None else _nodes_of_each_type(g, graph, "src_nodes", src_nodes)
     part = blocks.to_block(graph, seeds, include_dst_in_src, sources)
-    return results.block(g, part.graph, part.induced_nodes, [ids.data for ids in seeds], part.induced_edges)
+    return results.block(
+        g, part.graph, *([*map(handed_out, ids)] for ids in (part.induced_nodes, seeds, part.induced_edges))
+    )
 
 
 def _samples_as_dgl_does(g: Any) -> bool:
