@@ -25,7 +25,8 @@ def uniform_picker(fanout: int, replace: bool = False) -> Picker:
 
 def weighted_picker(weights: Array, fanout: int, replace: bool = False) -> Picker:
     """Picks by a weight or a mask for each edge id, as csr_row_wise_sampling does."""
-    given = torch.as_tensor(to_torch(weights))
+    given = to_torch(weights)
+    given = given if isinstance(given, Tensor) else torch.as_tensor(given)  # it would move one to a default device
     values = as_edge_values("weights", given, len(given) if given.dim() else 1)
     picker = pickers.weighted(values, as_fanout("fanout", fanout, replace), replace)
 

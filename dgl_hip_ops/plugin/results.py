@@ -21,12 +21,9 @@ _block_attributes: dict[object, dict[str, Any]] = {}
 
 def frame_like(frame: Any, columns: dict[str, Any], rows: int) -> Any:
     """A frame with the initializers of `frame`, and these columns, which are not checked."""
-    made = Frame(None, rows)
-    made._columns, made._initializers, made._default_initializer = (
-        columns,
-        frame._initializers,
-        frame._default_initializer,
-    )
+    made = Frame.__new__(Frame)
+    made._columns, made._num_rows = columns, rows
+    made._initializers, made._default_initializer = frame._initializers, frame._default_initializer
     return made
 
 

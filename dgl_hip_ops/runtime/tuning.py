@@ -68,6 +68,7 @@ class Tuning:
     walk_block: int = reasoned(64)  # a walk is one long chain of loads, so spread them over the compute units
     hop_tile_step: int = reasoned(512)
     threads_a_hop_tile: int = reasoned(64)  # of those resident: a few tiles for each block that can run
+    hop_relations_apart: int = reasoned(8)  # beyond it, a hop's structure is views, which cost a third of allocations
     hop_free_positions: int = reasoned(1 << 20)  # 12 MiB and a few microseconds, however few are used
     hop_stored_waste: int = reasoned(4)  # positions for each pick, beyond which picks are drawn again, not stored
     hop_waste: int = reasoned(32)  # positions for each row or pick, beyond which going hop by hop does less work

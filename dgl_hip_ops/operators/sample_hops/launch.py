@@ -85,6 +85,26 @@ def _exclusion(graph: Relations, excluded: list[Tensor | None]) -> Tensor | None
     return (parts[0] if len(parts) == 1 else torch.cat(parts)).sort().values if parts else None
 
 
+def _allocate(graph: Relations, rule: HopRule, counts: list[int], max_apart: int) -> tuple[list[Tensor], ...]:
+    """The nodes, from the last hop backwards, and each job's rows, columns and edge ids, for the reported counts.
+
+    A caller may keep any of them without the others. Only the structure of a hop of many relations is one buffer.
+    """
+    new, relations, types, jobs = graph.indptr[0].new_empty, len(graph.indptr), len(graph.num_nodes), len(rule.fanouts)
+    hops, edge_counts = jobs // relations, counts[-jobs:]
+    kept = range(hops, hops - 1 if rule.expand_once else -1, -1)
+    nodes = [new(count) for hop in kept for count in counts[hop * types : (hop + 1) * types]]
+    edge_ids = list(map(new, edge_counts))
+    if rule.expand_once:
+        return nodes, list(map(new, edge_counts)), list(map(new, edge_counts)), edge_ids
+    rows, cols = edge_ids.copy(), edge_ids.copy()
+    for hop in range(hops):
+        sizes = [counts[hop * types + node_type] + 1 for node_type in graph.dst_type] + edge_counts[hop::hops]
+        parts = list(map(new, sizes)) if relations <= max_apart else new(sum(sizes)).split_with_sizes(sizes)
+        rows[hop::hops], cols[hop::hops] = parts[:relations], parts[relations:]
+    return nodes, rows, cols, edge_ids
+
+
 def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample | None:
     """See the operator. None if there is no layout, the kernels do not take the weights, or a value is bad."""
     indptr = graph.indptr[0]
@@ -120,24 +140,13 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
     is_bad, *counts = report.tolist()
     if is_bad:
         return None
-    types, jobs, hops = len(seeds), len(rule.fanouts), len(layout.first_tiles) - 1
-    sizes: list[int] = []  # in the order of `emit`
-    for job, edges in enumerate(counts[-jobs:]):
-        sizes += (
-            edges,
-            edges,
-            edges if rule.expand_once else counts[job % hops * types + graph.dst_type[job // hops]] + 1,
-        )
-    for hop in range(hops, hops - 1 if rule.expand_once else -1, -1):
-        sizes += counts[hop * types : (hop + 1) * types]
-    out = list(map(indptr.new_empty, sizes))
-    for first in range(0, len(out), OUTPUTS):  # it runs while the caller builds its blocks
-        addresses = [ids.data_ptr() for ids in out[first : first + OUTPUTS]]
-        header = program.EmitArgs(sample=args, first_output=first, num_outputs=len(addresses))
-        launch(
-            "emit", layout.first_tiles[-1], header + struct.pack(f"{len(addresses)}Q", *addresses).ljust(8 * OUTPUTS)
-        )
-
-    (cols, edge_ids, rows), nodes = [out[field : 3 * jobs : 3] for field in range(3)], out[3 * jobs :]
-    node_counts = report.as_strided((hops + 1, types), (types, 1), 1)
-    return Sample(nodes[:types], node_counts, rows, cols, edge_ids, nodes[types:])
+    types, hops = len(seeds), len(layout.first_tiles) - 1
+    nodes, rows, cols, edge_ids = _allocate(graph, rule, counts, driver.tuning.hop_relations_apart)
+    outputs = [ids.data_ptr() for ids in itertools.chain(*zip(cols, edge_ids, rows, strict=True), nodes)]
+    for first in range(0, len(outputs), OUTPUTS):  # it runs while the caller builds its blocks
+        count = min(len(outputs) - first, OUTPUTS)
+        addresses = struct.pack(f"{count}Q", *outputs[first : first + count]).ljust(8 * OUTPUTS)
+        launch("emit", end, program.EmitArgs(sample=args, first_output=first, num_outputs=count) + addresses)
+    return Sample(
+        nodes[:types], report.as_strided((hops + 1, types), (types, 1), 1), rows, cols, edge_ids, nodes[types:]
+    )

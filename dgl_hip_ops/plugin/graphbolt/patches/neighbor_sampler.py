@@ -10,7 +10,7 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.graph.hops import Hops
+from dgl_hip_ops.graph.hops import Hops, nodes_by_hop
 from dgl_hip_ops.graph.labor import Noise
 from dgl_hip_ops.plugin.graphbolt import hops, sampling
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
@@ -81,9 +81,7 @@ class SampleHops:
         edge_dtype, node_dtype = fields["csc_indptr"].dtype, fields["indices"].dtype
         has_original_ids = gb.ORIGINAL_EDGE_ID in (fields["edge_attributes"] or ())
         original_ids = native.edge_attribute(gb.ORIGINAL_EDGE_ID, device) if has_original_ids else None
-        nodes = [ids.to(node_dtype) for ids in found.nodes]
-        layers = [[ids[:count] for ids, count in zip(nodes, counts, strict=True)] for counts in found.node_counts[:-1]]
-        layers = [keyed(node_types, layer) for layer in (*layers, nodes)]
+        layers = [keyed(node_types, [ids.to(node_dtype) for ids in nodes]) for nodes in nodes_by_hop(found)]
         subgraphs = []
         for hop, (edges, fanouts) in enumerate(zip(found.edges, self.fanouts, strict=True)):
             sources, max_degree = found.node_counts[hop + 1], -1 if -1 in fanouts else max(fanouts)
