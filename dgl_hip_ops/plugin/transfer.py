@@ -10,6 +10,7 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.named import allowed_formats, checked_relation, merged
 from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.library import build_to_keep
 from dgl_hip_ops.plugin.metagraphs import endpoints_of, metagraph
 
 
@@ -50,7 +51,7 @@ def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
 
 def upload(index: Any, device: torch.device) -> Graph:
     """A stock index on `device`. The copies are asynchronous, because checking the ids waits anyway."""
-    return from_host(index, lambda ids: ids.to(device, non_blocking=True))
+    return build_to_keep(from_host, index, lambda ids: ids.to(device, non_blocking=True))
 
 
 def to_host(graph: Graph) -> Any:
