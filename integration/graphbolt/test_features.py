@@ -39,6 +39,13 @@ def test_ids_index_as_in_torch(kernel_device, place):
         feature.read(torch.tensor([0, 6]).to(kernel_device))
 
 
+def test_a_table_with_too_few_rows_is_named(device):
+    store = gb.BasicFeatureStore({KEY: gb.TorchBasedFeature(torch.randn(10, 2).to(device))})
+    pipe = items(torch.tensor([29])).sample_neighbor(converted(random_graph()).to(device), [0])
+    with pytest.raises(IndexError, match="index 29 is out of bounds for a table of 10 rows"):
+        batches(pipe.fetch_feature(store, ["x"]))
+
+
 def test_the_cache_hits_and_never_serves_an_old_row(device):
     table = torch.randn(40, 2)
     cached, ids = gb.GPUCachedFeature(gb.TorchBasedFeature(table.clone()), 16), torch.arange(20, 30)

@@ -77,13 +77,14 @@ def test_the_fused_kernels_pick_what_the_cpu_picks(kernel_device, make):
     ]
 
 
-def test_a_batch_of_three_hops_and_its_blocks_wait_once(kernel_device):
+def test_three_hops_their_features_and_their_blocks_wait_once(kernel_device):
     if kernel_device.type == "cuda":
         pytest.skip("only the simulated device counts waits")
     from tests.support.simulated import WAITS
 
-    graph = converted(random_graph()).to(kernel_device)
-    loader = iter(gb.DataLoader(items(torch.arange(8), 4).copy_to(kernel_device).sample_neighbor(graph, [2] * 3)))
+    graph, x = converted(random_graph()).to(kernel_device), gb.TorchBasedFeature(torch.randn(30, 2).to(kernel_device))
+    pipe = items(torch.arange(8), 4).copy_to(kernel_device).sample_neighbor(graph, [2] * 3)
+    loader = iter(gb.DataLoader(pipe.fetch_feature(gb.BasicFeatureStore({("node", None, "x"): x}), ["x"])))
     next(loader)
     before = WAITS.total()
     assert len(next(loader).blocks) == 3
@@ -99,6 +100,13 @@ def test_ids_keep_their_types(device, stage, indptr_dtype, dtype):
     csc = batch.sampled_subgraphs[0].sampled_csc
     assert (csc.indptr.dtype, csc.indices.dtype, batch.input_nodes.dtype) == (indptr_dtype, dtype, dtype)
     assert csc.indices.tolist() == [1, 0]
+
+
+def test_a_subgraph_that_the_user_cut_is_checked(device):
+    (batch,) = batches(items(torch.tensor([0])).sample_neighbor(star_graph([1.0] * 5).to(device), [-1]))
+    batch.sampled_subgraphs[0].original_row_node_ids = batch.input_nodes[:3]
+    with pytest.raises(dgl.DGLError, match=r"must be larger than the max ID|below 3"):
+        _ = batch.blocks
 
 
 def test_repeated_seeds_stay_in_line_with_their_labels(device):

@@ -8,15 +8,20 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.operators.common.backend import has_kernels
 from dgl_hip_ops.operators.common.checks import ID_DTYPES
+from dgl_hip_ops.operators.common.memo import TensorMemo
 from dgl_hip_ops.operators.gather_rows import gather_rows
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.pinned import on_device
 
+# A bound that all of a tensor's ids are known to be below. The sampler knows one, which saves reading features a wait.
+LIMITS = TensorMemo[int]()
 _NO_KEY = torch.iinfo(torch.int64).min
 
 
 def _checked_rows(ids: Tensor, count: int) -> Tensor:
     """A negative id counts from the end, as in stock. On a GPU, torch's own check would end the process."""
+    if (limit := LIMITS.get(ids)) is not None and limit <= count:
+        return ids
     if ids.is_floating_point() and len(ids):
         raise IndexError(f"ids must be integers, but are {ids.dtype}")
     ids = ids.contiguous() if ids.dtype in ID_DTYPES else ids.long()

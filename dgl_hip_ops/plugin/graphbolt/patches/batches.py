@@ -1,5 +1,6 @@
 """The stages that make a batch and move it, less the work that would cost more than sampling on a GPU does."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import dgl
@@ -9,6 +10,8 @@ from dgl.graphbolt.item_sampler import ItemShufflerAndBatcher
 from torch import Tensor
 
 from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+
+_MODEL_INPUTS = ("labels", "sampled_subgraphs", "node_features", "edge_features")
 
 
 @adds(ItemShufflerAndBatcher, "__deepcopy__")
@@ -27,16 +30,26 @@ def collate_batch(stock: Any, batcher: Any, items: Any, indices: Tensor, offsets
     return stock(batcher, items, indices, offsets)
 
 
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, Tensor):
+        # Uploading need not wait for the GPU, which may still be training on the last batch.
+        return value.to(device, non_blocking=value.is_cpu)
+    if type(value) is dict:
+        return {key: _moved(part, device) for key, part in value.items()}
+    return dgl.utils.recursive_apply(value, gb.base.apply_to, device)
+
+
 @replaces(gb.MiniBatch, "to")
 def move_batch(stock: Any, batch: Any, device: torch.device, non_blocking: bool = False) -> Any:
-    """To list what to move in a batch of `seeds`, stock evaluates every property, and so builds the blocks twice."""
-    if (batch.seed_nodes is None) != (batch.compacted_node_pairs is None):
-        return stock(batch, device)  # it moves only the fields that these two kinds of task need
-    for name, value in vars(batch).items():
-        if isinstance(value, Tensor):
-            setattr(batch, name, value.to(device))
-        elif value is not None:
-            setattr(batch, name, dgl.utils.recursive_apply(value, gb.base.apply_to, device))
+    """Moves the same fields as stock, which evaluates every property to list them, and so builds the blocks twice."""
+    names: Iterable[str] = vars(batch)
+    if batch.seed_nodes is not None and batch.compacted_node_pairs is None:
+        names = (*_MODEL_INPUTS, "seed_nodes") if batch.labels is None else _MODEL_INPUTS
+    elif batch.seed_nodes is None and batch.compacted_node_pairs is not None:
+        names = (*_MODEL_INPUTS, "compacted_node_pairs", "compacted_negative_srcs", "compacted_negative_dsts")
+    for name in names:
+        if (value := getattr(batch, name)) is not None:
+            setattr(batch, name, _moved(value, device))
     return batch
 
 

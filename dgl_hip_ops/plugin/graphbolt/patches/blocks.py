@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import dgl
 import dgl.graphbolt as gb
 import torch
-from dgl.frame import Frame
+from dgl.frame import Column, Frame, Scheme
 from dgl.heterograph import DGLBlock
 from torch import Tensor
 
@@ -20,43 +20,28 @@ from dgl_hip_ops.plugin.metagraphs import endpoints_of
 _UNTYPED_NODE, _UNTYPED_EDGE = "_N", "_N:_E:_N"
 
 
-def known_csc(indptr: Tensor, indices: Tensor, sources: int, max_degree: int) -> Any:
-    """A gb.CSCFormatBase that is known to be valid, with indices below `sources`. A `max_degree` of -1 is unknown."""
-    csc = gb.CSCFormatBase.__new__(gb.CSCFormatBase)
+def known_csc(indptr: Tensor, indices: Tensor, sources: int, destinations: int, max_degree: int | None) -> Any:
+    """A gb.CSCFormatBase that is known to be valid between that many nodes."""
+    csc = object.__new__(gb.CSCFormatBase)
     csc.indptr, csc.indices = indptr, indices
     # Plain numbers, so that they survive the trip from a worker and the copy to the GPU.
-    csc._known = [indptr.numel(), indices.numel(), sources, max_degree]
+    csc._known = (sources, destinations, indices.numel(), max_degree)
     return csc
 
 
 def _by_type(value: Any, untyped: str) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {untyped: value}
+    return value if type(value) is dict else {untyped: value}
 
 
 @replaces(gb.SampledSubgraph, "exclude_edges")
 def exclude_edges(stock: Any, subgraph: Any, *args: Any, **options: Any) -> Any:
     """What is left of a valid subgraph is valid."""
     remaining = stock(subgraph, *args, **options)
-    if _is_known(subgraph):
-        before, after = (_by_type(part.sampled_csc, _UNTYPED_EDGE) for part in (subgraph, remaining))
-        for etype, csc in after.items():
-            vars(csc).update(vars(known_csc(csc.indptr, csc.indices, *before[etype]._known[2:])))
+    before = _by_type(subgraph.sampled_csc, _UNTYPED_EDGE)
+    for etype, csc in _by_type(remaining.sampled_csc, _UNTYPED_EDGE).items():
+        if (known := getattr(before[etype], "_known", None)) and known[2] == before[etype].indices.numel():
+            csc._known = (known[0], known[1], csc.indices.numel(), known[3])
     return remaining
-
-
-def _is_known(subgraph: Any) -> bool:
-    """Whether our sampler made it, its sizes are still the same, and they fit in 32 bits."""
-    sources = _by_type(subgraph.original_row_node_ids, _UNTYPED_NODE)
-    destinations = _by_type(subgraph.original_column_node_ids, _UNTYPED_NODE)
-    for etype, csc in _by_type(subgraph.sampled_csc, _UNTYPED_EDGE).items():
-        source, _, destination = etype.split(":")
-        rows, columns = sources.get(source), destinations.get(destination)
-        if rows is None or columns is None or not hasattr(csc, "_known"):
-            return False
-        sizes = [csc.indptr.numel(), csc.indices.numel(), rows.numel()]
-        if sizes != csc._known[:3] or sizes[0] != columns.numel() + 1 or max(sizes) >= 2**31:
-            return False
-    return True
 
 
 class _Template(NamedTuple):
@@ -80,14 +65,14 @@ def _template(etypes: tuple[str, ...], sources: tuple[str, ...], destinations: t
 def _narrow(cscs: list[Any]) -> None:
     """As in stock, blocks have 32-bit ids and the subgraphs keep the converted arrays. They are converted together."""
     arrays = [ids for csc in cscs for ids in (csc.indptr, csc.indices)]
-    if not all(ids.dtype is torch.int32 and ids.is_contiguous() for ids in arrays):
-        narrowed = torch.cat(arrays).to(torch.int32).split_with_sizes([ids.numel() for ids in arrays])
+    if any(ids.dtype is not torch.int32 or not ids.is_contiguous() for ids in arrays):
+        narrowed = torch.cat(arrays).int().split_with_sizes([ids.numel() for ids in arrays])
         for csc, indptr, indices in zip(cscs, narrowed[::2], narrowed[1::2], strict=True):
             csc.indptr, csc.indices = indptr, indices
 
 
-def _block(subgraph: Any, with_node_ids: bool) -> Any:
-    cscs = _by_type(subgraph.sampled_csc, _UNTYPED_EDGE)
+def _block(subgraph: Any, cscs: dict[str, Any], with_node_ids: bool) -> Any:
+    """None if the subgraph's sizes have changed since it was sampled."""
     sources = _by_type(subgraph.original_row_node_ids, _UNTYPED_NODE)
     destinations = _by_type(subgraph.original_column_node_ids, _UNTYPED_NODE)
     edge_ids = _by_type(subgraph.original_edge_ids, _UNTYPED_EDGE)
@@ -98,28 +83,31 @@ def _block(subgraph: Any, with_node_ids: bool) -> Any:
     node_frames, edge_frames, relations = [Frame(None, count) for count in counts], [], []
     if with_node_ids:
         for frame, name in zip(node_frames, template.source_types, strict=False):
-            frame[dgl.NID] = sources[name]
+            frame._columns[dgl.NID] = Column(sources[name], Scheme((), sources[name].dtype))
     for etype, (source, destination) in zip(template.edge_types, template.endpoints, strict=True):
         csc = cscs[etype]
-        _, entries, _, max_degree = csc._known
-        matrix = Csr(csc.indptr, csc.indices, None, entries, None if max_degree < 0 else max_degree)
-        relations.append(Adjacency.from_csr(DST, matrix, counts[source], counts[destination]))
-        edge_frames.append(Frame(None, entries))
+        num_src, num_dst, nnz, max_degree = csc._known
+        sizes = (counts[source], counts[destination], csc.indptr.numel() - 1, csc.indices.numel())
+        if sizes != (num_src, num_dst, num_dst, nnz):
+            return None
+        relations.append(Adjacency.from_csr(DST, Csr(csc.indptr, csc.indices, None, nnz, max_degree), num_src, num_dst))
+        edge_frames.append(Frame(None, nnz))
         if edge_ids.get(etype) is not None:
             edge_frames[-1][dgl.EID] = edge_ids[etype]
 
-    block, index = DGLBlock.__new__(DGLBlock), DeviceIndex(Graph(template.endpoints, counts, relations))
+    block, index = object.__new__(DGLBlock), DeviceIndex(Graph(template.endpoints, counts, relations))
     vars(block).update(template.attributes, _graph=index, _node_frames=node_frames, _edge_frames=edge_frames)
     return block
 
 
 @replaces(gb.MiniBatch, "blocks")
 def blocks(stock: Any, batch: Any) -> Any:
-    subgraphs = batch.sampled_subgraphs
-    if not subgraphs or not all(map(_is_known, subgraphs)):
-        return stock(batch)
-    cscs = [csc for subgraph in subgraphs for csc in _by_type(subgraph.sampled_csc, _UNTYPED_EDGE).values()]
-    if any(csc.indptr.is_cpu or csc.indices.is_cpu for csc in cscs):
+    """Subgraphs on the CPU, and those that others made or changed, take stock's way and are checked."""
+    subgraphs = batch.sampled_subgraphs or []
+    layers = [_by_type(subgraph.sampled_csc, _UNTYPED_EDGE) for subgraph in subgraphs]
+    cscs = [csc for layer in layers for csc in layer.values()]
+    if not cscs or any(not hasattr(csc, "_known") or csc.indptr.is_cpu or max(csc._known[:3]) >= 2**31 for csc in cscs):
         return stock(batch)
     _narrow(cscs)
-    return [_block(subgraph, with_node_ids=layer == 0) for layer, subgraph in enumerate(subgraphs)]
+    made = [_block(subgraph, layer, layer is layers[0]) for subgraph, layer in zip(subgraphs, layers, strict=True)]
+    return stock(batch) if None in made else made

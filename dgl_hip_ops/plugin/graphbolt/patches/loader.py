@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import dgl.graphbolt as gb
+import torch
 from dgl.graphbolt.dataloader import MultiprocessingWrapper
 from torch.utils.data.graph import traverse_dps
 
@@ -40,6 +41,14 @@ def make_loader(
     fetchers = find_dps(traverse_dps(datapipe), gb.FeatureFetcher)
     gains = any(fetcher.overlap_fetch and _reads_over_the_bus(fetcher) for fetcher in fetchers)
     stock(loader, datapipe, num_workers, persistent_workers, overlap_feature_fetch and gains, False, max_uva_threads)
+
+
+@adds(gb.DataLoader, "__iter__")
+def all_batches(loader: Any) -> Iterator[Any]:
+    """torch's iterator pickles every stage twice an epoch, to shard the items among ranks. One process can skip it."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.utils.data.DataLoader.__iter__(loader)
+    return (batch if type(batch) is gb.MiniBatch else loader.collate_fn(batch) for batch in loader.dataset._datapipe)
 
 
 @replaces(MultiprocessingWrapper, "__iter__")

@@ -10,9 +10,9 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.graph.hops import Hops, nodes_by_hop
+from dgl_hip_ops.graph.hops import HopEdges, Hops, nodes_by_hop
 from dgl_hip_ops.graph.labor import Noise
-from dgl_hip_ops.plugin.graphbolt import hops, sampling
+from dgl_hip_ops.plugin.graphbolt import features, hops, sampling
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
 from dgl_hip_ops.plugin.graphbolt.patches import replaces
@@ -78,22 +78,40 @@ class SampleHops:
         def keyed(names: list[str], values: list[Any]) -> Any:
             return dict(zip(names, values, strict=True)) if schema else values[0]
 
-        edge_dtype, node_dtype = fields["csc_indptr"].dtype, fields["indices"].dtype
         has_original_ids = gb.ORIGINAL_EDGE_ID in (fields["edge_attributes"] or ())
         original_ids = native.edge_attribute(gb.ORIGINAL_EDGE_ID, device) if has_original_ids else None
-        layers = [keyed(node_types, [ids.to(node_dtype) for ids in nodes]) for nodes in nodes_by_hop(found)]
+        found = _with_dtypes(found, fields["indices"].dtype, fields["csc_indptr"].dtype)
+        nodes, counts = nodes_by_hop(found), found.node_counts
+        layers = [keyed(node_types, of_hop) for of_hop in nodes]
+        for ids, limit in zip(nodes[-1], schema.counts if schema else [native.num_nodes()], strict=True):
+            features.LIMITS.put(ids, limit)
         subgraphs = []
         for hop, (edges, fanouts) in enumerate(zip(found.edges, self.fanouts, strict=True)):
-            sources, max_degree = found.node_counts[hop + 1], -1 if -1 in fanouts else max(fanouts)
+            max_degree = None if -1 in fanouts else max(fanouts)
             cscs = [
-                known_csc(indptr.to(edge_dtype), cols.to(node_dtype), sources[source], max_degree)
-                for (indptr, cols, _), (source, _) in zip(edges, endpoints, strict=True)
+                known_csc(indptr, cols, counts[hop + 1][source], counts[hop][destination], max_degree)
+                for (indptr, cols, _), (source, destination) in zip(edges, endpoints, strict=True)
             ]
-            edge_ids = None
+            subgraph = object.__new__(gb.SampledSubgraphImpl)  # its constructor would check every name again
+            subgraph.sampled_csc, subgraph.original_edge_ids = keyed(edge_types, cscs), None
+            subgraph.original_column_node_ids, subgraph.original_row_node_ids = layers[hop : hop + 2]
             if original_ids is not None:
-                edge_ids = keyed(edge_types, [original_ids.index_select(0, part.edge_ids) for part in edges])
-            subgraphs.append(gb.SampledSubgraphImpl(keyed(edge_types, cscs), layers[hop], layers[hop + 1], edge_ids))
+                edge_ids = [original_ids.index_select(0, part.edge_ids) for part in edges]
+                subgraph.original_edge_ids = keyed(edge_types, edge_ids)
+            subgraphs.append(subgraph)
         return subgraphs[::-1]
+
+
+def _with_dtypes(found: Hops, node_dtype: torch.dtype, indptr_dtype: torch.dtype) -> Hops:
+    """A sample has the graph's two types of id, and the samplers may have used others."""
+    first = found.edges[0][0]
+    if found.nodes[0].dtype is first.cols.dtype is node_dtype and first.rows.dtype is indptr_dtype:
+        return found
+    edges = [
+        [HopEdges(indptr.to(indptr_dtype), cols.to(node_dtype), edge_ids) for indptr, cols, edge_ids in of_hop]
+        for of_hop in found.edges
+    ]
+    return Hops([ids.to(node_dtype) for ids in found.nodes], found.node_counts, edges)
 
 
 def _seeds_by_type(seeds: Any, schema: Schema | None) -> list[Tensor | None]:
