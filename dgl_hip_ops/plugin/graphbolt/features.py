@@ -1,6 +1,4 @@
-"""Reading rows of a feature table wherever it lies, and the GPU's cache of such rows."""
-
-from collections.abc import Sequence
+"""Reading rows of a feature table wherever it lies."""
 
 import torch
 from torch import Tensor
@@ -15,7 +13,6 @@ from dgl_hip_ops.plugin.pinned import on_device
 
 # A bound that all of a tensor's ids are known to be below. The sampler knows one, which saves reading features a wait.
 LIMITS = TensorMemo[int]()
-_NO_KEY = torch.iinfo(torch.int64).min
 
 
 def _checked_rows(ids: Tensor, count: int) -> Tensor:
@@ -43,50 +40,3 @@ def index_select(table: Tensor, ids: Tensor) -> Tensor:
     if table.is_contiguous() and table.is_pinned() and not table.requires_grad and has_kernels(rows.device):
         return gather_rows(on_device(table, rows.device), rows)
     return table.index_select(0, rows.cpu()).to(rows.device)
-
-
-class RowCache:
-    """Direct-mapped: key k can be held only in slot k % slots. `shape` is (slots, *F).
-
-    It takes its memory on the device of the first keys that it sees.
-    """
-
-    def __init__(self, shape: Sequence[int], dtype: torch.dtype) -> None:
-        if shape[0] <= 0:
-            raise RuntimeError(f"the cache must have room for a row, but its size is {shape[0]}")
-        self._slots, self._row_shape, self._dtype = shape[0], tuple(shape[1:]), dtype
-        self._table: tuple[Tensor, Tensor] | None = None
-
-    def query(self, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For keys (n,): their rows (n, *F), and the positions and keys of the misses, whose rows are undefined."""
-        held, rows = self._on(keys.device)
-        slots = keys % self._slots
-        missing = (held[slots] != keys).nonzero().flatten()
-        return rows.index_select(0, slots), missing, keys[missing]
-
-    def replace(self, keys: Tensor, values: Tensor) -> None:
-        """Stores values (n, *F). Of the keys that want one slot, the largest gets it."""
-        held, rows = self._on(keys.device)
-        if values.shape != (len(keys), *self._row_shape):
-            raise RuntimeError(f"values must have shape {[len(keys), *self._row_shape]}, but has {list(values.shape)}")
-        keys = keys.long()
-        slots = keys % self._slots
-        has_won = held.scatter_reduce_(0, slots, keys, "amax", include_self=False)[slots] == keys
-        # The losers go to a spare row, since leaving them out would wait for the GPU.
-        rows.index_copy_(0, slots.where(has_won, self._slots), values.detach().to(rows))
-
-    def forget(self, keys: Tensor) -> None:
-        """Empties the slots that keys (n,) can be in."""
-        if self._table is not None:
-            held = self._table[0]
-            held.index_fill_(0, keys.to(held) % self._slots, _NO_KEY)
-
-    def _on(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """The key in each slot, and the rows."""
-        if self._table is None:
-            with torch.inference_mode(False):  # a cache that evaluation filled must serve training too
-                self._table = (
-                    torch.full((self._slots,), _NO_KEY, device=device),
-                    torch.empty((self._slots + 1, *self._row_shape), dtype=self._dtype, device=device),
-                )
-        return self._table

@@ -10,6 +10,7 @@ from dgl_hip_ops.operators.common.checks import as_ids
 from dgl_hip_ops.operators.relabel import relabel
 from dgl_hip_ops.plugin.graphbolt import csc_graph, features, sampling
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
+from dgl_hip_ops.plugin.row_cache import RowCache
 
 
 @raises_runtime_errors
@@ -53,7 +54,7 @@ def set_max_uva_threads(count: int) -> None:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expand_indptr": expand_indptr,
     "fused_csc_sampling_graph": csc_graph.CscGraph,
-    "gpu_cache": features.RowCache,
+    "gpu_cache": RowCache,
     "index_select": features.index_select,
     "index_select_csc": index_select_csc,
     "isin": isin,
