@@ -215,7 +215,7 @@ def test_half_precision_is_summed_in_single(place, dtype):
 def test_adj_shares_the_formats_of_the_graph(place):
     g = random_graph().to(place)
     a = g.adj(eweight_name="w")
-    assert a.csc()[0].data_ptr() == g.adj_tensors("csc")[0].data_ptr()
+    assert a.csc()[0].data_ptr() == g.adj().T.csr()[0].data_ptr()
     assert_same(a.T @ g.ndata["x"], dgl.ops.u_mul_e_sum(g, g.ndata["x"], g.edata["w"]))
 
 
