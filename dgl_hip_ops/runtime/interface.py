@@ -37,13 +37,13 @@ class Program:
     def __init__(self, driver: "Driver", source: str, block: int) -> None:
         self.block = block
         self.source = source
-        self._address = driver.checked_address
+        self._addresses = (driver.address, driver.checked_address)
         self._kernel = functools.cache(driver.load(source))
 
     def __getattr__(self, struct: str) -> Packer:
         if not struct[0].isupper():
             raise AttributeError(struct)
-        packer = vars(self)[struct] = make_packer(self.source, struct, self._address)
+        packer = vars(self)[struct] = make_packer(self.source, struct, *self._addresses)
         return packer
 
     def blocks_for(self, threads: int) -> int:
@@ -84,8 +84,8 @@ class Driver(abc.ABC):
         return program
 
     def checked_address(self, tensor: Tensor) -> int:
-        """Every tensor reaches a kernel through here. One without memory would cost the process its GPU context."""
-        is_plain = type(tensor) is Tensor or type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
+        """For a subclass, or a null address. A tensor without memory would cost the process its GPU context."""
+        is_plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
         address = self.address(tensor) if is_plain else 0
         if not address and tensor.numel():
             kind = "a lazy zero tensor" if torch._is_zerotensor(tensor) else f"a {type(tensor).__name__}"

@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 Packer = Callable[..., bytes]
+Address = Callable[[Tensor], int]
 
 _NUMBER_CODES = {"i64": "q", "u64": "q", "double": "d"}  # a u64 is given as the int64 with its bits
 
@@ -37,17 +38,18 @@ def size_of(source: str, name: str) -> int:
     return sum(size_of(source, kind) for kind, _ in _fields(source, name))
 
 
-def make_packer(source: str, name: str, address: Callable[[Tensor], int]) -> Packer:
+def make_packer(source: str, name: str, address: Address, checked_address: Address) -> Packer:
     """The packer takes a keyword for each field, and one that is left out is zero.
 
     A pointer is given as a contiguous tensor or None, an enum by its member's name in lower case, and a struct as
     bytes. The result holds bare addresses, so the caller must keep the tensors until the launch.
     """
-    scope: dict[str, Any] = {"_address": address}
+    scope: dict[str, Any] = {"_address": address, "_checked": checked_address, "Tensor": Tensor}
     fields = []  # the parameter, the value to pack, and its code
     for kind, field in _fields(source, name):
         if kind == "*":
-            fields.append((f"{field}=None", f"0 if {field} is None else _address({field})", "Q"))
+            pointer = f"{field}.__class__ is Tensor and _address({field}) or _checked({field})"  # the check costs a call
+            fields.append((f"{field}=None", f"0 if {field} is None else {pointer}", "Q"))
         elif kind in _NUMBER_CODES:
             fields.append((f"{field}=0", field, _NUMBER_CODES[kind]))
         elif members := _enum(source, kind):

@@ -20,11 +20,11 @@ struct Args {
 
 
 def test_fields_are_packed_by_name_in_the_order_declared():
-    inner, args = (make_packer(SOURCE, name, lambda tensor: 64) for name in ("Inner", "Args"))
+    inner, args = (make_packer(SOURCE, name, lambda tensor: 64, None) for name in ("Inner", "Args"))
     packed = args(scale=0.5, inner=inner(b=-3), op="mul", y=torch.ones(1))
     assert struct.unpack("5qd", packed) == (0, 64, 1, 0, -3, 0.5)
 
 
 def test_a_misspelt_field_is_refused():
     with pytest.raises(TypeError, match=r"Inner.*'c'"):
-        make_packer(SOURCE, "Inner", id)(c=1)
+        make_packer(SOURCE, "Inner", id, id)(c=1)
