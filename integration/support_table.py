@@ -147,7 +147,7 @@ CALLS = {
     "dgl.khop_graph": on_host(lambda g: dgl.khop_graph(g, 2, copy_ndata=False)),
     "dgl.khop_in_subgraph": native(lambda g: dgl.khop_in_subgraph(g, ids(g), 2)),
     "dgl.khop_out_subgraph": native(lambda g: dgl.khop_out_subgraph(g, ids(g), 2)),
-    "dgl.knn_graph": round_trip(lambda g: dgl.knn_graph(g.ndata["x"], 3, algorithm="bruteforce")),
+    "dgl.knn_graph": native(lambda g: dgl.knn_graph(g.ndata["x"], 3)),
     "dgl.lap_pe": on_host(lambda g: dgl.lap_pe(g, 2), exact=False),
     "dgl.laplacian_lambda_max": on_host(dgl.laplacian_lambda_max, exact=False),
     "dgl.laplacian_pe": on_host(lambda g: dgl.laplacian_pe(g, 2), exact=False),
@@ -187,7 +187,7 @@ CALLS = {
     "dgl.reverse": native(dgl.reverse),
     "dgl.save_graphs": on_host(saved),
     "dgl.seed": native(lambda g: dgl.seed(0)),
-    "dgl.segmented_knn_graph": round_trip(lambda g: dgl.segmented_knn_graph(g.ndata["x"], 3, [15, 25], "bruteforce")),
+    "dgl.segmented_knn_graph": native(lambda g: dgl.segmented_knn_graph(g.ndata["x"], 3, [15, 25])),
     "dgl.set_dst_lazy_features": lazily("set_dst_lazy_features"),
     "dgl.set_edge_lazy_features": lazily("set_edge_lazy_features"),
     "dgl.set_node_lazy_features": lazily("set_node_lazy_features"),
@@ -231,9 +231,7 @@ CALLS = {
     ),
     "dgl.sampling.sample_neighbors_fused": round_trip(lambda g: g.sample_neighbors_fused(ids(g), -1).in_degrees()),
     "dgl.sampling.select_topk": native(lambda g: g.select_topk(2, "w", ids(g))),
-    "dgl.geometry.farthest_point_sampler": round_trip(
-        lambda g: geometry.farthest_point_sampler(g.ndata["x"][None], 5, 0)
-    ),
+    "dgl.geometry.farthest_point_sampler": native(lambda g: geometry.farthest_point_sampler(g.ndata["x"][None], 5, 0)),
     "dgl.geometry.neighbor_matching": round_trip(lambda g: geometry.neighbor_matching(dgl.to_bidirected(g)), False),
     "DGLGraph.add_edges": native(lambda g: after(g, lambda g: g.add_edges(ids(g), ids(g)))),
     "DGLGraph.add_nodes": native(lambda g: after(g, lambda g: g.add_nodes(2))),

@@ -286,7 +286,7 @@ BAD_CALLS = [
     (lambda g, x: ops.segment_reduce([3], x), "must be a tensor"),
     (lambda g, x: ops.segment_reduce(g.nodes().float(), x), "torch.float32"),
     (lambda g, x: ops.segment_reduce(g.nodes(), x, "median"), "'median'"),
-    (lambda g, x: ops.segment_mm(x, x.view(1, 6, 3), torch.tensor([2])), "sum to 3"),
+    (lambda g, x: ops.segment_mm(x, x.view(1, 6, 3), torch.tensor([2])), "sum to the 3 rows"),
     (lambda g, x: ops.gather_mm(x, x.view(1, 6, 3), idx_b=g.nodes()), "idx_b holds 2"),
 ]
 

@@ -48,7 +48,9 @@ def make_packer(source: str, name: str, address: Address, checked_address: Addre
     fields = []  # the parameter, the value to pack, and its code
     for kind, field in _fields(source, name):
         if kind == "*":
-            pointer = f"{field}.__class__ is Tensor and _address({field}) or _checked({field})"  # the check costs a call
+            pointer = (
+                f"{field}.__class__ is Tensor and _address({field}) or _checked({field})"  # the check costs a call
+            )
             fields.append((f"{field}=None", f"0 if {field} is None else {pointer}", "Q"))
         elif kind in _NUMBER_CODES:
             fields.append((f"{field}=0", field, _NUMBER_CODES[kind]))

@@ -62,6 +62,14 @@ class Tuning:
     direct_table_slots: int = reasoned(1 << 22)  # clearing these takes about as long as a launch
     divide_items: int = reasoned(4)  # for each thread
 
+    # Typed products. From these sizes on torch's product is faster, with a call for each segment.
+    product_worth_a_call: int = reasoned(1 << 27)  # multiplications: they last longer than the call
+    matrix_worth_a_copy: int = reasoned(1 << 14)  # values of float32: its rows are then worth gathering first
+
+    # Point clouds.
+    knn_queries: int = reasoned(4)  # for each wave: they share its reads of the points
+    farthest_points_block: int = reasoned(512)
+
     # Sampling.
     weighted_block: int = reasoned(64)
     max_weighted_fanout: int = reasoned(256)  # a wave reads a row once for each wave of picks; beyond, sorting wins

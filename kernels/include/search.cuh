@@ -17,3 +17,24 @@ template <class V> DEVICE i64 count_below(const V* values, i64 count, i64 bound)
 template <class V> DEVICE i64 row_of(const V* indptr, i64 rows, i64 entry) {
   return count_below(indptr + 1, rows - 1, entry + 1);
 }
+
+// Segments are split into tiles of `length` items with no table of tiles. Segment s has the tiles from
+// offsets[s] / length + s on, so there are total / length + segments of them, and some are empty.
+struct SegmentTiles {
+  const i64* offsets;
+  i64 segments, length;
+
+  DEVICE i64 first_tile(i64 segment) const { return offsets[segment] / length + segment; }
+  DEVICE i64 segment_of(i64 tile) const {
+    i64 low = 0;
+    for (i64 high = segments; high - low > 1;) {
+      const i64 middle = (low + high) >> 1;
+      if (first_tile(middle) <= tile) low = middle;
+      else high = middle;
+    }
+    return low;
+  }
+  DEVICE i64 first_item(i64 segment, i64 tile) const {
+    return offsets[segment] + (tile - first_tile(segment)) * length;
+  }
+};

@@ -4,7 +4,7 @@
 // a bad weight. A lane holds one pick, so a fanout beyond WAVE takes several rounds.
 #pragma once
 #include "random.cuh"
-#include "threads.cuh"
+#include "top_k.cuh"
 #include "weights.cuh"
 
 // A round reads 256 entries at any wave size. Each read in flight costs about ten registers.
@@ -59,33 +59,6 @@ DEVICE i64 take_all_positive(const WeightedRow& row, u32* picks) {
     taken += count_lanes(positive);
   }
   return any_lane(bad) ? -1 : taken;
-}
-
-constexpr u64 NEVER = ~0ull;
-
-// Ascending over the lanes: a bitonic network.
-DEVICE u64 sorted(u64 time) {
-  for (int run = 2; run <= WAVE; run *= 2) {
-    for (int step = run / 2; step > 0; step /= 2) {
-      const u64 other = shuffle_xor(time, step);
-      const bool keeps_lesser = !(lane_id() & step) == !(lane_id() & run);
-      time = keeps_lesser == (other < time) ? other : time;
-    }
-  }
-  return time;
-}
-
-// The lanes hold the best times so far, in order. Puts in each `time` that beats the worst one
-// wanted, and returns what that is then.
-DEVICE u64 admit(u64 time, u64& held, u64 worst, int wanted) {
-  while (const Lanes better = ballot(time < worst)) {
-    const int from = first_lane(better);
-    const u64 next = shuffle(time, from), previous = shuffle(held, greater(lane_id() - 1, 0));
-    if (next < held) held = lane_id() > 0 && next < previous ? previous : next;
-    if (lane_id() == from) time = NEVER;
-    worst = shuffle(held, wanted - 1);
-  }
-  return worst;
 }
 
 // The first `fanout` to finish the race are a draw by successive sampling.

@@ -78,7 +78,8 @@ def _run(function, *args, **kwargs):
     packet, target = function.overloadpacket, kwargs.get("device")
     on_cpu = [tensor for tensor in tensors if not isinstance(tensor, SimulatedTensor)]
     indexes_the_cpu = packet is not aten.copy_ and tensors and not isinstance(tensors[0], SimulatedTensor)
-    if any(tensor.dim() for tensor in on_cpu) and (packet not in _MAY_MIX or indexes_the_cpu):
+    may_mix = packet in _MAY_MIX or function.namespace == "dgl_hip_ops"  # ours may take sizes on the host
+    if any(tensor.dim() for tensor in on_cpu) and (not may_mix or indexes_the_cpu):
         raise RuntimeError(f"{function}: expected all tensors to be on the same device")
     stays = target is None or target.type == "sim"
     if not stays or packet in _WAITING:

@@ -41,12 +41,5 @@ repair(
     "max(np.linalg.eigvals(laplacian.toarray()), key=abs).real if n < 3 else scipy.sparse.linalg.eigs(",
 )
 
-# A GPU has no matrix product of integers, and DGL's own example gives points as integers.
-repair(
-    "dgl.transforms.functional:pairwise_squared_distance",
-    "x2s = F.sum(",
-    "x = x if x.is_cpu or x.is_floating_point() else x.double(); x2s = F.sum(",
-)
-
 # A permutation that is given as a list stays on the CPU, whatever the graph's device.
 repair("dgl.transforms.functional:reorder_graph", "F.tensor(edges_perm)", "F.tensor(edges_perm).to(rg.device)")

@@ -3,7 +3,6 @@
 from typing import Any
 
 from dgl._ffi.object import ObjectBase, register_object
-from torch import Tensor
 
 from dgl_hip_ops import ops
 from dgl_hip_ops.plugin.registry import overrides
@@ -14,12 +13,6 @@ def seed(stock: Any, val: int) -> None:
     """DGL's CPU build seeds only the host's generator."""
     stock(val)
     ops.seed(val)
-
-
-@overrides("dgl.transforms.functional:knn")
-def knn(stock: Any, k: int, x: Tensor, x_segs: Any, y: Any, y_segs: Any, algorithm: str, dist: str) -> Any:
-    """DGL's CPU build lacks "bruteforce-sharemem", which finds the same neighbours as "bruteforce"."""
-    return stock(k, x, x_segs, y, y_segs, algorithm if x.is_cpu else algorithm.removesuffix("-sharemem"), dist)
 
 
 @register_object("partition.NDArrayPartition")
