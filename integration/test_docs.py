@@ -35,4 +35,4 @@ def test_the_support_table_is_current():
 
 def test_the_performance_table_is_that_of_the_results():
     results = json.loads((ROOT / "docs/performance.json").read_text())
-    assert report.table(results) in PAGES["performance.md"].read_text("utf-8")
+    assert report.page(results) in PAGES["performance.md"].read_text("utf-8")

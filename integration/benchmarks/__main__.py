@@ -1,4 +1,4 @@
-"""Times dgl_hip_ops, torch's own operators, stock DGL on the CPU and, if given, stock DGL's CUDA build."""
+"""Times dgl_hip_ops, its peers, stock DGL on the CPU and, if given, stock DGL's CUDA build."""
 
 import argparse
 import json
@@ -27,7 +27,7 @@ def measure(python, sides, graphs, selection):
             "-W",
             "ignore",
             "-k",
-            selection,
+            selection and f"bandwidth or ({selection})",
         ]
         variables = {
             "BENCH_SIDES": sides,
@@ -51,10 +51,10 @@ def main():
     parser.add_argument(
         "--graphs",
         nargs="+",
-        default=["arxiv", "reddit", "products", "mesh", "hub"],
-        help="or tiny; the largest need 24 GiB",
+        default=["molecules", "small", "arxiv", "reddit/16", "reddit", "products", "mesh", "hub"],
+        help="or tiny; the largest cases need 60 GiB",
     )
-    parser.add_argument("--cpu-graphs", nargs="*", help="those to run on the CPU too (default: the first)")
+    parser.add_argument("--cpu-graphs", nargs="+", default=[], help="those to run on the CPU too")
     parser.add_argument(
         "--stock-python", metavar="PATH", help="an interpreter that has DGL's CUDA build and pytest-benchmark"
     )
@@ -62,15 +62,18 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("benchmarks.json"))
     chosen = parser.parse_args()
 
-    runs = [(sys.executable, "ours,torch", chosen.graphs), (chosen.stock_python, "stock", chosen.graphs)]
-    runs.append((sys.executable, "cpu", chosen.graphs[:1] if chosen.cpu_graphs is None else chosen.cpu_graphs))
+    runs = [
+        (sys.executable, "ours,peers", chosen.graphs),
+        (chosen.stock_python, "stock", chosen.graphs),
+        (sys.executable, "cpu", chosen.cpu_graphs),
+    ]
     results, all_passed = [], True
     for python, sides, graphs in runs:
         if python and graphs:
             passed, found = measure(python, sides, graphs, chosen.k)
             results, all_passed = results + found, all_passed and passed
             chosen.out.write_text("[\n" + ",\n".join(map(json.dumps, results)) + "\n]\n")
-    print(report.table(results))
+    print(report.page(results))
     return 0 if all_passed else 1
 
 

@@ -17,36 +17,42 @@ if "ours" in SIDES:
 if torch.cuda.is_available():
     torch.cuda.init()  # DGL's CUDA build allocates through torch from its import on
 
-from integration.benchmarks import graphs, operators, sampling, sparse, training  # noqa: E402, F401 (they register)
-from integration.benchmarks.cases import WORKLOADS  # noqa: E402
+from integration.benchmarks import graphs  # noqa: E402
+from integration.benchmarks.cases import IS_TRIAL, WORKLOADS  # noqa: E402
+
+# Stock DGL has neither dgl.sparse nor GraphBolt on a current torch.
+for module in (
+    "training",
+    "layers",
+    "sampling",
+    "operators",
+    "wider_api",
+    *["sparse", "graphbolt"] * ("ours" in SIDES),
+):
+    importlib.import_module(f"integration.benchmarks.{module}")
 
 GPU = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-BUDGET_SECONDS = 0.15
+BUDGET_SECONDS = 0 if IS_TRIAL else 0.15
 
 
-def runs_on(workload, graph):
-    """What does not depend on the graph, or is slow to set up, runs on one. Two graphs are for operators only."""
-    if workload.startswith("segment") or "molecules" in workload:
-        return graph == GRAPHS[0]
-    if workload.endswith(" loader"):
-        return graph == ("products" if "products" in GRAPHS else GRAPHS[0])
-    if graph in ("mesh", "hub"):
-        return not workload.startswith(("loader", "GraphSAGE", "sample", "to_block", "coo"))
-    return True
+def runs():
+    """By graph, so that each is built once. "own" stands for a workload's own input."""
+    for graph in [*GRAPHS, "own"]:
+        for name, workload in WORKLOADS.items():
+            if graph in (workload.graphs or ["own"]) or (graph == "tiny" and workload.graphs):
+                peers = workload.peers if "peers" in SIDES else ()
+                for side in [*(side for side in SIDES if side != "peers"), *peers]:
+                    yield graph, name, side
 
 
-@pytest.mark.parametrize(
-    ("graph", "workload", "side"), [(g, w, s) for g in GRAPHS for w in WORKLOADS if runs_on(w, g) for s in SIDES]
-)
+@pytest.mark.parametrize(("graph", "workload", "side"), list(runs()))
 def test_workload(benchmark, graph, workload, side):
-    device = torch.device("cpu") if side == "cpu" else GPU
-    if workload.startswith("sparse") and side != "ours":
-        pytest.skip("stock DGL has no dgl.sparse on a current torch")
+    device, chosen = torch.device("cpu") if side == "cpu" else GPU, WORKLOADS[workload]
+    if side == "PyG compiled" and IS_TRIAL:
+        pytest.skip("compiling takes minutes")
     torch.manual_seed(0)
-    case = WORKLOADS[workload](graphs.graph(graph, device))
-    if side == "torch" and case.with_torch is None:
-        pytest.skip("torch has no such operator")
-    work = case.with_torch() if side == "torch" else case.run
+    case = chosen.make(graphs.graph(graph, device) if chosen.graphs else device)
+    work = case.make_peer(side) if side in chosen.peers else case.run
 
     def finished():
         result = work()
@@ -63,7 +69,7 @@ def test_workload(benchmark, graph, workload, side):
     finished()
     rounds = min(max(int(BUDGET_SECONDS / (time.perf_counter() - start)), 3), 200)
     benchmark.pedantic(lambda: finished() is None, rounds=rounds)
-    benchmark.extra_info.update(moved_bytes=case.moved_bytes)
+    benchmark.extra_info.update(group=chosen.group, moved_bytes=case.moved_bytes)
     if device.type == "cuda":
         benchmark.extra_info.update(mib=(torch.cuda.max_memory_allocated() - before) >> 20)
 

@@ -1,31 +1,45 @@
 """What a workload is, and the register of them."""
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
+IS_TRIAL = os.environ.get("BENCH_GRAPHS") == "tiny"
+
 
 class Case(NamedTuple):
     run: Callable  # through DGL's public API
     check: Callable  # takes the result
-    with_torch: Callable | None = None  # makes the same computation from torch's own operators
+    make_peer: Callable | None = None  # takes a peer's name, and returns its way to do the same work
     moved_bytes: int | None = None  # what the operator reads and writes, counting each gathered row
 
 
-WORKLOADS = {}  # by name: takes a graph, and returns a Case
+class Workload(NamedTuple):
+    group: str
+    graphs: tuple[str, ...]  # empty if it makes its own input
+    peers: tuple[str, ...]
+    make: Callable[..., Case]  # takes a graph, or the device if it has no graphs
 
 
-def workload(variants):
-    """Registers a function under each name, with that name's arguments after the graph."""
+WORKLOADS: dict[str, Workload] = {}
+
+
+def workload(group, variants, graphs=(), peers=()):
+    """Registers a function under each name in `variants`, with that name's arguments after its first."""
 
     def register(function):
-        WORKLOADS.update(
-            {name: lambda g, arguments=arguments: function(g, *arguments) for name, arguments in variants.items()}
-        )
+        for name, rest in variants.items():
+            WORKLOADS[name] = Workload(group, graphs, peers, lambda first, rest=rest: function(first, *rest))
         return function
 
     return register
+
+
+def scaled(count):
+    """A trial run only shows that the suite works."""
+    return max(count // 1000, 2) if IS_TRIAL else count
 
 
 def features(g, *shape, dtype=torch.float32):

@@ -1,19 +1,14 @@
-"""Times GraphBolt's loaders beside dgl.dataloading's, on the same work: an epoch of batches, each with its blocks."""
+"""GraphBolt's loaders beside dgl.dataloading's, on the same work: 20 batches, each with its blocks."""
 
-import argparse
 import functools
 import statistics
-import time
 
-import dgl_hip_ops  # noqa: F401
-
-# isort: split
 import dgl
 import dgl.graphbolt as gb
 import torch
 from dgl import dataloading as load
 
-from integration.benchmarks import graphs
+from integration.benchmarks.cases import Case, workload
 
 BATCH_SIZE = 1024
 
@@ -41,6 +36,7 @@ def nodes(g, seeds):
 
 
 def with_features(g, seeds, pinned=False):
+    pinned = pinned and g.device.type == "cuda"
     device, g = g.device, g.formats("csc").cpu() if pinned else g.local_var()
     g.ndata["x"] = torch.randn(g.num_nodes(), 100, device=g.device)
     graph, feature = converted(g), gb.TorchBasedFeature(g.ndata["x"])
@@ -72,7 +68,7 @@ def labor(g, seeds):
     return pipe, classic(g, seeds, load.LaborSampler([10] * 3))
 
 
-WORKLOADS = {
+PAIRS = {
     "nodes": nodes,
     "nodes and features": with_features,
     "pinned graph and features": functools.partial(with_features, pinned=True),
@@ -82,41 +78,17 @@ WORKLOADS = {
 }
 
 
-def epoch(loader, device):
-    """The milliseconds and the edges of an average batch."""
-    start, edges = time.perf_counter(), []
-    for batch in loader:
-        blocks = batch.blocks if isinstance(batch, gb.MiniBatch) else batch[-1]
-        edges.append(blocks[0]._graph.num_edges(0))
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) * 1e3 / len(edges), statistics.mean(edges)
+def edges_a_batch(loader):
+    blocks = (batch.blocks if isinstance(batch, gb.MiniBatch) else batch[-1] for batch in loader)
+    return statistics.mean(first._graph.num_edges(0) for first, *_ in blocks)
 
 
-def compare(workload, g, batches, rounds):
-    """The median milliseconds a batch, of GraphBolt and of dgl.dataloading. They take turns."""
-    seeds = torch.randperm(g.num_nodes(), device=g.device)[: batches * BATCH_SIZE]
-    pipe, other = WORKLOADS[workload](g, seeds)
-    loaders = gb.DataLoader(pipe), other
-    edges = [epoch(loader, g.device)[1] for loader in loaders]
-    assert abs(edges[0] / edges[1] - 1) < 0.2, f"the two loaders do different work: {edges} edges"
-    times = [[epoch(loader, g.device)[0] for loader in loaders] for _ in range(rounds)]
-    return [statistics.median(of_loader) for of_loader in zip(*times, strict=True)]
+@workload("GraphBolt", {f"GraphBolt {name}": (pair,) for name, pair in PAIRS.items()}, ("arxiv",), ("dgl.dataloading",))
+def same_work(g, pair):
+    pipe, other = pair(g, torch.randperm(g.num_nodes(), device=g.device)[: 20 * BATCH_SIZE])
+    loader = gb.DataLoader(pipe)
 
+    def check(edges):
+        assert abs(edges / edges_a_batch(other) - 1) < 0.2, "the two loaders do different work"
 
-def main():
-    parser = argparse.ArgumentParser("python -m integration.benchmarks.graphbolt", description=__doc__)
-    parser.add_argument("--graphs", nargs="+", default=["arxiv", "products"], choices=graphs.SHAPES)
-    parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=WORKLOADS)
-    parser.add_argument("--batches", type=int, default=50, help="in an epoch")
-    parser.add_argument("--rounds", type=int, default=5)
-    chosen = parser.parse_args()
-    print("| Graph | Work | GraphBolt, ms a batch | dgl.dataloading | Ratio |\n|---|---|---|---|---|")
-    for name in chosen.graphs:
-        for workload in chosen.workloads:
-            ours, other = compare(workload, graphs.graph(name, torch.device("cuda:0")), chosen.batches, chosen.rounds)
-            print(f"| {name} | {workload} | {ours:.2f} | {other:.2f} | {ours / other:.2f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    return Case(lambda: edges_a_batch(loader), check, lambda _: lambda: edges_a_batch(other))

@@ -16,7 +16,9 @@ class Shape(NamedTuple):
 
 SHAPES = {
     "tiny": Shape(300, 4000, 1.2, 200),
+    "small": Shape(12_000, 60_000, 0, 5),
     "arxiv": Shape(169_343, 2_315_598, 1.2, 13_161),
+    "reddit/16": Shape(232_965, 7_163_494, 1.2, 1354),
     "reddit": Shape(232_965, 114_615_892, 1.2, 21_657),
     "products": Shape(2_449_029, 123_718_280, 1.2, 17_481),
     "mesh": Shape(1_000_000, 6_000_000, 0, 6),
@@ -24,9 +26,23 @@ SHAPES = {
 }
 
 
+def molecules(count):
+    """A batch on the host, of graphs with 10 to 39 nodes."""
+    sizes = torch.randint(10, 40, (count,))
+    parts = [torch.cat([torch.randint(n, (2, 2 * n + 4)), torch.arange(n).expand(2, n)], 1) for n in sizes.tolist()]
+    g = dgl.graph(
+        tuple(torch.cat([part + first for part, first in zip(parts, sizes.cumsum(0) - sizes, strict=True)], 1))
+    )
+    g.set_batch_num_nodes(sizes)
+    g.set_batch_num_edges(3 * sizes + 4)
+    return g
+
+
 @functools.lru_cache(maxsize=1)
 def graph(name, device):
     """Both ends of each edge are drawn in proportion to log-normal weights."""
+    if name == "molecules":
+        return molecules(128).to(device)
     nodes, edges, spread, hub = SHAPES[name]
     draw = torch.Generator(device).manual_seed(0)
     weights = torch.empty(nodes, dtype=torch.float64, device=device).normal_(generator=draw).mul_(spread).exp_()

@@ -4,7 +4,10 @@ import dgl
 import torch
 from dgl import ops
 
-from integration.benchmarks.cases import Case, assert_near, features, workload
+from integration.benchmarks.cases import Case, assert_near, features, scaled, workload
+from integration.benchmarks.sampling import LARGE_GRAPHS
+
+GROUP, GRAPHS = "Operators", (*LARGE_GRAPHS, "mesh", "hub")
 
 
 def some_nodes(g):
@@ -13,7 +16,7 @@ def some_nodes(g):
         yield node, (g.edges()[1] == node).nonzero().flatten()
 
 
-@workload({"coo_to_csc int64": (torch.int64,), "coo_to_csc int32": (torch.int32,)})
+@workload(GROUP, {"coo_to_csc int64": (torch.int64,), "coo_to_csc int32": (torch.int32,)}, LARGE_GRAPHS, ("torch",))
 def conversion(g, idtype):
     src, dst = (ids.to(idtype) for ids in g.edges())
 
@@ -30,14 +33,12 @@ def conversion(g, idtype):
             torch.equal(actual.long(), expected.long()) for actual, expected in zip(result, with_torch(), strict=True)
         )
 
-    return Case(lambda: dgl.graph((src, dst), num_nodes=g.num_nodes()).adj_tensors("csc"), check, lambda: with_torch)
+    return Case(lambda: dgl.graph((src, dst), num_nodes=g.num_nodes()).adj_tensors("csc"), check, lambda _: with_torch)
 
 
-@workload(
-    {f"copy_u_sum {width}": ("sum", width, torch.float32) for width in (1, 16, 47, 128)}
-    | {"copy_u_sum 128 bf16": ("sum", 128, torch.bfloat16), "copy_u_max 128": ("max", 128, torch.float32)}
-)
-def copy_and_reduce(g, reducer, width, dtype):
+@workload(GROUP, {"copy_u_sum 128 bf16": ("sum", 128, torch.bfloat16), "copy_u_max 128": ("max", 128)}, GRAPHS)
+@workload(GROUP, {f"copy_u_sum {width}": ("sum", width) for width in (1, 16, 47, 128)}, GRAPHS, ("torch",))
+def copy_and_reduce(g, reducer, width, dtype=torch.float32):
     x = features(g, g.num_nodes(), width, dtype=dtype)
 
     def check(out):
@@ -45,20 +46,15 @@ def copy_and_reduce(g, reducer, width, dtype):
             rows = x[g.edges()[0][edges]].double()
             assert_near(out[node], rows.sum(0) if reducer == "sum" else rows.amax(0))
 
-    def with_torch():
+    def with_torch(_):
         matrix = torch.sparse_csr_tensor(*g.adj_tensors("csc")[:2], x.new_ones(g.num_edges()), (g.num_nodes(),) * 2)
         return lambda: matrix @ x
 
     moved = (g.num_edges() + g.num_nodes()) * (x[0].nbytes + 8)
-    return Case(
-        lambda: ops.gspmm(g, "copy_lhs", reducer, x, None),
-        check,
-        with_torch if (reducer, dtype) == ("sum", torch.float32) else None,
-        moved,
-    )
+    return Case(lambda: ops.gspmm(g, "copy_lhs", reducer, x, None), check, with_torch, moved)
 
 
-@workload({"u_mul_e_sum 4x32": ()})
+@workload(GROUP, {"u_mul_e_sum 4x32": ()}, GRAPHS)
 def weighted_sum(g):
     x, weights = features(g, g.num_nodes(), 4, 32), features(g, g.num_edges(), 4, 1)
 
@@ -69,7 +65,7 @@ def weighted_sum(g):
     return Case(lambda: ops.u_mul_e_sum(g, x, weights), check, None, g.num_edges() * (512 + 16 + 16) + x.nbytes)
 
 
-@workload({"u_dot_v 4x32": ("dot", 32), "u_add_v 4": ("add", 1)})
+@workload(GROUP, {"u_dot_v 4x32": ("dot", 32), "u_add_v 4": ("add", 1)}, GRAPHS)
 def on_edges(g, op, width):
     x, (src, dst) = features(g, g.num_nodes(), 4, width), (ids[::101] for ids in g.edges())
 
@@ -79,7 +75,7 @@ def on_edges(g, op, width):
     return Case(lambda: ops.gsddmm(g, op, x, x), check, None, g.num_edges() * (32 + (512 if op == "dot" else 32)))
 
 
-@workload({"edge_softmax 4": ()})
+@workload(GROUP, {"edge_softmax 4": ()}, GRAPHS)
 def softmax(g):
     logits = features(g, g.num_edges(), 4, 1)
 
@@ -91,18 +87,19 @@ def softmax(g):
 
 
 @workload(
+    GROUP,
     {
         f"segment_{op} {kind} {width}": (op, kind, width)
         for kind in ("short", "long")
         for width in (1, 64)
         for op in ("sum", "max")
-    }
+    },
+    peers=("torch",),
 )
-def segments(g, op, kind, width):
-    """The graph only sets the device, and whether this is a trial run."""
-    rows = 8_000_000 if g.num_nodes() > 1000 else 8000
-    cuts = torch.randint(rows, (rows // 32 if kind == "short" else 64,), device=g.device).unique()
-    lengths, x = cuts.diff(prepend=cuts.new_zeros(1), append=cuts.new_full((1,), rows)), features(g, rows, width)
+def segments(device, op, kind, width):
+    rows = scaled(8_000_000)
+    cuts = torch.randint(rows, (rows // 32 if kind == "short" else 64,), device=device).unique()
+    lengths, x = cuts.diff(prepend=cuts.new_zeros(1), append=cuts.new_full((1,), rows)), features(cuts, rows, width)
 
     def check(out):
         assert_near(
@@ -115,6 +112,6 @@ def segments(g, op, kind, width):
     return Case(
         lambda: ops.segment_reduce(lengths, x, op),
         check,
-        lambda: lambda: torch.segment_reduce(x, op, lengths=lengths, unsafe=True),
+        lambda _: lambda: torch.segment_reduce(x, op, lengths=lengths, unsafe=True),
         x.nbytes,
     )

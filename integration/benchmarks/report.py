@@ -1,83 +1,115 @@
-"""Turns results into the table and the chart of docs/performance.md: report.py RESULTS.json CHART.svg"""
+"""Turns results into the tables and the chart of docs/performance.md: report.py RESULTS.json CHART.svg"""
 
 import json
 import statistics
 import sys
 from pathlib import Path
 
-OTHER_SIDES = {"stock": "DGL CUDA", "torch": "torch", "cpu": "DGL CPU"}
+GROUPS = [
+    "Training steps with capture",
+    "Training steps",
+    "Layers",
+    "Samplers and loaders",
+    "Operators",
+    "The wider API",
+    "dgl.sparse",
+    "GraphBolt",
+]
+HEADINGS = {"ours": "Ours", "stock": "DGL CUDA", "cpu": "DGL CPU"}  # a peer goes by its own name
 
 
-def by_case(results):
+def by_case(results, group):
+    """{(workload, graph): {side: result}}"""
     cases = {}
     for result in results:
-        if "workload" in result:
-            cases.setdefault((result["graph"], result["workload"]), {})[result["side"]] = result
-    return {case: sides for case, sides in cases.items() if "ours" in sides}
+        if result.get("group") == group:
+            graph = "" if result["graph"] == "own" else result["graph"]
+            cases.setdefault((result["workload"], graph), {})[result["side"]] = result
+    return {case: sides for case, sides in sorted(cases.items()) if "ours" in sides}
 
 
-def speedups(results):
-    return {
-        case: sides["stock"]["ms"] / sides["ours"]["ms"] for case, sides in by_case(results).items() if "stock" in sides
-    }
+def sides_of(cases):
+    found = dict.fromkeys(side for sides in cases.values() for side in sides)
+    return sorted(found, key=lambda side: (side != "ours", side != "stock"))
 
 
-def table(results):
-    copy = next((result for result in results if "device" in result), None)
-    others = " | ".join(f"{name}, ms" for name in OTHER_SIDES.values())
-    lines = [
-        f"| Graph | Workload | Ours, ms | {others} | Speed-up | MiB, ours / DGL CUDA | Of copy rate |",
-        "|---|---|" + "--:|" * 7,
-    ]
-    ratios = speedups(results)
-    for case, sides in by_case(results).items():
-        ours, ratio = sides["ours"], ratios.get(case)
-        times = [f"{sides[side]['ms']:.2f}" if side in sides else "" for side in ("ours", *OTHER_SIDES)]
-        speedup = "" if ratio is None else f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}, slower**"
-        memory = " / ".join(str(sides[side]["mib"]) for side in ("ours", "stock") if "mib" in sides.get(side, ()))
-        is_large = copy and (ours["moved_bytes"] or 0) > 1e9
-        share = f"{ours['moved_bytes'] / ours['ms'] / (copy['moved_bytes'] / copy['ms']):.0%}" if is_large else ""
-        lines.append(f"| {' | '.join([*case, *times, speedup, memory, share])} |")
-    notes = (
-        [f"Measured on {copy['device']}, where a copy moves {copy['moved_bytes'] / copy['ms'] / 1e9:.2f} TB/s."]
-        if copy
-        else []
-    )
-    if ratios:
-        slower = sum(ratio < 1 for ratio in ratios.values())
-        notes.append(
-            f"Geometric mean speed-up over DGL's CUDA build: {statistics.geometric_mean(ratios.values()):.2f}."
-        )
-        notes.append(f"Slower than it in {slower} of {len(ratios)} cases.")
-    return "\n".join([*notes, "", *lines])
+def speedups(cases, side="stock"):
+    return {case: sides[side]["ms"] / sides["ours"]["ms"] for case, sides in cases.items() if side in sides}
+
+
+def row(*cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def marked(ratio):
+    return f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**"
+
+
+def summary(results):
+    lines = [row("What", "Against", "Cases", "Median speed-up", "Worst", "Its case"), "|---|---|--:|--:|--:|---|"]
+    for group in GROUPS:
+        cases = by_case(results, group)
+        for side in sides_of(cases)[1:]:
+            ratios = speedups(cases, side)
+            worst, median = min(ratios, key=ratios.get), statistics.median(ratios.values())
+            name = ", on ".join(filter(None, worst))
+            lines.append(row(group, HEADINGS.get(side, side), len(ratios), marked(median), marked(ratios[worst]), name))
+    return "\n".join(lines)
+
+
+def table(cases, copy_rate):
+    sides, ratios = sides_of(cases), speedups(cases)
+    columns = {}
+    for case, found in cases.items():
+        ours = found["ours"]
+        cells = {f"{HEADINGS.get(side, side)}, ms": f"{found[side]['ms']:.2f}" for side in sides if side in found}
+        if case in ratios:
+            cells["Speed-up"] = marked(ratios[case])
+        if "mib" in ours:
+            cells["MiB"] = " / ".join(str(found[side]["mib"]) for side in sides if "mib" in found.get(side, ()))
+        if (ours["moved_bytes"] or 0) > 1e9:
+            cells["Of copy rate"] = f"{ours['moved_bytes'] / ours['ms'] / copy_rate:.0%}"
+        for heading, cell in cells.items():
+            columns.setdefault(heading, {})[case] = cell
+    headings = sorted(columns, key=lambda heading: not heading.endswith(", ms"))
+    rows = [row(*case, *(columns[heading].get(case, "") for heading in headings)) for case in cases]
+    return "\n".join([row("Workload", "Graph", *headings), "|---|---|" + "--:|" * len(headings), *rows])
+
+
+def page(results):
+    copy = next(result for result in results if "device" in result)
+    rate = copy["moved_bytes"] / copy["ms"]
+    parts = [f"Measured on {copy['device']}, where a copy moves {rate / 1e9:.2f} TB/s.", summary(results)]
+    for group in GROUPS:
+        if cases := by_case(results, group):
+            parts += [f"### {group}", table(cases, rate)]
+    return "\n\n".join(parts)
 
 
 def chart(results, path):
     from matplotlib.figure import Figure
 
-    ratios = speedups(results)
-    workloads = list(dict.fromkeys(workload for _, workload in ratios))
-    figure = Figure(figsize=(8, 0.22 * len(workloads) + 1.3), layout="constrained")
+    groups = {group: list(found.values()) for group in GROUPS if (found := speedups(by_case(results, group)))}
+    figure = Figure(figsize=(8, 0.5 * len(groups) + 1.1), layout="constrained")
     axes = figure.subplots()
-    for graph, marker in zip(dict.fromkeys(graph for graph, _ in ratios), "os^Dv*", strict=False):
-        points = [(ratio, workloads.index(workload)) for (name, workload), ratio in ratios.items() if name == graph]
-        axes.scatter(*zip(*points, strict=True), label=graph, marker=marker, s=24, zorder=3)
-    axes.axvline(1, color="black", linewidth=1)
+    for line, ratios in enumerate(groups.values()):
+        axes.scatter(ratios, [line + (at % 5 - 2) / 12 for at in range(len(ratios))], s=16, alpha=0.7, zorder=3)
+        axes.vlines(statistics.median(ratios), line - 0.35, line + 0.35, color="black", zorder=4)
+    axes.axvline(1, color="red", linewidth=1)
     axes.set(
         xscale="log",
-        yticks=range(len(workloads)),
-        yticklabels=workloads,
-        ylim=(len(workloads), -1),
-        xlabel="times as fast as DGL's CUDA build (left of the line is slower)",
+        yticks=range(len(groups)),
+        yticklabels=list(groups),
+        ylim=(len(groups) - 0.5, -0.5),
+        xlabel="times as fast as DGL's CUDA build: a dot for each case, a bar at the median",
+        title=f"dgl_hip_ops on {next(result['device'] for result in results if 'device' in result)}",
     )
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_title(f"dgl_hip_ops on {next(result['device'] for result in results if 'device' in result)}")
-    axes.grid(alpha=0.3)
-    axes.legend(title="graph")
+    axes.grid(axis="x", alpha=0.3)
     figure.savefig(path, metadata={"Date": None} if Path(path).suffix == ".svg" else None)
 
 
 if __name__ == "__main__":
     loaded = json.loads(Path(sys.argv[1]).read_text())
     chart(loaded, sys.argv[2])
-    print(table(loaded))
+    print(page(loaded))

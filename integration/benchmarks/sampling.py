@@ -8,6 +8,8 @@ from dgl import dataloading as load
 
 from integration.benchmarks.cases import Case, features, workload
 
+GROUP, LARGE_GRAPHS = "Samplers and loaders", ("arxiv", "reddit", "products")
+
 
 def frontier_nodes(g):
     """Reached by edges, so biased to high degree."""
@@ -33,12 +35,14 @@ def shuffled_nodes(g):
 
 
 @workload(
+    GROUP,
     {
         "sample 1k seeds": (False, {}),
         "sample frontier": (True, {}),
         "sample frontier replace": (True, {"replace": True}),
         "sample frontier weighted": (True, {"prob": "w"}),
-    }
+    },
+    LARGE_GRAPHS,
 )
 def one_hop(g, is_frontier, options):
     g, seeds = g.local_var(), frontier_nodes(g) if is_frontier else shuffled_nodes(g)[:1024]
@@ -54,20 +58,21 @@ def one_hop(g, is_frontier, options):
     return Case(lambda: g.sample_neighbors(seeds, 10, **options), check)
 
 
-@workload({"to_block": ()})
+@workload(GROUP, {"to_block": ()}, LARGE_GRAPHS)
 def block(g):
     seeds = frontier_nodes(g)
     frontier = g.sample_neighbors(seeds, 10)
     return Case(lambda: dgl.to_block(frontier, seeds), lambda result: check_block(frontier, result))
 
 
-@workload({f"loader, batches of {size}": (size,) for size in (1024, 8000)})
-def node_loader(g, size):
-    loader = load.DataLoader(g, shuffled_nodes(g), load.NeighborSampler([10] * 3), batch_size=size, shuffle=True)
+@workload(GROUP, {"LABOR loader": (1024, load.LaborSampler)}, ("products",))
+@workload(GROUP, {f"loader, batches of {size}": (size, load.NeighborSampler) for size in (1024, 8000)}, LARGE_GRAPHS)
+def node_loader(g, size, sampler):
+    loader = load.DataLoader(g, shuffled_nodes(g), sampler([10] * 3), batch_size=size, shuffle=True)
     return Case(lambda: twenty(loader), lambda batch: check_block(g, batch[-1][0]))
 
 
-@workload({"link loader": ()})
+@workload(GROUP, {"link loader": ()}, ("products",))
 def link_loader(g):
     sampler = load.as_edge_prediction_sampler(
         load.NeighborSampler([10, 10]), "self", negative_sampler=load.negative_sampler.Uniform(1)
@@ -76,7 +81,7 @@ def link_loader(g):
     return Case(lambda: twenty(loader), lambda batch: check_block(g, batch[-1][0]))
 
 
-@workload({"heterogeneous loader": ()})
+@workload(GROUP, {"heterogeneous loader": ()}, ("products",))
 def typed_loader(g):
     parts = zip(*(ids.chunk(4) for ids in g.edges()), strict=True)
     typed = dgl.heterograph(
@@ -86,7 +91,7 @@ def typed_loader(g):
     return Case(lambda: twenty(loader), lambda batch: check_block(typed, batch[-1][0]))
 
 
-@workload({"UVA loader": ()})
+@workload(GROUP, {"UVA loader": ()}, ("products",))
 def pinned_loader(g):
     host = g.formats("csc").cpu()
     host.ndata["x"] = features(host, g.num_nodes(), 100)

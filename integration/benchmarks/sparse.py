@@ -59,7 +59,7 @@ PAIRS = {
 }
 
 
-@workload({f"sparse {name}{how}": (pair, bool(how)) for name, pair in PAIRS.items() for how in ("", ", by dgl.ops")})
-def same_work(g, pair, by_ops):
-    run, other = pair(g, g.adj().T)[:: -1 if by_ops else 1]
-    return Case(run, lambda result: assert_near(result, other()))
+@workload("dgl.sparse", {f"sparse {name}": (pair,) for name, pair in PAIRS.items()}, ("arxiv", "reddit"), ("dgl.ops",))
+def same_work(g, pair):
+    run, with_ops = pair(g, g.adj().T)
+    return Case(run, lambda result: assert_near(result, with_ops()), lambda _: with_ops)

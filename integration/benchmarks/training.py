@@ -1,70 +1,93 @@
-"""Forward and backward passes of whole models, each checked against the same layer on a small CPU graph."""
+"""Twenty training steps, from the loader to the optimiser: the program as it is, and with `capture`."""
 
 import copy
 import itertools
+import sys
 
 import dgl
 import torch
 from dgl import dataloading as load
+from dgl import nn as conv
+from torch import nn
 
-from integration.benchmarks.cases import Case, assert_near, features, workload
-from integration.benchmarks.sampling import shuffled_nodes
+from integration.benchmarks.cases import IS_TRIAL, Case, assert_near, features, workload
+from integration.benchmarks.graphs import molecules
+from integration.benchmarks.sampling import LARGE_GRAPHS, shuffled_nodes
+
+STEPS = 2 if IS_TRIAL else 20
+WIDTH, CLASSES = 100, 48
+capture = getattr(sys.modules.get("dgl_hip_ops"), "capture", lambda model: model)  # stock DGL has none
+
+LAYERS = {
+    "GCN": lambda a, b: conv.GraphConv(a, b, allow_zero_in_degree=True),
+    "GraphSAGE": lambda a, b: conv.SAGEConv(a, b, "mean"),
+    "GAT": lambda a, b: conv.GATConv(a, b // 4, 4, allow_zero_in_degree=True),
+    "GIN": lambda a, b: conv.GINConv(nn.Sequential(nn.Linear(a, b), nn.BatchNorm1d(b), nn.ReLU(), nn.Linear(b, b))),
+}
 
 
-def checking(model, g, width):
-    def check(_):
-        small = dgl.add_self_loop(dgl.rand_graph(200, 3000))
-        x, layer = torch.randn(200, width), model[0]
-        assert_near(layer(small.to(g.device), x.to(g.device)).cpu(), copy.deepcopy(layer).cpu()(small, x))
-        assert all(weight.grad.isfinite().all() for weight in model.parameters())
+class Model(nn.Module):
+    """Takes a block for each layer, or one graph for all. A batch of graphs is pooled."""
 
-    return check
+    def __init__(self, kind, hidden):
+        super().__init__()
+        self.layers = nn.ModuleList(LAYERS[kind](*sizes) for sizes in itertools.pairwise((WIDTH, *hidden, CLASSES)))
+        self.dropout, self.pool = nn.Dropout(0.5), conv.AvgPooling()
+
+    def forward(self, g, h, is_batch=False):
+        for depth, layer in enumerate(self.layers):
+            h = layer(g[depth] if isinstance(g, list) else g, self.dropout(h.relu()) if depth else h).flatten(1)
+        return self.pool(g, h) if is_batch else h
 
 
-@workload({"GraphSAGE, 20 steps": ()})
-def graphsage(g):
-    g = g.local_var()
-    g.ndata.update(x=features(g, g.num_nodes(), 100), y=torch.randint(47, (g.num_nodes(),), device=g.device))
-    loader = load.DataLoader(g, shuffled_nodes(g), load.NeighborSampler([10] * 3), batch_size=1024, shuffle=True)
-    model = torch.nn.ModuleList(
-        dgl.nn.SAGEConv(*sizes, "mean") for sizes in itertools.pairwise((100, 256, 256, 47))
-    ).to(g.device)
-    optimizer = torch.optim.Adam(model.parameters())
+def training(model, batches, is_captured):
+    """`batches()` yields the model's arguments, then the labels."""
+    optimizer, call = torch.optim.Adam(model.parameters()), capture(model) if is_captured else model
+    on_host, small = copy.deepcopy(model).cpu().eval(), molecules(4)
+    untrained, x = copy.deepcopy(model).eval(), features(small, small.num_nodes(), WIDTH)
 
     def train():
-        for _, _, blocks in itertools.islice(loader, 20):
-            h = model[0](blocks[0], blocks[0].srcdata["x"])
-            for layer, block in zip(model[1:], blocks[1:], strict=True):
-                h = layer(block, h.relu())
+        for *arguments, labels in itertools.islice(batches(), STEPS):
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(h, blocks[-1].dstdata["y"]).backward()
+            loss = nn.functional.cross_entropy(call(*arguments), labels)
+            loss.backward()
             optimizer.step()
+        return loss.detach()
 
-    return Case(train, checking(model, g, 100))
+    def check(loss):
+        assert_near(untrained(small.to(loss.device), x.to(loss.device)).cpu(), on_host(small, x))
+        assert loss.isfinite()
 
-
-@workload({"GAT forward and backward": ()})
-def gat(g):
-    model, x = (
-        torch.nn.ModuleList([dgl.nn.GATConv(128, 32, 4, allow_zero_in_degree=True)]).to(g.device),
-        features(g, g.num_nodes(), 128),
-    )
-    return Case(lambda: model[0](g, x).square().sum().backward(), checking(model, g, 128))
+    return Case(train, check)
 
 
-@workload({"a step on 128 molecules": ()})
-def molecules(g):
-    """The graph only sets the device. The batch is uploaded anew at every step."""
-    batch = dgl.batch([dgl.add_self_loop(dgl.rand_graph(25, 54)) for _ in range(128)])
-    model, x = (
-        torch.nn.ModuleList(dgl.nn.GATConv(64, 16, 4) for _ in range(3)).to(g.device),
-        features(g, batch.num_nodes(), 64),
-    )
+def plain_and_captured(kinds, how, graphs=()):
+    def register(function):
+        workload("Training steps", {f"{kind}, {how}": (kind, False) for kind in kinds}, graphs)(function)
+        captured = {f"{kind}, {how}, captured": (kind, True) for kind in kinds}
+        return workload("Training steps with capture", captured, graphs)(function)
 
-    def step():
-        uploaded, h = batch.to(g.device), x
-        for layer in model:
-            h = layer(uploaded, h).flatten(1)
-        dgl.nn.AvgPooling()(uploaded, h).sum().backward()
+    return register
 
-    return Case(step, checking(model, g, 64))
+
+@plain_and_captured(["GraphSAGE", "GAT"], "sampled", LARGE_GRAPHS)
+def sampled(g, kind, is_captured):
+    x, labels = features(g, g.num_nodes(), WIDTH), g.nodes() % CLASSES
+    loader = load.DataLoader(g, shuffled_nodes(g), load.NeighborSampler([10] * 3), batch_size=1024, shuffle=True)
+    model = Model(kind, (256, 256)).to(g.device)
+    return training(model, lambda: ((blocks, x[src], labels[dst]) for src, dst, blocks in loader), is_captured)
+
+
+@plain_and_captured(["GIN", "GAT"], "batches of 128 molecules")
+def batched(device, kind, is_captured):
+    batches, labels = [molecules(128) for _ in range(STEPS)], torch.randint(CLASSES, (128,), device=device)
+    inputs = [(batch, features(labels, batch.num_nodes(), WIDTH)) for batch in batches]
+    model = Model(kind, (64, 64, 64)).to(device)
+    return training(model, lambda: ((batch.to(device), x, True, labels) for batch, x in inputs), is_captured)
+
+
+@plain_and_captured(["GCN", "GAT"], "a whole graph of Cora's size")
+def whole_graph(device, kind, is_captured):
+    g = dgl.add_self_loop(dgl.rand_graph(2708, 10_556)).to(device)
+    batch = g, features(g, g.num_nodes(), WIDTH), g.nodes() % CLASSES
+    return training(Model(kind, (64,)).to(device), lambda: itertools.repeat(batch), is_captured)

@@ -7,8 +7,6 @@ import dgl.graphbolt as gb
 import pytest
 import torch
 
-from integration.benchmarks import graphbolt as benchmark
-from integration.benchmarks import graphs
 from integration.graphbolt.helpers import batches, by_type, converted, items, picked_edges, picks_per_seed, star_graph
 from integration.helpers import assert_same, random_graph, typed_graph
 from tests.support.laws import assert_follows, subset_chances, subsets
@@ -253,10 +251,3 @@ def test_seeds_in_the_wrong_place_or_form_are_named(device):
     graph.type_per_edge = graph.type_per_edge.flip(0)
     with pytest.raises(RuntimeError, match="edge 0 has the type item:sold:user, but leads from a node of type item to"):
         batches(items({"user": torch.tensor([0])}).sample_neighbor(graph, [-1]))
-
-
-@pytest.mark.parametrize("workload", benchmark.WORKLOADS)
-def test_the_benchmark_gives_both_loaders_the_same_work(device, workload):
-    if "pinned" in workload and device.type != "cuda":
-        pytest.skip("dgl.dataloading reads pinned memory only from a real GPU")
-    assert min(benchmark.compare(workload, graphs.graph("tiny", torch.device("cpu")).to(device), 1, 1)) > 0
