@@ -1,6 +1,7 @@
 """Queries and transforms give exactly what stock DGL gives, without leaving the GPU."""
 
 import dgl
+import dgl.function as fn
 import pytest
 import torch
 
@@ -21,6 +22,19 @@ def in_format(g, name):
 
 def same_block(g, *arguments, **options):
     return dgl.to_block(g.in_subgraph([4, 1, 9]), *arguments, **options)
+
+
+def changed(g, method, *arguments):
+    getattr(g := g.local_var(), method)(*arguments)
+    return g
+
+
+def first_and_last(nodes):
+    return {"y": nodes.mailbox["m"][:, 0] - nodes.mailbox["m"].mul_(2)[:, -1] + nodes.data["x"], "id": nodes.nodes()}
+
+
+def ends_of(g):
+    return {etype: g.edges(etype=etype) for etype in reversed(g.canonical_etypes)}
 
 
 ON_ONE_TYPE = {
@@ -96,6 +110,36 @@ ON_ONE_TYPE = {
         [dgl.readout_nodes(dgl.batch([g, g]), "x", op=op) for op in ("sum", "mean", "max")]
         + [dgl.softmax_edges(g, "w")]
     ),
+    "within each graph": lambda g: [
+        dgl.softmax_nodes(both := dgl.batch([g, g.subgraph([1, 2], store_ids=False)]), "x"),
+        [spread(both, g.ndata["x"][:2]) for spread in (dgl.broadcast_nodes, dgl.broadcast_edges)],
+        [dgl.topk_nodes(both, "x", 3, descending=down, sortby=-1) for down in (False, True)],
+        dgl.topk_nodes(both, "x", 2),
+    ],
+    "sizes of batches": lambda g: [
+        [each.batch_num_nodes(), each.batch_num_edges()]
+        for both in [dgl.batch([g.clone(), g.clone()], edata=None)]
+        for each in (both, dgl.batch([both, both], ["x"]), dgl.remove_edges(both, [3, 399, 3]), both.cpu().to(g.device))
+    ],
+    "hops": lambda g: [
+        [g.khop_out_subgraph([5, 2, 5], hops) for hops in (0, 1, 3)],
+        g.khop_in_subgraph([7], 1, relabel_nodes=False, store_ids=False),
+    ],
+    "loops and reverses": lambda g: [
+        dgl.add_self_loop(dgl.graph(g.edges())),
+        dgl.add_edges(g, ids(g, 0, 4), ids(g, 1, 2), {"w": g.edata["w"][:2]}),
+        [dgl.add_reverse_edges(g, copy_edata=True, exclude_self=exclude) for exclude in (False, True)],
+    ],
+    "some nodes": lambda g: [
+        changed(g, "pull", nodes, message, reducer("m", "y"))
+        for nodes in ([9, 4, 20], [9, 4, 9])
+        for message, reducer in ((fn.u_mul_e("x", "w", "m"), fn.sum), (fn.v_sub_u("x", "x", "m"), fn.max))
+    ],
+    "user reducer": lambda g: [
+        changed(g, "update_all", fn.copy_u("x", "m"), first_and_last),
+        changed(g, "pull", [9, 4], fn.copy_u("x", "m"), first_and_last),
+        changed(g, "send_and_recv", [70, 3, 150], fn.copy_u("x", "m"), first_and_last),
+    ],
 }
 ON_SEVERAL_TYPES = {
     "as it is": lambda g: [g, g.clone(), g["buys"], g.int()],
@@ -105,6 +149,13 @@ ON_SEVERAL_TYPES = {
         g.subgraph({"user": [3, 1, 8], "item": [0, 5, 2]}),
         g.edge_subgraph({"buys": [4, 1], "like": [0]}),
         g.in_subgraph({"item": [2]}),
+    ],
+    "hops": lambda g: [g.khop_in_subgraph({"user": [3]}, 2), g.khop_out_subgraph({"item": [0], "user": [1]}, 1)],
+    "built": lambda g: [
+        dgl.heterograph(ends_of(g)),
+        dgl.heterograph(ends_of(g), {"user": 20, "shop": 2, "item": 13}, torch.int32),
+        dgl.create_block(ends_of(g)),
+        dgl.create_block(ends_of(g), {"user": 20, "item": 12}, {"user": 21, "item": 14}),
     ],
     "type subgraphs": lambda g: [g.edge_type_subgraph(["buys", "hates"]), g.node_type_subgraph(["item"])],
     "batches": lambda g: [(both := dgl.batch([g, g])), dgl.unbatch(both), dgl.slice_batch(both, 1)],
@@ -170,6 +221,12 @@ def test_filters(device):
     assert (found.find_included_indices(test).tolist(), found.find_excluded_indices(test).tolist()) == ([0, 2, 3], [1])
 
 
+def cut_through_an_edge(g):
+    g.set_batch_num_nodes(ids(g, 2, 1))
+    g.set_batch_num_edges(ids(g, 1, 1))
+    return g
+
+
 BAD_CALLS = [
     (lambda g: dgl.graph((ids(g, 0, -1), ids(g, 0, 0))), "src holds -1"),
     (lambda g: dgl.graph((ids(g, 0, 1), ids(g, 0, 5)), num_nodes=3), "dst holds 5"),
@@ -183,6 +240,17 @@ BAD_CALLS = [
     (lambda g: g.int().in_degrees([2**32 + 1]), "4294967297, which does not fit"),
     (lambda g: g.in_degrees([3]), "v holds 3"),
     (lambda g: g.in_edges([-1]), "v holds -1"),
+    (lambda g: g.out_degrees(ids(g, 0, -1)), "u holds -1"),
+    (lambda g: g.find_edges([2]), "holds 2"),
+    (lambda g: g.has_edges_between([0], [1, 3]), "v holds 3"),
+    (lambda g: g.edge_ids([1, 0], [0, 2]), r"\(0, 2\) does not form a valid edge"),
+    (lambda g: g.remove_edges([-1]), "eids holds -1"),
+    (lambda g: g.remove_nodes([-1]), "nids holds -1"),
+    (lambda g: g.add_edges([0], [-1]), "dst holds -1"),
+    (lambda g: g.khop_in_subgraph([5], 0), "nodes holds 5"),
+    (lambda g: g.pull([3], fn.copy_u("x", "m"), fn.sum("m", "y")), "v holds 3"),
+    (lambda g: dgl.unbatch(cut_through_an_edge(g)), "an edge has an end outside its own graph"),
+    (lambda g: dgl.slice_batch(cut_through_an_edge(g), 1), "dst holds -2"),
     (lambda g: g.successors(9), "9"),
     (lambda g: g.subgraph([0, 3]), "nodes holds 3"),
     (lambda g: g.edge_subgraph([2]), "holds 2"),

@@ -1,51 +1,95 @@
 """Disjoint unions of graphs, and their parts."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.formats.checked import checked_coo
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 
 
+def repeat_each(
+    rows: Sequence[Sequence[int]], counts: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> list[Tensor]:
+    """For each row of n numbers, (sum(counts),): each number as often as its count says. It does not wait."""
+    table = torch.from_numpy(np.array([counts, *rows], np.int64)).to(device, non_blocking=True)
+    counted, *values = table.unbind()
+    groups = torch.repeat_interleave(counted, output_size=sum(counts))
+    return [row.to(dtype).index_select(0, groups) for row in values]
+
+
+def end_to_end(relations: Sequence[Adjacency], starts: Sequence[Sequence[int]], shape: Sequence[int]) -> Adjacency:
+    """All their edges, among `shape` nodes. A relation's nodes are numbered from `starts[side][relation]`."""
+    first, sizes = relations[0], [relation.num_edges for relation in relations]
+    check_count("the number of nodes", max(shape), first.id_dtype)
+    check_count("the number of edges", sum(sizes), first.id_dtype)
+    ends = [torch.cat([relation.ids(side) for relation in relations]) for side in (SRC, DST)]
+    if any(map(any, starts)):
+        for ids, shifts in zip(ends, repeat_each(starts, sizes, first.id_dtype, first.device), strict=True):
+            ids += shifts
+    return Adjacency.from_coo(ends[SRC], ends[DST], *shape)
+
+
+def _traits(graph: Graph) -> tuple[object, ...]:
+    return graph.device, graph.endpoints, len(graph.num_nodes), graph.id_dtype, graph.allowed
+
+
 def _check_alike(graphs: Sequence[Graph]) -> None:
-    first = graphs[0]
-    for number, graph in enumerate(graphs):
-        for what, mine, theirs in (
-            ("device", graph.device, first.device),
-            ("relations", graph.endpoints, first.endpoints),
-            ("number of node types", len(graph.num_nodes), len(first.num_nodes)),
-            ("id type", graph.id_dtype, first.id_dtype),
-            ("formats", graph.allowed, first.allowed),
-        ):
-            if mine != theirs:
-                raise InputError(f"all graphs must have the same {what}, but graph {number} has {mine}, not {theirs}")
+    names, wanted = ("device", "relations", "number of node types", "id type", "formats"), _traits(graphs[0])
+    for number, found in enumerate(map(_traits, graphs)):
+        if found != wanted:
+            what, mine, theirs = next(trait for trait in zip(names, found, wanted, strict=True) if trait[1] != trait[2])
+            raise InputError(f"all graphs must have the same {what}, but graph {number} has {mine}, not {theirs}")
+
+
+def _starts(counts: Iterable[int]) -> list[int]:
+    """One more than the counts: the last is their sum."""
+    return list(itertools.accumulate(counts, initial=0))
 
 
 def disjoint_union(graphs: Sequence[Graph]) -> Graph:
     """The graphs side by side, with nodes and edges numbered one graph after another."""
     _check_alike(graphs)
-    first = graphs[0]
-    starts = [
-        list(itertools.accumulate(counts, initial=0))
-        for counts in zip(*(graph.num_nodes for graph in graphs), strict=True)
-    ]
-    counts = [of_type.pop() for of_type in starts]
-    check_count("the number of nodes", max(counts), first.id_dtype)
-    coos: list[Sequence[Tensor]] = []
-    for etype, (source, destination) in enumerate(first.endpoints):
-        relations = [graph.relations[etype] for graph in graphs]
-        sizes = [relation.num_edges for relation in relations]
-        check_count("the number of edges", sum(sizes), first.id_dtype)
-        table = torch.tensor([starts[source], starts[destination], sizes]).to(first.device, first.id_dtype)
-        ids = torch.cat([relation.ids(side) for side in (SRC, DST) for relation in relations]).view(2, sum(sizes))
-        coos.append(ids.add_(table[:2].repeat_interleave(table[2], 1, output_size=sum(sizes))).unbind())
-    return Graph.from_coos(first.endpoints, counts, coos, first.allowed)
+    starts = list(map(_starts, zip(*[graph.num_nodes for graph in graphs], strict=True)))
+    counts, relations = [of_type.pop() for of_type in starts], []
+    check_count("the number of nodes", max(counts), graphs[0].id_dtype)
+    for etype, pair in enumerate(graphs[0].endpoints):
+        parts = [graph.relations[etype] for graph in graphs]
+        relations.append(end_to_end(parts, [starts[end] for end in pair], [counts[end] for end in pair]))
+        for side, known in enumerate(relations[-1].sides):
+            bounds: list[Any] = [part.sides[side].max_degree for part in parts]
+            known.max_degree = None if None in bounds else max(bounds)
+            zeros = {part.sides[side].has_zero_degree for part in parts}
+            known.has_zero_degree = True in zeros or (None if None in zeros else False)
+            known.is_sorted = all([part.sides[side].is_sorted for part in parts])
+    return Graph(graphs[0].endpoints, counts, relations, graphs[0].allowed)
+
+
+def split(graph: Graph, node_counts: Sequence[Sequence[int]], edge_counts: Sequence[Sequence[int]]) -> list[Graph]:
+    """Undoes `disjoint_union`, given each type's size in each graph. One wait checks that no edge leaves its graph."""
+    by_relation, strays = [], []
+    for relation, pair, sizes in zip(graph.relations, graph.endpoints, edge_counts, strict=True):
+        counts = [node_counts[node_type] for node_type in pair]
+        rows = repeat_each([_starts(row)[:-1] for row in counts] + counts, sizes, graph.id_dtype, graph.device)
+        ends = [relation.ids(side) - rows[side] for side in (SRC, DST)]
+        strays += [((ids < 0) | (ids >= limits)).any() for ids, limits in zip(ends, rows[2:], strict=True)]
+        src, dst = ([piece.clone() for piece in ids.split_with_sizes(sizes)] for ids in ends)
+        by_relation.append(list(map(Adjacency.from_coo, src, dst, counts[SRC], counts[DST])))
+        for piece in by_relation[-1]:
+            for side, known in zip(piece.sides, relation.sides, strict=True):
+                side.is_sorted, side.max_degree = known.is_sorted, known.max_degree
+    if torch.stack(strays).any():
+        raise InputError("the sizes do not describe a batch: an edge has an end outside its own graph")
+    by_graph = zip(zip(*node_counts, strict=True), zip(*by_relation, strict=True), strict=True)
+    return [Graph(graph.endpoints, list(counts), list(relations)) for counts, relations in by_graph]
 
 
 def part(

@@ -41,6 +41,7 @@ class Graph:
         self.id_dtype = relations[0].id_dtype
         self.device = relations[0].device
         self.flattened: dict[tuple[int, ...], Adjacency] = {}  # caches transforms.as_one_relation
+        self.ascending: dict[int, Adjacency] = {}  # caches queries.ascending_csr
 
     @classmethod
     def from_coos(

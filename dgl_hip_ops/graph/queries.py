@@ -1,5 +1,7 @@
 """Questions about one relation's edges and degrees."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,8 +9,10 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.formats.named import FORMAT_SIDES
 from dgl_hip_ops.graph.graph import Edges, Graph
-from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.coo_to_csr import expand_rows
+from dgl_hip_ops.operators.common.library import build_to_keep
+from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
+from dgl_hip_ops.operators.coo_to_csr import coo_to_csr, csr_transpose, expand_rows
+from dgl_hip_ops.operators.lookup import find_degrees, find_endpoints, find_pairs
 from dgl_hip_ops.operators.pick import ragged
 from dgl_hip_ops.operators.sample_rows import whole_rows
 from dgl_hip_ops.operators.validate import check_ranges
@@ -45,10 +49,9 @@ def in_pair_order(graph: Graph, etype: int) -> Edges:
     return Edges(relation.ids(SRC)[order], relation.ids(DST)[order], order.clone())
 
 
-def find_edges(relation: Adjacency, ids: Tensor) -> Edges:
-    """The endpoints of (n,) edges."""
-    check_ranges([("the edge id array", ids, relation.num_edges)])
-    return Edges(relation.ids(SRC).index_select(0, ids), relation.ids(DST).index_select(0, ids), ids)
+def find_edges(relation: Adjacency, ids: Tensor, checks: bool = True) -> Edges:
+    """The endpoints of (n,) edges. Without `checks` it does not wait, and an id out of range gives -1."""
+    return Edges(*find_endpoints(relation.ids(SRC), relation.ids(DST), ids, checks), ids)
 
 
 def incident_edges(graph: Graph, etype: int, side: int, nodes: Tensor) -> Edges:
@@ -64,40 +67,68 @@ def degrees(graph: Graph, etype: int, side: int, nodes: Tensor | None) -> Tensor
     relation = graph.relations[etype]
     if nodes is None:
         return relation.degrees(side)
-    check_ranges([(_END_NAMES[side], nodes, relation.num_nodes(side))])
-    indptr = relation.csr(side).indptr
-    return indptr[1:].index_select(0, nodes) - indptr.index_select(0, nodes)
+    return find_degrees(relation.csr(side).indptr, nodes, _END_NAMES[side])
 
 
-def _matches(relation: Adjacency, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
-    """For each pair, where its edges start in `sorted_pairs`, and how many there are."""
-    if len(src) != len(dst) and 1 not in (len(src), len(dst)):
+class Buckets(NamedTuple):
+    """The nodes that have in-edges, in ascending order of their degree."""
+
+    counts: dict[int, int]  # of nodes, by degree
+    nodes: Tensor
+    edge_ids: Tensor  # (nnz,): node by node, and ascending for each
+
+
+def by_in_degree(relation: Adjacency) -> Buckets:
+    """Groups the destinations by their degree."""
+    (degrees, nodes), dst, count = relation.degrees(DST).sort(stable=True), relation.ids(DST), relation.num_nodes(DST)
+    ranks = torch.empty_like(degrees).index_copy_(0, nodes, torch.arange(count, dtype=dst.dtype, device=dst.device))
+    edge_ids = coo_to_csr(ranks.index_select(0, dst), dst, count, count)[2]
+    counts = dict(torch.stack(degrees.unique_consecutive(return_counts=True), 1).tolist())
+    isolated = counts.pop(0, 0)
+    return Buckets(counts, nodes[isolated:].to(dst.dtype), edge_ids)
+
+
+def _sort_rows(relation: Adjacency) -> Adjacency:
+    num_src, num_dst, nnz = relation.sizes
+    if relation.has_csr(DST) and not any(side.is_original for side in relation.sides):
+        csc = relation.csr(DST)
+    else:  # a matrix that was given need not have parallel edges in the order of their ids
+        csc = Csr(*coo_to_csr(relation.ids(DST), relation.ids(SRC), num_dst, num_src), nnz)
+    return Adjacency.from_csr(SRC, Csr(*csr_transpose(csc, num_src), nnz), num_src, num_dst)
+
+
+def ascending_csr(graph: Graph, etype: int) -> Csr:
+    """The relation's CSR with each row in ascending order, so that a pair is found by bisection. It is cached."""
+    if etype not in graph.ascending:
+        graph.ascending[etype] = build_to_keep(_sort_rows, graph.relations[etype])
+    return graph.ascending[etype].csr(SRC)
+
+
+def _check_pairs(src: Tensor, dst: Tensor) -> None:
+    if (lengths := (src.shape[0], dst.shape[0]))[SRC] != lengths[DST] and 1 not in lengths:
         raise InputError(f"u and v must be equally long, or one a single node, but have {len(src)} and {len(dst)} ids")
-    check_ranges([("u", src, relation.num_nodes(SRC)), ("v", dst, relation.num_nodes(DST))])
-    keys, wanted = relation.sorted_pairs()[0], relation.pair_keys(src, dst)
-    starts = torch.searchsorted(keys, wanted)
-    return starts, torch.searchsorted(keys, wanted, right=True) - starts
 
 
-def has_edges_between(relation: Adjacency, src: Tensor, dst: Tensor) -> Tensor:
+def first_edge_between(graph: Graph, etype: int, src: Tensor, dst: Tensor, must_exist: bool = False) -> Tensor:
+    """The lowest edge id for each of n pairs of nodes, or -1."""
+    _check_pairs(src, dst)
+    return find_pairs(ascending_csr(graph, etype), graph.relations[etype].num_nodes(DST), src, dst, must_exist)
+
+
+def has_edges_between(graph: Graph, etype: int, src: Tensor, dst: Tensor) -> Tensor:
     """(n,) bools for n pairs of nodes."""
-    return _matches(relation, src, dst)[1] > 0
+    return first_edge_between(graph, etype, src, dst) >= 0
 
 
-def first_edge_between(relation: Adjacency, src: Tensor, dst: Tensor) -> Tensor:
-    """The lowest edge id for each pair, or -1."""
-    starts, counts = _matches(relation, src, dst)
-    if not relation.num_edges:
-        return torch.full_like(starts, -1, dtype=src.dtype)
-    return relation.sorted_pairs()[1][starts.clamp(max=relation.num_edges - 1)].where(counts > 0, -1)
-
-
-def all_edges_between(relation: Adjacency, src: Tensor, dst: Tensor) -> Edges:
+def all_edges_between(graph: Graph, etype: int, src: Tensor, dst: Tensor) -> Edges:
     """Every edge between each of n pairs of nodes, pair by pair."""
-    starts, counts = _matches(relation, src, dst)
-    found = ragged(counts)
-    ids = relation.sorted_pairs()[1][starts[found.groups] + found.places]
-    return Edges(relation.ids(SRC)[ids], relation.ids(DST)[ids], ids)
+    relation = graph.relations[etype]
+    _check_pairs(src, dst)
+    check_ranges([("u", src, relation.num_nodes(SRC)), ("v", dst, relation.num_nodes(DST))])
+    (keys, order), wanted = relation.sorted_pairs(), relation.pair_keys(src, dst)
+    starts = torch.searchsorted(keys, wanted)
+    found = ragged(torch.searchsorted(keys, wanted, right=True) - starts)
+    return find_edges(relation, order[starts[found.groups] + found.places], False)
 
 
 def has_parallel_edges(relation: Adjacency) -> bool:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph import queries
-from dgl_hip_ops.graph.graph import Edges, Endpoints, Graph, split_like
+from dgl_hip_ops.graph.graph import Edges, Endpoints, Graph, PerType, split_like
 from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.relabel import number_ids, positions_in
-from dgl_hip_ops.operators.sample_rows import whole_rows
+from dgl_hip_ops.operators.relabel import number_ids, relabel
+from dgl_hip_ops.operators.select_edges import drop_edges, submatrix
 from dgl_hip_ops.operators.validate import check_ranges
 
 
@@ -27,10 +28,10 @@ def of_edges(graph: Graph, edges: Sequence[Edges]) -> Subgraph:
 
 
 def _renumber(
-    graph: Graph, endpoints: Endpoints, coos: Sequence[Sequence[Tensor]], limits: Sequence[int], first: Sequence[Tensor]
+    graph: Graph, endpoints: Endpoints, coos: Sequence[Sequence[Tensor]], limits: Sequence[int], first: PerType
 ) -> tuple[list[Tensor], list[list[Tensor]]]:
     """Numbers each type's nodes by first appearance: in `first`, then in each relation's two ends."""
-    nodes, renumbered = [], [list(coo[:2]) for coo in coos]
+    nodes, renumbered, no_ids = [], [list(coo[:2]) for coo in coos], graph.no_ids()
     for node_type, limit in enumerate(limits):
         uses = [
             (coo, side)
@@ -38,8 +39,8 @@ def _renumber(
             for side in (SRC, DST)
             if pair[side] == node_type
         ]
-        parts = [first[node_type], *(coo[side] for coo, side in uses)]
-        labels = number_ids(graph.no_ids(), graph.cat(parts), limit, "nodes")
+        parts = [no_ids if (ids := first[node_type]) is None else ids, *(coo[side] for coo, side in uses)]
+        labels = relabel(no_ids, graph.cat(parts), no_ids, limit, False, "nodes")
         nodes.append(labels.nodes)
         for (coo, side), local in zip(uses, split_like(labels.ids, parts)[1:], strict=True):
             coo[side] = local
@@ -49,16 +50,33 @@ def _renumber(
 def _subgraph(graph: Graph, edges: Sequence[Edges], relabel_nodes: bool) -> Subgraph:
     if not relabel_nodes:
         return of_edges(graph, edges)
-    nodes, coos = _renumber(graph, graph.endpoints, edges, graph.num_nodes, [graph.no_ids()] * len(graph.num_nodes))
+    nodes, coos = _renumber(graph, graph.endpoints, edges, graph.num_nodes, [None] * len(graph.num_nodes))
     return Subgraph(
-        Graph.from_coos(graph.endpoints, [len(ids) for ids in nodes], coos), nodes, [part.ids for part in edges]
+        Graph.from_coos(graph.endpoints, [ids.shape[0] for ids in nodes], coos), nodes, [part.ids for part in edges]
     )
 
 
 def edge_subgraph(graph: Graph, edge_ids: Sequence[Tensor], relabel_nodes: bool) -> Subgraph:
     """Of (n,) edges of each relation."""
-    edges = [queries.find_edges(relation, ids) for relation, ids in zip(graph.relations, edge_ids, strict=True)]
-    return _subgraph(graph, edges, relabel_nodes)
+    given = list(zip(graph.relations, edge_ids, strict=True))
+    try:  # renumbering waits anyway, and refuses the -1 that a bad id gives
+        return _subgraph(graph, [queries.find_edges(*part, not relabel_nodes) for part in given], relabel_nodes)
+    except InputError:
+        check_ranges([("the edge id array", ids, relation.num_edges) for relation, ids in given])
+        raise
+
+
+def without_edges(graph: Graph, etype: int, ids: Tensor) -> Subgraph:
+    """Keeps every node, and every edge but (n,) of that relation."""
+    return of_edges(
+        graph,
+        [
+            Edges(*drop_edges(relation.ids(SRC), relation.ids(DST), ids, "eids"))
+            if number == etype
+            else queries.in_id_order(graph, number)
+            for number, relation in enumerate(graph.relations)
+        ],
+    )
 
 
 def incident_subgraph(graph: Graph, nodes: Sequence[Tensor], side: int, relabel_nodes: bool) -> Subgraph:
@@ -71,25 +89,41 @@ def incident_subgraph(graph: Graph, nodes: Sequence[Tensor], side: int, relabel_
 
 def node_subgraph(graph: Graph, nodes: Sequence[Tensor]) -> Subgraph:
     """Costs the degrees of the nodes, not the size of the graph. Each copy of a source gets its edges."""
-    check_ranges([("nodes", ids, limit) for ids, limit in zip(nodes, graph.num_nodes, strict=True)])
-    side = SRC if "csr" in graph.allowed or "coo" in graph.allowed else DST
-    edges = []
+    if len(nodes) > 1:  # a type may be in no relation that is looked at
+        check_ranges([("nodes", ids, limit) for ids, limit in zip(nodes, graph.num_nodes, strict=True)])
+    side, edges = SRC if "csr" in graph.allowed or "coo" in graph.allowed else DST, []
     for relation, pair in zip(graph.relations, graph.endpoints, strict=True):
         rows, cols = nodes[pair[side]], nodes[pair[1 - side]]
-        picks = whole_rows(relation.csr(side), rows, "nodes")
-        local_cols = positions_in(cols, picks.cols, graph.num_nodes[pair[1 - side]], False, "nodes")
-        local_rows = graph.arange(len(rows)).repeat_interleave(picks.offsets.diff(), output_size=len(local_cols))
-        kept = (local_cols >= 0).nonzero().flatten()
-        edges.append(queries.oriented(side, local_rows[kept], local_cols[kept], picks.edge_ids[kept]))
+        if rows.shape[0] and cols.shape[0]:
+            edges.append(queries.oriented(side, *submatrix(relation.csr(side), rows, cols, relation.sizes[1 - side])))
+        else:
+            edges.append(Edges(graph.no_ids(), graph.no_ids(), graph.no_ids()))
     return Subgraph(
-        Graph.from_coos(graph.endpoints, [len(ids) for ids in nodes], edges), nodes, [part.ids for part in edges]
+        Graph.from_coos(graph.endpoints, [ids.shape[0] for ids in nodes], edges), nodes, [part.ids for part in edges]
     )
 
 
-def compact(graphs: Sequence[Graph], always_keep: Sequence[Tensor]) -> tuple[list[Graph], list[Tensor]]:
+def within_hops(graph: Graph, seeds: Sequence[Tensor], side: int, hops: int) -> list[Tensor]:
+    """Each type's (n,) seeds, and then the nodes that `hops` edges lead to from that side. They may repeat."""
+    reached, frontier = list(seeds), list(seeds)
+    for hop in range(hops):
+        found: list[list[Tensor]] = [[] for _ in seeds]
+        for etype, pair in enumerate(graph.endpoints):
+            if frontier[pair[side]].shape[0]:
+                found[pair[1 - side]].append(queries.incident_edges(graph, etype, side, frontier[pair[side]])[1 - side])
+        for node_type, (known, parts) in enumerate(zip(reached, found, strict=True)):
+            if hop == hops - 1 or not parts:
+                reached[node_type] = graph.cat([known, *parts])
+            else:
+                reached[node_type] = number_ids(known, graph.cat(parts), graph.num_nodes[node_type], "nodes").nodes
+            frontier[node_type] = reached[node_type][known.shape[0] :]
+    return reached
+
+
+def compact(graphs: Sequence[Graph], always_keep: PerType) -> tuple[list[Graph], list[Tensor]]:
     """Drops the nodes that no edge of any graph touches. Also returns the old ids of those left."""
     limits = [max(counts) for counts in zip(*(graph.num_nodes for graph in graphs), strict=True)]
-    check_ranges([("always_preserve", ids, limit) for ids, limit in zip(always_keep, limits, strict=True) if len(ids)])
+    check_ranges([("always_preserve", ids, n) for ids, n in zip(always_keep, limits, strict=True) if ids is not None])
     coos = [(relation.ids(SRC), relation.ids(DST)) for graph in graphs for relation in graph.relations]
     nodes, renumbered = _renumber(
         graphs[0], tuple(pair for graph in graphs for pair in graph.endpoints), coos, limits, always_keep

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.batching import end_to_end, repeat_each
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.library import build_to_keep
 from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.pick import ragged
-from dgl_hip_ops.operators.sample_rows import whole_rows
+from dgl_hip_ops.operators.select_edges import consecutive_edges, drop_edges
 
 
 class Simplified(NamedTuple):
@@ -41,12 +41,35 @@ def line_graph(graph: Graph, backtracking: bool) -> Graph:
     src, dst, count = relation.ids(SRC), relation.ids(DST), relation.num_edges
     # Not the graph's own CSR, whose rows need not be in the order of the edge ids.
     by_source = Adjacency.from_coo(src, dst, graph.num_nodes[0], graph.num_nodes[0]).csr(SRC)
-    following = whole_rows(by_source, dst, "v")
-    leading = graph.arange(count).repeat_interleave(following.offsets.diff(), output_size=len(following.cols))
-    kept = leading != following.edge_ids
-    if not backtracking:
-        kept &= src[leading] != following.cols
-    return Graph.from_coos(((0, 0),), [count], [(leading[kept], following.edge_ids[kept])])
+    return Graph.from_coos(((0, 0),), [count], [consecutive_edges(by_source, src, dst, backtracking)])
+
+
+def _extended(relation: Adjacency, src: Tensor, dst: Tensor) -> Adjacency:
+    check_count("the number of edges", relation.num_edges + src.shape[0], relation.id_dtype)
+    return Adjacency.from_coo(
+        torch.cat([relation.ids(SRC), src]), torch.cat([relation.ids(DST), dst]), *relation.sizes[:2]
+    )
+
+
+def with_edges(graph: Graph, etype: int, src: Tensor, dst: Tensor, most_at_a_node: Sequence[int | None]) -> Graph:
+    """With (n,) more edges, which are in range. `most_at_a_node` bounds their degrees on each side, if known."""
+    old, relations = graph.relations[etype], list(graph.relations)
+    relations[etype] = _extended(old, src, dst)
+    for side, known, more in zip(relations[etype].sides, old.sides, most_at_a_node, strict=True):
+        side.max_degree = None if known.max_degree is None or more is None else known.max_degree + more
+    return Graph(graph.endpoints, graph.num_nodes, relations)
+
+
+def with_reverse_edges(graph: Graph, exclude_loops: bool) -> tuple[Graph, list[Tensor | None]]:
+    """Also returns the ids of each relation's edges that were reversed, or None for all. Each is within one type."""
+    relations, reversed_ids = [], []
+    for relation in graph.relations:
+        src, dst, ids = relation.ids(SRC), relation.ids(DST), None
+        if exclude_loops:
+            src, dst, ids = drop_edges(src, dst, None, "")
+        relations.append(_extended(relation, dst, src))
+        reversed_ids.append(ids)
+    return Graph(graph.endpoints, graph.num_nodes, relations), reversed_ids
 
 
 class Origins(NamedTuple):
@@ -57,10 +80,11 @@ class Origins(NamedTuple):
     id_of_each: Tensor
 
 
-def _origins(graph: Graph, types: Sequence[int], counts: Sequence[int]) -> Origins:
-    table = torch.tensor([list(types), list(counts)]).to(graph.device)
-    _, groups, places = ragged(table[1])
-    return Origins(types, table[0][groups], places)
+def origins(graph: Graph, types: Sequence[int], counts: Sequence[int]) -> Origins:
+    """For `counts` items of each of `types`, one type after another. Both tensors are int64."""
+    starts = list(itertools.accumulate(counts, initial=0))
+    type_of_each, start_of_each = repeat_each([types, starts[:-1]], counts, torch.int64, graph.device)
+    return Origins(types, type_of_each, torch.arange(starts[-1], device=graph.device).sub_(start_of_each))
 
 
 def _node_types(graph: Graph, etypes: Sequence[int], side: int) -> tuple[list[int], list[int]]:
@@ -69,17 +93,19 @@ def _node_types(graph: Graph, etypes: Sequence[int], side: int) -> tuple[list[in
     return types, [graph.num_nodes[node_type] for node_type in types]
 
 
+def concatenated(graph: Graph, etypes: Sequence[int], node_types: Sequence[Sequence[int]]) -> Adjacency:
+    """Those relations end to end. Each side's nodes are those of its `node_types`, one type after another."""
+    starts, totals = [], []
+    for side, types in enumerate(node_types):
+        *firsts, total = itertools.accumulate([graph.num_nodes[node_type] for node_type in types], initial=0)
+        first_of = dict(zip(types, firsts, strict=True))
+        starts.append([first_of[graph.endpoints[etype][side]] for etype in etypes])
+        totals.append(total)
+    return end_to_end([graph.relations[etype] for etype in etypes], starts, totals)
+
+
 def _concatenated(graph: Graph, etypes: Sequence[int]) -> Adjacency:
-    ids, totals = [], []
-    for side in (SRC, DST):
-        types, counts = _node_types(graph, etypes, side)
-        check_count("the number of nodes", sum(counts), graph.id_dtype)
-        starts = dict(zip(types, itertools.accumulate(counts, initial=0), strict=False))
-        ids.append(
-            torch.cat([graph.relations[etype].ids(side) + starts[graph.endpoints[etype][side]] for etype in etypes])
-        )
-        totals.append(sum(counts))
-    return Adjacency.from_coo(ids[SRC], ids[DST], totals[SRC], totals[DST])
+    return concatenated(graph, etypes, [_node_types(graph, etypes, side)[0] for side in (SRC, DST)])
 
 
 def as_one_relation(graph: Graph, etypes: tuple[int, ...]) -> Adjacency:
@@ -91,6 +117,6 @@ def as_one_relation(graph: Graph, etypes: tuple[int, ...]) -> Adjacency:
 
 def flatten(graph: Graph, etypes: Sequence[int]) -> tuple[Graph, Origins, Origins, Origins]:
     """Those relations as a graph of one, and the origins of its sources, destinations and edges."""
-    sources, destinations = (_origins(graph, *_node_types(graph, etypes, side)) for side in (SRC, DST))
-    edges = _origins(graph, etypes, [graph.relations[etype].num_edges for etype in etypes])
+    sources, destinations = (origins(graph, *_node_types(graph, etypes, side)) for side in (SRC, DST))
+    edges = origins(graph, etypes, [graph.relations[etype].num_edges for etype in etypes])
     return Graph.single(_concatenated(graph, etypes), sources.types != destinations.types), sources, destinations, edges

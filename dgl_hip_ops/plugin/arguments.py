@@ -23,6 +23,11 @@ def device_graph(g: Any) -> Graph | None:
     return index.graph if type(index) is DeviceIndex else None
 
 
+def has_sorted_types(g: Any) -> bool:
+    """Whether `dgl.heterograph` would number the types of a DGLGraph as it does. `dgl.reverse` may change the order."""
+    return bool(g.ntypes == sorted(g.ntypes) and g.canonical_etypes == sorted(g.canonical_etypes))
+
+
 def side_of(edge_dir: str) -> int:
     """DST for "in", SRC for "out": the end of an edge at which the seeds are."""
     check_choice("edge_dir", edge_dir, _SIDES)

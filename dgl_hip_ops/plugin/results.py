@@ -39,6 +39,18 @@ def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) ->
     return found
 
 
+def subgraph(g: Any, part: Subgraph, store_ids: bool) -> Any:
+    """The DGLGraph of a part of a GPU graph, with the features of its nodes and edges."""
+
+    def rows(frames: Sequence[Any], ids: Sequence[Tensor], key: str) -> list[Any]:
+        return subframes(g, frames, ids, key) if store_ids else list(map(Frame.subframe, frames, ids))
+
+    nodes = part.induced_nodes
+    node_frames = rows(g._node_frames, nodes, dgl.NID) if nodes else [frame.clone() for frame in g._node_frames]
+    edge_frames = rows(g._edge_frames, part.induced_edges, dgl.EID)
+    return dgl.DGLGraph(DeviceIndex(part.graph), g.ntypes, g.etypes, node_frames, edge_frames)
+
+
 def block(
     g: Any, graph: Graph, src_nodes: Sequence[Tensor], dst_nodes: Sequence[Tensor], edge_ids: Sequence[Tensor]
 ) -> Any:

@@ -38,3 +38,10 @@ struct SegmentTiles {
     return offsets[segment] + (tile - first_tile(segment)) * length;
   }
 };
+
+// The first entry at (row, column) of a CSR whose rows ascend, or -1.
+template <class V> DEVICE i64 find_entry(const V* indptr, const V* indices, i64 row, i64 column) {
+  const i64 begin = indptr[row], end = indptr[row + 1];
+  const i64 entry = begin + count_below(indices + begin, end - begin, column);
+  return entry < end && indices[entry] == column ? entry : -1;
+}

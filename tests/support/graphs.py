@@ -6,6 +6,7 @@ import torch
 from hypothesis import strategies as st
 
 from dgl_hip_ops import ops
+from dgl_hip_ops.operators.common.sparse import Csr
 
 ID_DTYPES = st.sampled_from([torch.int64, torch.int32])
 FEATURE_DTYPES = st.sampled_from([torch.float32, torch.float64, torch.float16, torch.bfloat16])
@@ -74,3 +75,10 @@ def one_row(degree, device):
 
 def repeated(count, device):
     return torch.zeros(count, dtype=torch.int64, device=device)
+
+
+def ascending_csr(edges, device):
+    """The Csr of an `ops.Coo`, each of whose rows ascends."""
+    order = (edges.rows.long() * edges.num_cols + edges.cols).argsort(stable=True)
+    indptr = torch.searchsorted(edges.rows[order].long(), torch.arange(edges.num_rows + 1))
+    return Csr(*(ids.to(device, edges.rows.dtype) for ids in (indptr, edges.cols[order], order)), len(order))

@@ -30,7 +30,7 @@ def find_edges(graph: Graph, etype: int, ids: Tensor) -> Edges:
 
 
 def _between(query: Any, graph: Graph, etype: int, src: Tensor, dst: Tensor) -> Any:
-    return query(graph.relations[etype], graph.as_ids("u", src), graph.as_ids("v", dst))
+    return query(graph, etype, graph.as_ids("u", src), graph.as_ids("v", dst))
 
 
 handles("DGLHeteroHasEdgesBetween")(functools.partial(_between, queries.has_edges_between))

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph import labor, negative, neighbors, walks
+from dgl_hip_ops.graph import labor, neighbors, queries, walks
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.operators.common.keys import next_key
+from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.sample_non_edges import Draws, sample_non_edges
 from dgl_hip_ops.plugin import arguments
 from dgl_hip_ops.plugin.registry import handles
 
@@ -79,9 +81,12 @@ def random_walk(
 
 
 @handles("DGLGlobalUniformNegativeSampling")
-def sample_non_edges(
+def negative_pairs(
     graph: Graph, etype: int, count: int, trials: int, exclude_self_loops: bool, replace: bool, redundancy: float
 ) -> tuple[Tensor, Tensor]:
     if count < 0:
         raise InputError(f"num_samples must not be negative, but is {count}")
-    return negative.sample_non_edges(graph.relations[etype], count, trials, exclude_self_loops, replace, redundancy)
+    sizes = graph.relations[etype].sizes
+    tries = max(int(count * (1 + redundancy)), count) * trials if sizes[SRC] * sizes[DST] else 0
+    draws = Draws(tries, count, not exclude_self_loops, bool(replace), next_key())
+    return sample_non_edges(queries.ascending_csr(graph, etype), sizes[DST], draws)

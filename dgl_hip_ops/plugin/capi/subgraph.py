@@ -35,4 +35,5 @@ handles("DGLOutSubgraph")(functools.partial(_incident_subgraph, SRC))
 
 @handles("DGLCompactGraphs")
 def compact(graphs: list[Graph], always_keep: list[Tensor]) -> tuple[list[Graph], list[Tensor]]:
-    return subgraphs.compact(graphs, _each_as_ids("always_preserve", always_keep, graphs[0]))
+    kept = _each_as_ids("always_preserve", always_keep, graphs[0])
+    return subgraphs.compact(graphs, [ids if ids.shape[0] else None for ids in kept])

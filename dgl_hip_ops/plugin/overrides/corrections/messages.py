@@ -191,9 +191,3 @@ def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: 
         return stock(graph, data_dict, func, target)
     used = {pair[TARGETS[target]] for pair in graph._graph.graph.endpoints}
     return [data_dict.get(name) if node_type in used else None for node_type, name in enumerate(graph.ntypes)]
-
-
-@overrides("dgl.core:invoke_udf_reduce")
-def reduce_by_degree(stock: Any, *args: Any, **options: Any) -> Any:
-    """torch.compile fails on the NumPy in DGL's degree bucketing, and does not enter an override."""
-    return stock(*args, **options)

@@ -1,23 +1,49 @@
-"""Learns the totals of a batch's sizes where that costs least, so that a readout need not wait to check them."""
+"""Uploads a graph, and learns the totals of a batch's sizes where that costs least, so that no readout waits."""
 
+import copy
 from typing import Any
 
 import torch
+from dgl.ndarray import DGLContext
 from torch import Tensor
 
 from dgl_hip_ops.operators.segment_reduce import known_totals, note_total
+from dgl_hip_ops.plugin import transfer
 from dgl_hip_ops.plugin.arguments import device_graph
+from dgl_hip_ops.plugin.arrays import GPU
+from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides, traceable
+from dgl_hip_ops.plugin.results import frame_like
+
+
+def _lazily_on(frame: Any, device: Any, options: dict[str, Any]) -> Any:
+    return frame_like(
+        frame, {name: kept.to(device, **options) for name, kept in frame._columns.items()}, frame._num_rows
+    )
+
+
+def _uploaded(sizes: dict[Any, Tensor] | None, device: torch.device) -> dict[Any, Tensor] | None:
+    if sizes is None:
+        return None
+    moved = {key: counts.to(device, non_blocking=True) for key, counts in sizes.items()}
+    for key, counts in sizes.items():
+        note_total(moved[key], counts)
+    return moved
 
 
 @overrides("dgl.heterograph:DGLGraph.to")
 def move(stock: Any, g: Any, device: Any, **options: Any) -> Any:
-    """DGL's forgets the sizes' values, which are free to read while they are on the host."""
-    moved = stock(g, device, **options)
-    if moved is not g and device_graph(g) is None and device_graph(moved) is not None:
-        for old, new in ((g._batch_num_nodes, moved._batch_num_nodes), (g._batch_num_edges, moved._batch_num_edges)):
-            for key in old or ():
-                note_total(new[key], old[key])
+    """DGL's waits for each copy, and forgets the sizes' values, which are free to read while they are on the host."""
+    if device is None:
+        return g
+    if device_graph(g) is not None or DGLContext.STR2MASK.get(torch.device(device).type) != GPU:
+        return stock(g, device, **options)
+    moved, graph = copy.copy(g), transfer.upload(g._graph, torch.device(device))
+    moved._graph = DeviceIndex(graph)
+    moved._node_frames = [_lazily_on(frame, device, options) for frame in g._node_frames]
+    moved._edge_frames = [_lazily_on(frame, device, options) for frame in g._edge_frames]
+    moved._batch_num_nodes = _uploaded(g._batch_num_nodes, graph.device)
+    moved._batch_num_edges = _uploaded(g._batch_num_edges, graph.device)
     return moved
 
 

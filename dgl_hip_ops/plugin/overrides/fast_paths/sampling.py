@@ -1,5 +1,6 @@
-"""dgl.to_block, and NeighborSampler's several hops."""
+"""dgl.to_block, and the several hops of NeighborSampler and ShaDowKHopSampler."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,12 +60,7 @@ def _samples_as_dgl_does(g: Any) -> bool:
     return getattr(g.sample_neighbors, "__func__", None) is dgl.DGLGraph.sample_neighbors and not g.is_block
 
 
-@overrides("dgl.dataloading.neighbor_sampler:NeighborSampler.sample_blocks")
-def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
-    """DGL's samples hop by hop, with several waits and a frontier graph for each. This waits once a batch."""
-    graph = graph_for(g, seed_nodes)
-    if graph is None or sampler.edge_dir != "in" or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
-        return stock(sampler, g, seed_nodes, exclude_eids)
+def _sample_hops(sampler: Any, g: Any, graph: Graph, seeds: Any, exclude_eids: Any) -> tuple[hops.Hops, hops.Fanouts]:
     fanouts = tuple([arguments.fanouts_by_type(g, "fanout", fanout) for fanout in reversed(sampler.fanouts)])
     rule = Rule(
         DST,
@@ -72,10 +68,30 @@ def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
         arguments.weights_by_type(g, graph, sampler.prob),
         arguments.exclusions(g, graph, exclude_eids),
     )
-    found = hops.sample_hops(
-        graph, arguments.seeds_by_type(g, graph, seed_nodes), fanouts, rule, fused=getattr(sampler, "fused", True)
-    )
+    is_fused = getattr(sampler, "fused", True)
+    return hops.sample_hops(graph, arguments.seeds_by_type(g, graph, seeds), fanouts, rule, fused=is_fused), fanouts
 
+
+@overrides("dgl.dataloading.shadow:ShaDowKHopSampler.sample")
+def sample_shadow(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
+    """DGL's makes a frontier and a block for each hop, only to learn the nodes."""
+    graph = graph_for(g, seed_nodes)
+    if graph is None or sampler.output_device is not None or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
+        return stock(sampler, g, seed_nodes, exclude_eids)
+    nodes = _sample_hops(sampler, g, graph, seed_nodes, exclude_eids)[0].nodes
+    last_step = copy.copy(sampler)
+    last_step.fanouts = []
+    input_nodes = nodes[0] if len(nodes) == 1 else dict(zip(g.ntypes, nodes, strict=True))
+    return input_nodes, seed_nodes, stock(last_step, g, input_nodes, exclude_eids)[2]
+
+
+@overrides("dgl.dataloading.neighbor_sampler:NeighborSampler.sample_blocks")
+def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
+    """DGL's samples hop by hop, with several waits and a frontier graph for each. This waits once a batch."""
+    graph = graph_for(g, seed_nodes)
+    if graph is None or sampler.edge_dir != "in" or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
+        return stock(sampler, g, seed_nodes, exclude_eids)
+    found, fanouts = _sample_hops(sampler, g, graph, seed_nodes, exclude_eids)
     nodes = hops.nodes_by_hop(found)
     made = [
         results.block(

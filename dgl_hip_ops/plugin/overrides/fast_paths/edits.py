@@ -1,0 +1,105 @@
+"""Adding and removing the edges of a GPU graph, with at most one wait."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import dgl
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.graph import subgraphs, transforms
+from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.segment_reduce import known_totals, segment_offsets
+from dgl_hip_ops.operators.select_edges import drop_edges
+from dgl_hip_ops.operators.validate import id_stats
+from dgl_hip_ops.plugin import results
+from dgl_hip_ops.plugin.arguments import device_graph, has_sorted_types
+from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.registry import overrides
+
+
+@overrides("dgl.heterograph:DGLGraph.clone")
+def clone(stock: Any, g: Any) -> Any:
+    """DGL's builds the index anew, though nothing ever changes one."""
+    if device_graph(g) is None:
+        return stock(g)
+    made = copy.copy(g)
+    made._node_frames = [frame.clone() for frame in g._node_frames]
+    made._edge_frames = [frame.clone() for frame in g._edge_frames]
+    made._batch_num_nodes, made._batch_num_edges = copy.copy(g._batch_num_nodes), copy.copy(g._batch_num_edges)
+    return made
+
+
+def _append(g: Any, etype: int, src: Tensor, dst: Tensor, most_at_a_node: Sequence[int | None], data: Any) -> None:
+    index = DeviceIndex(transforms.with_edges(g._graph.graph, etype, src, dst, most_at_a_node))
+    if data is None:
+        g._edge_frames[etype].add_rows(src.shape[0])
+    else:
+        g._edge_frames[etype].append(data)
+    g._graph = index
+    g._reset_cached_info()
+
+
+@overrides("dgl.heterograph:DGLGraph.add_edges")
+def add_edges(stock: Any, g: Any, u: Any, v: Any, data: Any, etype: Any) -> None:
+    """DGL's waits for the largest id of each side, and the new graph would check the old edges again."""
+    if (graph := device_graph(g)) is not None:
+        u, v, number = graph.as_ids("u", u), graph.as_ids("v", v), g.get_etype_id(etype)
+        if u.shape[0] == v.shape[0] > 0:
+            stats, sizes = id_stats([u, v], count_repeats=True), graph.relations[number].sizes
+            if 0 <= stats[SRC].extreme < sizes[SRC] and 0 <= stats[DST].extreme < sizes[DST]:
+                return _append(g, number, u, v, [found.max_repeats for found in stats], data)
+    return stock(g, u, v, data, etype)
+
+
+@overrides("dgl.transforms.functional:add_self_loop")
+def add_self_loop(stock: Any, g: Any, edge_feat_names: Any, fill_data: Any, etype: Any) -> Any:
+    """DGL's waits to check the ids of the loops, which it made itself."""
+    if (graph := device_graph(g)) is not None:
+        source, destination = graph.endpoints[number := g.get_etype_id(etype)]
+        if source == destination and graph.num_nodes[source] and not (edge_feat_names or g._edge_frames[number]):
+            made, nodes = g.clone(), graph.arange(graph.num_nodes[source])
+            _append(made, number, nodes, nodes, (1, 1), None)
+            made._graph.graph.relations[number].sides[DST].has_zero_degree = False
+            return made
+    return stock(g, edge_feat_names, fill_data, etype)
+
+
+@overrides("dgl.transforms.functional:add_reverse_edges")
+def add_reverse_edges(
+    stock: Any, g: Any, readonly: Any, copy_ndata: bool, copy_edata: bool, ignore_bipartite: bool, exclude_self: bool
+) -> Any:
+    """DGL's makes the edge ids on the host, and waits five times."""
+    graph = device_graph(g)
+    if graph is None or readonly is not None or any(s != d for s, d in graph.endpoints) or not has_sorted_types(g):
+        return stock(g, readonly, copy_ndata, copy_edata, ignore_bipartite, exclude_self)
+    both, reversed_ids = transforms.with_reverse_edges(graph, exclude_self)
+    node_frames, edge_frames = [frame.clone() for frame in g._node_frames] if copy_ndata else None, None
+    if copy_edata:
+        kept = [torch.arange(relation.num_edges, device=graph.device) for relation in graph.relations]
+        ids = [torch.cat([old, old if new is None else new]) for old, new in zip(kept, reversed_ids, strict=True)]
+        edge_frames = results.subframes(g, g._edge_frames, ids, dgl.EID)
+    return dgl.DGLGraph(DeviceIndex(both), g.ntypes, g.etypes, node_frames, edge_frames)
+
+
+@overrides("dgl.heterograph:DGLGraph.remove_edges")
+def remove_edges(stock: Any, g: Any, eids: Any, etype: Any, store_ids: bool) -> None:
+    """DGL's takes a dozen steps to list the edges that stay, and a negative id there is fatal to the GPU."""
+    if (graph := device_graph(g)) is None or not (eids := graph.as_ids("eids", eids)).shape[0]:
+        return stock(g, eids, etype, store_ids)
+    part = subgraphs.without_edges(graph, number := g.get_etype_id(etype), eids)
+    if g._batch_num_edges is not None:
+        name, kept = g.canonical_etypes[number], part.induced_edges[number]
+        starts = segment_offsets(g._batch_num_edges[name].contiguous(), graph.relations[number].num_edges)
+        g._batch_num_edges[name] = torch.searchsorted(kept, starts.to(kept.dtype)).diff().to(kept.dtype)
+        known_totals.put(g._batch_num_edges[name], kept.shape[0])
+    left = results.subgraph(g, part, store_ids)
+    g._graph, g._node_frames, g._edge_frames = left._graph, left._node_frames, left._edge_frames
+    return None
+
+
+@overrides("dgl.utils.internal:compensate")
+def other_ids(stock: Any, ids: Tensor, origin_ids: Tensor) -> Any:
+    """DGL's, which lists the nodes that remove_nodes keeps, uploads two numbers and does not check the ids."""
+    return stock(ids, origin_ids) if ids.is_cpu else drop_edges(origin_ids, origin_ids, ids.contiguous(), "nids")[2]
