@@ -216,6 +216,34 @@ def test_given_sources_are_honoured(kernel_device):
         assert (block.srcdata[dgl.NID].tolist(), [end.tolist() for end in block.edges()]) == ([2, 1], [[1, 0], [0, 0]])
 
 
+def test_the_top_rows_after_an_empty_graph(kernel_device):
+    g = dgl.batch([dgl.graph(([], []), num_nodes=count) for count in (2, 0, 3, 0)]).to(kernel_device)
+    g.ndata["x"] = torch.tensor([[1.0], [2], [5], [3], [4]], device=kernel_device)
+    assert dgl.topk_nodes(g, "x", 2, sortby=0)[0].squeeze(2).tolist() == [[2, 1], [0, 0], [5, 4], [0, 0]]
+
+
+def test_gradients_within_each_graph_and_of_a_user_reducer(kernel_device):
+    def gradients(g):
+        x, state = (values.clone().requires_grad_() for values in (g.ndata["x"], g.ndata["x"][:2]))
+        g.ndata["x"] = x + dgl.broadcast_nodes(g, state)
+        g.ndata["x"] = dgl.softmax_nodes(g, "x") * x
+        g.update_all(fn.copy_u("x", "m"), lambda nodes: {"y": nodes.mailbox["m"].relu_().cumsum(1).sum(1)})
+        return torch.autograd.grad(dgl.topk_nodes(g, "y", 4, sortby=1)[0].square().sum(), (x, state))
+
+    g = dgl.batch([random_graph(), random_graph(9, 40)])
+    assert_same(gradients(g.to(kernel_device)), gradients(g), kernel_device, 1e-4)
+
+
+@pytest.mark.parametrize("num_nodes", [3, 2**15])
+def test_an_upload_checks_ids_on_the_host_or_on_the_device(kernel_device, num_nodes):
+    g = dgl.graph(([0, 0, 2], [2, 1, 2]), num_nodes=num_nodes, idtype=torch.int32)
+    relation = g.to(kernel_device)._graph.graph.relations[0]
+    assert [(side.is_sorted, side.max_degree) for side in relation.sides] == [(True, 2), (False, 2)]
+    assert relation.has_zero_degree(1)
+    with pytest.raises(dgl.DGLError, match="dst holds -7"):
+        dgl.add_edges(g, [0], [-7]).to(kernel_device)
+
+
 def test_filters(device):
     found, test = dgl.utils.Filter(torch.tensor([5, 2], device=device)), torch.tensor([2, 3, 5, 2], device=device)
     assert (found.find_included_indices(test).tolist(), found.find_excluded_indices(test).tolist()) == ([0, 2, 3], [1])
