@@ -4,18 +4,20 @@ It imports neither torch nor DGL, and does no GPU work: DGL is patched once it h
 """
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from dgl_hip_ops.round_trips import fallbacks
 from dgl_hip_ops.switch import disable, enable
 
-__all__ = ["disable", "enable", "fallbacks"]
+__all__ = ["capture", "disable", "enable", "fallbacks"]
 __version__ = "0.1.0"
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name in ("ops", "pyg"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "capture":
+        return importlib.import_module(f"{__name__}.plugin.capture").capture
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

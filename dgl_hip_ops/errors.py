@@ -15,5 +15,9 @@ class StrictModeError(RuntimeError):
     """A fallback was needed, and DGL_HIP_OPS_STRICT forbids it."""
 
 
+class CannotReplayError(Exception):
+    """A recording would not give the model's own results. The message says why."""
+
+
 def is_strict() -> bool:
     return os.environ.get("DGL_HIP_OPS_STRICT", "") not in ("", "0")

@@ -18,7 +18,7 @@ LAYERS = [
     {"operators"},
     {"formats"},
     {"graph"},
-    {"ops"},
+    {"ops", "replay"},
     {"plugin", "pyg"},
     {"cli"},
     {"__init__", "__main__"},

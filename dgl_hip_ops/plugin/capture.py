@@ -1,0 +1,124 @@
+"""dgl_hip_ops.capture, and what a replay needs to know of DGL's graphs."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+import dgl
+import torch
+from dgl.frame import Column, Frame
+from torch import Tensor
+
+from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.replay.replayer import Replayer
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+Feature = tuple[int, str]  # a frame, counting those of the nodes and then those of the edges, and a name in it
+
+_CONTENT = {"_graph", "_node_frames", "_edge_frames", "_batch_num_nodes", "_batch_num_edges"}
+
+
+class _Unread(Column):
+    """Holds the place of a feature that the model has not been seen to read. A block has all of its parent's."""
+
+    def __init__(self, feature: Feature, rows: int, read: set[Hashable]) -> None:
+        self._feature, self._rows, self._read = feature, rows, read
+
+    def __getattr__(self, name: str) -> Any:
+        self._read.add(self._feature)
+        raise CannotReplayError(f"it reads the feature {self._feature[1]!r} only in some batches")
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def clone(self) -> "_Unread":
+        return self
+
+    def subcolumn(self, rows: Tensor) -> "_Unread":
+        return _Unread(self._feature, len(rows), self._read)
+
+
+class _DglGraphs:
+    """A GraphLibrary, where the methods are described."""
+
+    graph_class = dgl.DGLGraph
+
+    def __init__(self) -> None:
+        self.read: set[Hashable] = set()
+
+    def split(self, g: Any) -> tuple[Hashable, Graph, list[Tensor], list[Tensor]]:
+        if type(g._graph) is not DeviceIndex:
+            raise CannotReplayError("it is given a graph on the CPU")
+        frames = g._node_frames + g._edge_frames
+        names = tuple([tuple(frame._columns) for frame in frames])
+        read = tuple([(at, name) for at, row in enumerate(names) for name in row if (at, name) in self.read])
+        lengths = [g._batch_num_nodes[name] for name in g._ntypes] if g._batch_num_nodes else []
+        if lengths and g._batch_num_edges:
+            lengths += [g._batch_num_edges[name] for name in g._canonical_etypes]
+        schema = (type(g), tuple(g._ntypes), tuple(g._etypes), len(vars(g)), names, read)
+        return schema, g._graph.graph, lengths, [frames[at][name] for at, name in read]
+
+    def shell(self, g: Any) -> Any:
+        if foreign := vars(g).keys() - vars(dgl.graph(([], []))).keys():
+            raise CannotReplayError(f"it is given a graph with an attribute of its own, {min(foreign)}")
+        initializers = [(frame._initializers, frame._default_initializer) for frame in g._node_frames + g._edge_frames]
+        return {name: None if name in _CONTENT else value for name, value in vars(g).items()}, initializers
+
+    def join(self, shell: Any, schema: Any, graph: Graph, lengths: list[Tensor], features: list[Tensor]) -> Any:
+        (attributes, initializers), (kind, ntypes, *_, names, read) = shell, schema
+        given, frames = dict(zip(read, features, strict=True)), []
+        for at, rows in enumerate((*graph.num_nodes, *(relation.num_edges for relation in graph.relations))):
+            frames.append(frame := Frame(num_rows=rows))
+            frame._initializers, frame._default_initializer = initializers[at]
+            frame._columns = {
+                name: Column(given[at, name]) if (at, name) in given else _Unread((at, name), rows, self.read)
+                for name in names[at]
+            }
+        g, types = kind.__new__(kind), len(ntypes)
+        vars(g).update(attributes, _graph=DeviceIndex(graph), _node_frames=frames[:types], _edge_frames=frames[types:])
+        g._batch_num_nodes = dict(zip(ntypes, lengths[:types], strict=False)) or None
+        g._batch_num_edges = dict(zip(g._canonical_etypes, lengths[types:], strict=False)) or None
+        return g
+
+    def features(self, g: Any) -> dict[Hashable, Any]:
+        return {
+            (at, name): column if isinstance(column, _Unread) else column.data
+            for at, frame in enumerate(g._node_frames + g._edge_frames)
+            for name, column in frame._columns.items()
+        }
+
+    def write(self, g: Any, feature: Feature, values: Tensor | None) -> None:
+        columns = (g._node_frames + g._edge_frames)[feature[0]]._columns
+        if values is None:
+            del columns[feature[1]]
+        else:
+            columns[feature[1]] = Column(values)
+
+
+@functools.cache
+def _captured_class(kind: type) -> type:
+    members = {
+        "__slots__": ("_replayer",),
+        "__module__": kind.__module__,
+        "forward": property(lambda captured: captured._replayer),
+        "__reduce_ex__": lambda captured, _: (capture, (captured._replayer.model,)),
+    }
+    return type(kind.__name__, (kind,), members)
+
+
+def capture(model: Model) -> Model:
+    """The same model, which on a GPU records its forward and backward passes and then replays them.
+
+    It shares every attribute with `model`, which stays as it was. Where a replay would not give the model's own
+    results it warns once and runs plainly. docs/capture.md says when.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"capture takes a torch.nn.Module, but got a {type(model).__name__}")
+    if isinstance(model.forward, Replayer):
+        return model
+    captured: Model = object.__new__(_captured_class(type(model)))
+    object.__setattr__(captured, "__dict__", vars(model))
+    object.__setattr__(captured, "_replayer", Replayer(model, _DglGraphs()))
+    return captured

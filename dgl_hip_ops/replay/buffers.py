@@ -1,0 +1,142 @@
+"""The memory that a recording reads its batch from."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
+from dgl_hip_ops.operators.pad import Job, pad_into
+from dgl_hip_ops.operators.segment_reduce import known_totals
+from dgl_hip_ops.replay.arguments import Batch
+from dgl_hip_ops.replay.layout import Layout
+
+
+class _BufferedAdjacency(Adjacency):
+    """Answers that no node lacks edges, and notes the question, which each real batch is then asked."""
+
+    on_question: Callable[[int], None]
+
+    def has_zero_degree(self, side: int) -> bool:
+        self.on_question(side)
+        return False
+
+
+class _Relation:
+    """The arrays of one relation. Spare edges join spare nodes, and are spread evenly over them."""
+
+    def __init__(self, real: Adjacency, num_src: int, num_dst: int, nnz: int) -> None:
+        self._sizes, self._is_csc = (num_src, num_dst, nnz), real.sides[DST].is_original
+        self._max_degrees = [side.max_degree for side in real.sides]
+        like = real.csr(DST).indptr if self._is_csc else real.ids(DST)
+        self._src, self._dst = like.new_empty(nnz), like.new_empty(num_dst + 1 if self._is_csc else nnz)
+        self._edge_ids = like.new_empty(nnz) if self._is_csc and real.csr(DST).edge_ids is not None else None
+        self.asked: set[int] = set()  # the sides on which the model looks for nodes without edges
+
+    def jobs(self, real: Adjacency) -> list[Job]:
+        (num_src, num_dst, nnz), (src_capacity, dst_capacity, capacity) = real.sizes, self._sizes
+        if not self._is_csc:
+            return [
+                (real.ids(SRC), self._src, "next_ids", num_src, src_capacity - num_src),
+                (real.ids(DST), self._dst, "ids", num_dst, dst_capacity - num_dst),
+            ]
+        csc = real.csr(DST)
+        jobs = [
+            (csc.indices, self._src, "next_ids", num_src, src_capacity - num_src),
+            (csc.indptr, self._dst, "offsets", nnz, capacity - nnz),
+        ]
+        if self._edge_ids is not None and csc.edge_ids is not None:
+            jobs.append((csc.edge_ids, self._edge_ids, "ids", nnz, capacity - nnz))
+        return jobs
+
+    def adjacency(self) -> Adjacency:
+        num_src, num_dst, nnz = self._sizes
+        if self._is_csc:
+            made = _BufferedAdjacency.from_csr(
+                DST, Csr(self._dst, self._src, self._edge_ids, nnz, self._max_degrees[DST]), num_src, num_dst
+            )
+        else:
+            made = _BufferedAdjacency.from_coo(self._src, self._dst, num_src, num_dst)
+        for side, max_degree in zip(made.sides, self._max_degrees, strict=True):
+            side.max_degree = max_degree  # it saves launches, and a longer row is only slower
+        vars(made)["on_question"] = self.asked.add
+        return made
+
+
+def _has_total(lengths: Tensor, total: int) -> bool:
+    """Waits only for lengths that have not been checked."""
+    if (found := known_totals.get(lengths)) is None and min(on_host := lengths.tolist(), default=0) >= 0:
+        known_totals.put(lengths, found := sum(on_host))
+    return found == total
+
+
+class Buffers:
+    """A batch, padded. What the layout found fixed is not copied."""
+
+    def __init__(self, layout: Layout, batch: Batch) -> None:
+        self.layout = layout
+        capacities, fixed = layout.capacities, layout.fixed_tensors
+        self.tensors = [
+            fixed[at] if at in fixed else x.new_empty((capacities[at], *x.shape[1:]) if x.ndim else ())
+            for at, x in enumerate(batch.tensors)
+        ]
+        totals: dict[int, int] = {}  # from a tensor of a batch's sizes to the position of their sum
+        self._graphs: list[tuple[Graph | None, list[_Relation], tuple]] = []
+        self._relations: list[tuple[int, int, _Relation]] = []  # with the index of the graph and of the relation
+        for index, (graph, (nodes, edges)) in enumerate(zip(batch.graphs, batch.positions(), strict=True)):
+            totals.update(zip(batch.specs[index].lengths, (*nodes, *edges), strict=False))
+            counts = [capacities[at] for at in nodes]
+            relations = [
+                _Relation(real, counts[source], counts[destination], capacities[at])
+                for real, (source, destination), at in zip(graph.relations, graph.endpoints, edges, strict=True)
+                if index not in layout.fixed_graphs
+            ]
+            self._relations += [(index, etype, relation) for etype, relation in enumerate(relations)]
+            self._graphs.append((layout.fixed_graphs.get(index), relations, (graph.endpoints, counts, graph.allowed)))
+        self._copied = [(at, out, totals.get(at)) for at, out in enumerate(self.tensors) if at not in fixed]
+        self._counts: dict[int, tuple[Tensor, Tensor]] = {}
+        self.fill(batch)
+
+    def fill(self, batch: Batch) -> None:
+        """With a batch that fits, in one launch for up to 12 arrays."""
+        self._sizes = sizes = batch.sizes
+        capacities, tensors = self.layout.capacities, batch.tensors
+        jobs: list[Job] = [
+            (tensors[at], out, "copies", 0, 0)
+            if total is None
+            else (tensors[at], out, "lengths", 0, capacities[total] - sizes[total])
+            for at, out, total in self._copied
+        ]
+        for index, etype, relation in self._relations:
+            jobs += relation.jobs(batch.graphs[index].relations[etype])
+        for position, (nothing, count) in self._counts.items():
+            jobs.append((nothing, count, "ids", sizes[position], 1))
+        pad_into(jobs)
+
+    def graphs(self) -> list[Graph]:
+        """New ones each time, so that a recording makes every format that it reads."""
+        return [
+            fixed or Graph(endpoints, counts, [relation.adjacency() for relation in relations], allowed)
+            for fixed, relations, (endpoints, counts, allowed) in self._graphs
+        ]
+
+    def real_rows(self, like: Tensor) -> Tensor:
+        """(1,), on the device: how many rows of a padded tensor are real. Each fill updates it from now on."""
+        position = self.layout.padded[like.shape[0]]
+        if position not in self._counts:
+            count = like.new_full((1,), self._sizes[position], dtype=torch.int64)
+            self._counts[position] = (count[:0], count)
+        return self._counts[position][1]
+
+    def would_raise(self, batch: Batch) -> bool:
+        """Whether the model may refuse the real batch, for a reason that the padding would hide."""
+        for index, etype, relation in self._relations:
+            for side in relation.asked:
+                if batch.graphs[index].relations[etype].has_zero_degree(side):
+                    return True
+        for at, _, total in self._copied:
+            if total is not None and not _has_total(batch.tensors[at], batch.sizes[total]):
+                return True
+        return any([batch.sizes[position] < 2 for position in self._counts])  # too few rows to normalise

@@ -1,0 +1,111 @@
+"""Decides, from the batches seen so far, which sizes are padded and how far."""
+
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from operator import le
+
+from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.replay.arguments import Batch
+
+FIRST_SAMPLES = 3  # batches that are seen before the first recording
+_FIRST_HEADROOM = 1 / 32  # it doubles whenever a batch does not fit, up to 1
+_RESERVE = 64  # one row in this many is always spare, so that spare edges make no hub
+
+
+class Sample:
+    """A batch's sizes, and where its tensors and graphs were. It keeps none of them alive."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.sizes = batch.sizes
+        self._places = [(weakref.ref(x.untyped_storage()), x.data_ptr(), x.stride()) for x in batch.tensors]
+        self._graphs = [weakref.ref(graph) for graph in batch.graphs]
+
+    def has_tensor(self, batch: Batch, index: int) -> bool:
+        """Whether it had the very memory that the batch has there."""
+        (storage, *place), tensor = self._places[index], batch.tensors[index]
+        return storage() is tensor.untyped_storage() and place == [tensor.data_ptr(), tensor.stride()]
+
+    def has_graph(self, batch: Batch, index: int) -> bool:
+        """Whether it had the very graph that the batch has there."""
+        return self._graphs[index]() is batch.graphs[index]
+
+
+def _owners(batch: Batch) -> Iterator[tuple[int, int]]:
+    """Pairs of positions in `sizes`: edges and their destinations, and nodes or edges and their graphs."""
+    for graph, spec, (nodes, edges) in zip(batch.graphs, batch.specs, batch.positions(), strict=True):
+        yield from ((at, nodes[pair[DST]]) for at, pair in zip(edges, graph.endpoints, strict=True))
+        yield from zip((*nodes, *edges), spec.lengths, strict=False)
+
+
+class Layout:
+    """The capacity for each of a batch's sizes, and which of its tensors and graphs are read where they lie.
+
+    Sizes that have always been equal count the same thing. Each thing that is padded has a capacity of its own, so
+    the number of rows of any tensor in the model tells what they stand for.
+    """
+
+    def __init__(self, samples: Sequence[Sample], batch: Batch, widths: set[int]) -> None:
+        """`batch` is the last of the samples. No capacity will be one of the `widths`."""
+        histories = list(zip(*(sample.sizes for sample in samples), strict=True))
+        self._leaders = [histories.index(history) for history in histories]
+        padded = {history for history in histories if len(set(history)) > 1}
+        # Spare edges need spare nodes, and those a spare graph. So a graph is padded as a whole, or not at all.
+        wholes = [
+            {histories[at] for at in (*nodes, *edges, *spec.lengths)}
+            for spec, (nodes, edges) in zip(batch.specs, batch.positions(), strict=True)
+        ]
+        for whole in wholes * len(wholes):
+            padded |= whole if whole & padded else set()
+        # Where no real node need lack edges, no spare one will: the model may divide by its degree.
+        self._owners = [
+            (items, owners)
+            for items, owners in _owners(batch)
+            if histories[items] in padded and all(map(le, histories[owners], histories[items]))
+        ]
+
+        growth = 1 + 1 / _RESERVE + min(_FIRST_HEADROOM * 2 ** (len(samples) - FIRST_SAMPLES), 1)
+        capacities, capacity, taken = dict[tuple[int, ...], int](), 0, widths.union(batch.sizes)
+        # In ascending order, so that a block has room for its destinations among its sources.
+        for history in sorted(padded, key=lambda history: (max(history), history)):
+            capacity = max(capacity + 1, int(max(history) * growth + 6 * math.sqrt(max(history))) + 8)
+            for items, owners in self._owners:
+                if histories[items] == history != histories[owners]:
+                    excess = max(a - b for a, b in zip(history, histories[owners], strict=True))
+                    capacity = max(capacity, capacities[histories[owners]] + int(excess * growth))
+            while capacity % 2 == 0 or capacity in taken:  # widths that are made inside a model are mostly even
+                capacity += 1
+            capacities[history] = capacity
+
+        self.capacities = [capacities.get(history, history[0]) for history in histories]
+        self.padded = {capacity: histories.index(history) for history, capacity in capacities.items()}  # to a position
+        self._least = [0 if size in self.padded else size for size in self.capacities]
+        self._most = [size - size // _RESERVE - 2 if size in self.padded else size for size in self.capacities]
+        # These are kept alive, so that nothing else can take their addresses.
+        self.fixed_tensors = {
+            index: tensor.detach()
+            for index, tensor in enumerate(batch.tensors)
+            if histories[index] not in padded and all(sample.has_tensor(batch, index) for sample in samples)
+        }
+        self.fixed_graphs = {
+            index: graph
+            for index, graph in enumerate(batch.graphs)
+            if not wholes[index] & padded and all(sample.has_graph(batch, index) for sample in samples)
+        }
+        self._places = [(index, x.data_ptr(), x.stride()) for index, x in self.fixed_tensors.items()]
+
+    def fits(self, batch: Batch) -> bool:
+        """For a batch of the same structure as the samples."""
+        sizes, capacities, tensors = batch.sizes, self.capacities, batch.tensors
+        if not (all(map(le, sizes, self._most)) and all(map(le, self._least, sizes))):
+            return False
+        for items, owners in self._owners:
+            if capacities[items] - sizes[items] < capacities[owners] - sizes[owners]:
+                return False
+        for index, address, strides in self._places:
+            if tensors[index].data_ptr() != address or tensors[index].stride() != strides:
+                return False
+        for index, graph in self.fixed_graphs.items():
+            if batch.graphs[index] is not graph:
+                return False
+        return list(map(sizes.__getitem__, self._leaders)) == sizes

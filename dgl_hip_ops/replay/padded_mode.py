@@ -1,0 +1,90 @@
+"""Watches the torch functions that a model calls on a padded batch, and keeps the padding out of its statistics."""
+
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.replay.buffers import Buffers
+
+_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+# Spare rows are like real ones, so on one batch these may well come out right, and on the next wrong.
+_STATISTICS = {"max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "median", "mean", "var", "std", "topk"}
+
+
+def model_line(frames: Iterable[traceback.FrameSummary] | None = None) -> str:
+    """Names the innermost line outside torch and this package, among those frames or else on the stack."""
+    stack = traceback.extract_stack() if frames is None else frames
+    lines = [frame for frame in stack if not frame.filename.startswith(_NOT_THE_MODEL)]
+    return f" at {lines[-1].filename}:{lines[-1].lineno} (`{lines[-1].line}`)" if lines else ""
+
+
+def masked_batch_norm(
+    count: Tensor,
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    """torch's batch_norm in training, over the first `count` rows of (rows, C, *F). The others become the bias."""
+    values = input.to(torch.promote_types(input.dtype, torch.float32))
+    axes, by_channel = [0, *range(2, input.ndim)], (-1, *[1] * (input.ndim - 2))
+    is_real = (torch.arange(input.shape[0], device=input.device) < count).view(*by_channel, 1)
+    samples = count.to(values.dtype) * input.shape[2:].numel()
+    shares = is_real / samples
+    mean = (values * shares).sum(axes)
+    centred = (values - mean.view(by_channel)) * is_real
+    variance = (centred * centred * shares).sum(axes)
+    if running_mean is not None and running_var is not None:
+        with torch.no_grad():
+            running_mean.lerp_(mean.to(running_mean.dtype), momentum)
+            running_var.lerp_((variance * samples / (samples - 1)).to(running_var.dtype), momentum)
+    scale = (variance + eps).rsqrt()
+    scale = (scale if weight is None else scale * weight).view(by_channel)
+    return (centred * scale if bias is None else torch.addcmul(bias.view(by_channel), centred, scale)).to(input.dtype)
+
+
+class PaddedMode(TorchFunctionMode):
+    """Without buffers, the batch is not padded."""
+
+    def __init__(self, buffers: Buffers | None, drops_out: bool) -> None:
+        super().__init__()
+        self._buffers, self.drops_out = buffers, drops_out
+        self._padded = buffers.layout.padded if buffers else {}
+        self.suspect = ""  # the first line that turned padded rows into something else
+        self.takes_gradients = False
+
+    def _is_padded(self, value: Any) -> bool:
+        value = value[0] if isinstance(value, tuple) and value else value
+        return isinstance(value, Tensor) and any(size in self._padded for size in value.shape)
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name == "backward" or (getattr(function, "__module__", None) or "").startswith("torch.distributed"):
+            raise CannotReplayError(f"it calls {name}{model_line()}")
+        self.takes_gradients |= function is torch.autograd.grad
+        if name in _DROPOUTS and args and not self.drops_out:
+            return args[0]
+        # torch passes these arguments on in one way, however they were given.
+        if function is functional.batch_norm and self._buffers and kwargs["training"] and len(args[0]) in self._padded:
+            return masked_batch_norm(self._buffers.real_rows(args[0]), *args, **kwargs)
+        result = function(*args, **kwargs)
+        is_reduction = name in _STATISTICS or name in ("sum", "norm", "logsumexp", "matmul")
+        if is_reduction and args and self._is_padded(args[0]) and not self._is_padded(result):
+            if name in _STATISTICS:
+                raise CannotReplayError(f"it takes a {name} over rows that would include padding{model_line()}")
+            self.suspect = self.suspect or model_line()
+        return result

@@ -1,0 +1,173 @@
+"""A model's forward and backward passes as two GPU graphs, and their place in autograd."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.operators.pad import pad, pad_into
+from dgl_hip_ops.replay.arguments import Batch, unflatten
+from dgl_hip_ops.replay.buffers import Buffers
+from dgl_hip_ops.replay.padded_mode import PaddedMode
+from dgl_hip_ops.replay.passes import Call, Pass
+from dgl_hip_ops.replay.recorder import RECORDERS
+from dgl_hip_ops.replay.verify import Signature, Values, difference
+
+
+class _Passes:
+    """The two functions that are recorded."""
+
+    def __init__(self, call: Call, buffers: Buffers) -> None:
+        self._call, self._buffers = call, buffers
+        self.seeds: list[Tensor | None] = []
+
+    def forward(self) -> list[Tensor]:
+        call, buffers = self._call, self._buffers
+        self._last = Pass(call, call.as_leaves(buffers.tensors), buffers.graphs(), PaddedMode(buffers, drops_out=True))
+        return [x.detach() for x in self._last.outputs]
+
+    def backward(self) -> list[Tensor | None]:
+        gradients = self._last.gradients(self.seeds)
+        del self._last
+        return [None if x is None else x.contiguous() for x in gradients]
+
+
+class Recording:
+    """Serves one batch at a time, from its forward pass to its backward pass."""
+
+    def __init__(self, call: Call, buffers: Buffers, signature: Signature) -> None:
+        """The buffers must hold a batch."""
+        self.call, self.buffers, self.signature = call, buffers, signature
+        self.holder: Callable[[], Batch | None] = _nobody  # the batch whose backward pass is still to come
+        self.seeded_instead: list[bool] | None = None  # the outputs that a backward pass really started from
+        self.was_differentiated_twice = False
+        passes, recorder, before = _Passes(call, buffers), RECORDERS[call.device.type](call.device), call.random_state()
+
+        with call.rehearsal() as statistics, recorder.refusing_waits():
+            outputs = passes.forward()
+            self.is_random = not torch.equal(before, call.random_state())
+            self._seeds = passes.seeds = [
+                torch.randn(x.shape, dtype=x.dtype, device=x.device) if is_seeded else None
+                for x, is_seeded in zip(outputs, signature.seeded, strict=True)
+            ]
+            expected = Values(outputs, [x.clone() for x in statistics], passes.backward())
+        with call.rehearsal():
+            self._forward, self._outputs = recorder.record(passes.forward)
+            self._backward, gradients = (
+                recorder.record(passes.backward) if any(signature.seeded) else (_nobody, expected.gradients)
+            )
+        with call.rehearsal() as statistics:
+            self._forward()
+            self._backward()
+            if name := difference(call, Values(self._outputs, statistics, gradients), expected):
+                raise CannotReplayError(f"a replay gives other {name} than the pass that it recorded")
+
+        tensors, padded = len(buffers.tensors), buffers.layout.padded
+        self._arguments = [at for at in signature.reached if at < tensors]
+        self._parameters = [call.parameters[at - tensors] for at in signature.reached if at >= tensors]
+        self._has_gradient = [gradients[at] is not None for at in signature.reached]
+        self._gradients = [x for at in signature.reached if (x := gradients[at]) is not None]
+        with_gradients = [at for at in self._arguments if gradients[at] is not None]
+        self._cuts = [(slot, at) for slot, at in enumerate(with_gradients) if buffers.layout.capacities[at] in padded]
+
+    def run(self, batch: Batch) -> Any:
+        """What the model would return for a batch that fits. Writes the features that the model would."""
+        signature, wrappers = self.signature, batch.wrappers
+        # autograd will keep the batch. Through a written feature, its graphs would keep autograd's node for ever.
+        batch.wrappers = []
+        for at in signature.marked:
+            batch.tensors[at].requires_grad_()
+        self.buffers.fill(batch)
+        if signature.reached:
+            outputs = _apply(self, batch, *[batch.tensors[at] for at in self._arguments], *self._parameters)
+        else:
+            outputs = self.forward(batch.sizes)
+        for index, feature, at in signature.writes:
+            batch.library.write(wrappers[index], feature, None if at is None else outputs[at])
+        return unflatten(signature.nest, outputs)
+
+    def forward(self, sizes: list[int]) -> tuple[Tensor, ...]:
+        """Copies of the outputs' real rows."""
+        self._forward()
+        pairs = zip(self._outputs, self.signature.rows, strict=True)
+        return tuple([(x if position is None else x[: sizes[position]]).clone() for x, position in pairs])
+
+    def backward(self, sizes: list[int], seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """Copies of the gradients of the inputs that are reached. It overwrites what the forward pass saved."""
+        pairs = zip(seeds, self._seeds, strict=True)
+        pad_into([(seed, out, "zeros", 0, 0) for seed, out in pairs if seed is not None and out is not None])
+        self._backward()
+        gradients = self._gradients.copy()
+        for slot, position in self._cuts:
+            gradients[slot] = gradients[slot][: sizes[position]]
+        copies = iter(torch._foreach_mul(gradients, 1) if gradients else ())  # one launch for all
+        return [next(copies) if has_gradient else None for has_gradient in self._has_gradient]
+
+    def recompute(
+        self, batch: Batch, seeds: Sequence[Tensor | None], random_state: Tensor | None
+    ) -> list[Tensor | None]:
+        """As `backward`, by running the model's Python again. It pads too, so that dropout draws the same masks."""
+        call, layout, create_graph = self.call, self.buffers.layout, torch.is_grad_enabled()
+        with call.rehearsal(random_state), torch.enable_grad():
+            buffers = Buffers(layout, batch)
+            tensors = call.as_leaves(buffers.tensors)
+            for at in self._arguments:
+                x = batch.tensors[at]
+                tensors[at] = pad(x, layout.capacities[at], "copies", 0, 0) if x.ndim else x.clone()
+            # Views, since a parameter's own hooks are about to run on the gradient that is returned.
+            views = [x.view_as(x) for x in call.parameters]
+            again = Pass(call, tensors, buffers.graphs(), PaddedMode(buffers, drops_out=True), views)
+            seeds = [
+                seed if seed is None or position is None else pad(seed, layout.capacities[position], "zeros", 0, 0)
+                for seed, position in zip(seeds, self.signature.rows, strict=True)
+            ]
+            gradients = again.gradients(seeds, create_graph)
+        real_rows = [slice(size) if size >= 0 else ... for size in batch.sizes[: len(tensors)]] + [...] * len(views)
+        return [None if (x := gradients[at]) is None else x[real_rows[at]] for at in self.signature.reached]
+
+
+def _nobody() -> None:
+    return None
+
+
+def _versions(batch: Batch) -> list[int]:
+    return [tensor.is_inference() or tensor._version for tensor in batch.tensors]
+
+
+class _Replay(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recording: Recording, batch: Batch, *inputs: Tensor) -> tuple[Tensor, ...]:
+        random_state = recording.call.random_state() if recording.is_random else None
+        ctx.replayed = recording, batch, _versions(batch), random_state
+        recording.holder = weakref.ref(batch)
+        outputs = recording.forward(batch.sizes)
+        ctx.save_for_backward(*recording._parameters)
+        ctx.set_materialize_grads(False)
+        if not all(flags := recording.signature.differentiable):
+            ctx.mark_non_differentiable(*[x for x, flag in zip(outputs, flags, strict=True) if not flag])
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        ctx.saved_tensors  # noqa: B018 (it raises if the graph has been freed, or a parameter changed)
+        recording, batch, versions, random_state = ctx.replayed
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.replayed = None  # a loss that is kept must not keep its batch
+        seeded = [seed is not None for seed in seeds]
+        if torch.is_grad_enabled():
+            recording.was_differentiated_twice = True
+        elif recording.holder() is batch:
+            recording.holder = _nobody
+            if seeded == recording.signature.seeded:
+                return None, None, *recording.backward(batch.sizes, seeds)
+            recording.seeded_instead = seeded
+        if versions != _versions(batch):
+            raise RuntimeError("an argument of a captured model was changed in place before its backward pass")
+        return None, None, *recording.recompute(batch, seeds, random_state)
+
+
+# Function.apply first looks through every argument on behalf of torch.func, under which nothing is replayed.
+_apply = super(torch.autograd.Function, _Replay).apply  # type: ignore[misc]

@@ -1,0 +1,195 @@
+"""A captured model gives the plain model's results, on each kind of batch."""
+
+import copy
+import io
+
+import dgl
+import pytest
+import torch
+from torch import nn
+
+import dgl_hip_ops
+from integration.capture.helpers import Model, convolve, loss_of, molecules, plain_step, ring, train_both
+from integration.helpers import assert_same, random_graph, typed_graph
+
+
+def on_blocks(m, blocks):
+    h = blocks[0].srcdata["x"]
+    for layer, block in zip(m.layers, blocks, strict=True):
+        h = layer(block, h)
+        h = {name: x.tanh() for name, x in h.items()} if isinstance(h, dict) else h.flatten(1).tanh()
+    return h
+
+
+def sampled(g, seeds, fanouts=(3, 3)):
+    return [(dgl.dataloading.NeighborSampler(list(fanouts)).sample(g, ids)[2],) for ids in seeds]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: dgl.nn.SAGEConv(4, 4, "pool"),
+        lambda: dgl.nn.GraphConv(4, 4, allow_zero_in_degree=True),
+        lambda: dgl.nn.GATConv(4, 2, 2, allow_zero_in_degree=True),
+    ],
+    ids=["sage", "gcn", "gat"],
+)
+def test_sampled_blocks_with_a_short_and_an_empty_batch(device, layer):
+    g = random_graph(200, 900).to(device)
+    batches = sampled(g, [torch.randperm(200)[:count].to(device) for count in (16, 16, 16, 16, 16, 3, 0, 16)])
+    replayer = train_both(Model(on_blocks, layers=nn.ModuleList([layer(), layer()])), batches, device)
+    assert replayer.replays == 5
+
+
+def test_heterogeneous_blocks(device):
+    g = typed_graph().to(device)
+    seeds = [{"item": torch.randperm(12)[:count].to(device)} for count in (4, 4, 5, 3, 4, 1)]
+    layers = [dgl.nn.HeteroGraphConv({name: dgl.nn.GraphConv(4, 4) for name in g.etypes}) for _ in range(2)]
+    assert train_both(Model(on_blocks, layers=nn.ModuleList(layers)), sampled(g, seeds), device).replays == 3
+
+
+def pooled(m, g, x):
+    h = m.norm(m.conv(g, x)).relu()
+    with g.local_scope():
+        g.ndata["h"], g.edata["e"] = h, m.edge_norm(dgl.ops.u_sub_v(g, h, h))
+        return m.graph_norm(dgl.mean_nodes(g, "h") + dgl.max_edges(g, "e")), h
+
+
+@pytest.mark.parametrize("idtype", [torch.int32, torch.int64])
+def test_batch_normalisation_of_nodes_edges_and_graphs(device, idtype):
+    norms = {"norm": nn.BatchNorm1d(4), "edge_norm": nn.BatchNorm1d(4, affine=False), "graph_norm": nn.BatchNorm1d(4)}
+    model = Model(pooled, conv=dgl.nn.GINConv(nn.Linear(4, 4)), **norms)
+    assert train_both(model, molecules(device, (8, 8, 8, 8, 8, 4, 8), idtype), device, tolerance=2e-3).replays == 4
+
+
+def test_one_graph_is_neither_padded_nor_copied(device):
+    g, x = ring(20).to(device), torch.randn(20, 4).to(device)
+
+    def step(model):
+        x.mul_(0.9)
+        return [plain_step(model, g, x), x.div_(0.9)][0]
+
+    replayer = train_both(convolve(lambda m, g, h: h - h.mean(0) / g.num_nodes()), [()] * 6, device, step)
+    ((recording,),) = [series.recordings for series in replayer.series.values()]
+    assert replayer.replays == 3
+    assert recording.buffers.tensors[0].data_ptr() == x.data_ptr()
+    assert recording.buffers.graphs() == [g._graph.graph]
+
+
+def test_a_graph_or_tensor_that_seemed_fixed_may_change(device):
+    first, second = [(ring(20).to(device), torch.randn(20, 4).to(device)) for _ in range(2)]
+    batches = [first] * 5 + [(first[0], second[1]), second, first, *molecules(device, [2] * 4)]
+    assert train_both(convolve(), batches, device).replays == 7
+
+
+def test_a_feature_table_is_not_copied(device):
+    table = torch.randn(500, 4).to(device)
+    batches = [(g, torch.randint(500, (len(x),)).to(device), table) for g, x in molecules(device)]
+    model = Model(lambda m, g, ids, table: m.conv(g, table[ids]), conv=dgl.nn.GraphConv(4, 4))
+    (series,) = train_both(model, batches, device).series.values()
+    assert series.recordings[0].buffers.tensors[-1].data_ptr() == table.data_ptr()
+
+
+def test_containers_keywords_and_the_gradients_of_arguments(device):
+    def forward(m, inputs, *, scale, offset):
+        h = m.conv(inputs["graph"], inputs["features"][0]) * scale + offset
+        return {"h": h, "more": [h.argmax(1), None, "text"]}
+
+    def step(model, g, x):
+        x, offset = x.t().contiguous().t().requires_grad_(), x[0, 0].clone().requires_grad_()
+        result = model({"graph": g, "features": (x,)}, scale=2.0, offset=offset)
+        loss_of(result).backward()
+        assert result["more"].pop() == "text"
+        return result, x.grad, offset.grad
+
+    model = Model(forward, conv=dgl.nn.GraphConv(4, 4), unused=nn.Linear(1, 1))
+    assert train_both(model, molecules(device), device, step).replays == 3
+
+
+def test_features_that_the_model_writes_and_removes(device):
+    def forward(m, g):
+        g.ndata["h"] = m.conv(g, g.ndata.pop("x"))
+        g.apply_edges(lambda edges: {"e": edges.src["h"] * edges.dst["h"]})
+        return dgl.sum_edges(g, "e")
+
+    def step(model, g, x):
+        g = g.local_var()
+        g.ndata.update(x=x, unread=x)
+        return plain_step(model, g), dict(g.ndata), dict(g.edata)
+
+    assert train_both(Model(forward, conv=dgl.nn.GraphConv(4, 4)), molecules(device), device, step).replays == 3
+
+
+def test_forces_inside_the_model(device):
+    def forward(m, g, positions):
+        positions.requires_grad_()
+        vectors = dgl.ops.u_sub_v(g, positions, positions)
+        messages = m.linear(vectors / vectors.square().sum(1, keepdim=True).sqrt()).tanh()
+        per_atom = dgl.ops.copy_e_sum(g, messages) / g.in_degrees()[:, None]
+        energies = dgl.ops.segment_reduce(g.batch_num_nodes(), per_atom)
+        return energies, torch.autograd.grad(energies.sum(), positions, create_graph=True)[0]
+
+    def step(model, g, x):
+        return plain_step(model, g, x := x.clone()), x.grad
+
+    batches = molecules(device, (6, 6, 6, 6, 1, 6))
+    assert train_both(Model(forward, linear=nn.Linear(4, 1)), batches, device, step, 1e-3).replays == 3
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_evaluation_between_training_steps(device, mode):
+    def step(model, g, x):
+        trained = plain_step(model.train(), g, x)
+        with mode():
+            return trained, model.eval()(g, x)
+
+    if mode is torch.inference_mode and device.type != "cuda":
+        pytest.skip("the simulated device has no inference tensors")
+    model = convolve(lambda m, g, h: m.norm(h), norm=nn.BatchNorm1d(4))
+    assert train_both(model, molecules(device), device, step).replays == 7
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast(device, dtype):
+    def step(model, g, x):
+        with torch.autocast("cuda", dtype):
+            result = model(g, x)
+        loss_of(result.float()).div(len(x)).backward()
+        return result
+
+    model = convolve(lambda m, g, h: m.linear(m.norm(h)), norm=nn.BatchNorm1d(4), linear=nn.Linear(4, 4))
+    assert train_both(model, molecules(device, [6] * 8), device, step, 0.05).replays == 5
+
+
+def test_distributed_data_parallel_around_it(device):
+    if device.type != "cuda":
+        pytest.skip("gloo does not know the simulated device")
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    wrapped = {}
+
+    def step(model, *batch):
+        wrapped[model] = wrapped.get(model) or nn.parallel.DistributedDataParallel(model)
+        return plain_step(wrapped[model], *batch)
+
+    try:
+        model = convolve(lambda m, g, h: m.norm(h), norm=nn.BatchNorm1d(4))
+        assert train_both(model, molecules(device), device, step).replays == 3
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_it_is_the_same_model_and_plain_on_the_cpu():
+    model, g, x = dgl.nn.GraphConv(4, 4), ring(9), torch.randn(9, 4)
+    captured = dgl_hip_ops.capture(model)
+    assert isinstance(captured, dgl.nn.GraphConv)
+    assert dgl_hip_ops.capture(captured) is captured
+    assert captured.weight is model.weight
+    assert list(captured.state_dict()) == ["weight", "bias"]
+    assert not captured.eval().training and not model.training
+    torch.save(captured, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    for each in [captured] * 5 + [copy.deepcopy(captured), loaded]:
+        assert_same(each(g, x), model(g, x), tolerance=0)
+    with pytest.raises(TypeError, match="Module, but got a function"):
+        dgl_hip_ops.capture(on_blocks)
