@@ -1,4 +1,4 @@
-"""Trains GraphSAGE on mini-batches. Apart from the report, this is an ordinary DGL program."""
+"""Trains GraphSAGE on mini-batches. Apart from `capture` and the report, this is an ordinary DGL program."""
 
 import itertools
 import time
@@ -15,6 +15,7 @@ from tqdm import tqdm
 from dgl_hip_ops import runtime
 from dgl_hip_ops.cli import dataset
 from dgl_hip_ops.operators.common.backend import has_kernels
+from dgl_hip_ops.plugin.capture import capture
 
 _HIDDEN = 64
 
@@ -86,7 +87,8 @@ def demo(path: Path | None, steps: int, seed: int) -> None:
         f"GraphSAGE on {path or 'a synthetic graph'}: {graph.num_nodes():,} nodes, {graph.num_edges():,} edges",
         flush=True,
     )
-    model, loader = _Sage(data.feat.shape[1], int(data.label.max()) + 1).to(device), _loader(graph, data.train_idx, 10)
+    model = capture(_Sage(data.feat.shape[1], int(data.label.max()) + 1).to(device))
+    loader = _loader(graph, data.train_idx, 10)
     _train(model, loader, steps)
 
     print(f"test accuracy: {_accuracy(model, _loader(graph, data.test_idx, 25)):.3f}")

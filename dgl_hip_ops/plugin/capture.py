@@ -48,7 +48,7 @@ class _DglGraphs:
     def __init__(self) -> None:
         self.read: set[Hashable] = set()
 
-    def split(self, g: Any) -> tuple[Hashable, Graph, list[Tensor], list[Tensor]]:
+    def split(self, g: Any) -> tuple[Any, Graph, list[Tensor], list[Tensor]]:
         if type(g._graph) is not DeviceIndex:
             raise CannotReplayError("it is given a graph on the CPU")
         frames = g._node_frames + g._edge_frames
@@ -118,7 +118,8 @@ def capture(model: Model) -> Model:
         raise TypeError(f"capture takes a torch.nn.Module, but got a {type(model).__name__}")
     if isinstance(model.forward, Replayer):
         return model
-    captured: Model = object.__new__(_captured_class(type(model)))
+    kind: Any = type(model)
+    captured: Model = object.__new__(_captured_class(kind))
     object.__setattr__(captured, "__dict__", vars(model))
     object.__setattr__(captured, "_replayer", Replayer(model, _DglGraphs()))
     return captured

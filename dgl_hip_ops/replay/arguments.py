@@ -65,7 +65,7 @@ class Batch:
             self.sizes += [relation.num_edges for relation in graph.relations]
         self.structure = (self.nest, tuple(self._kinds), tuple(self.specs))
 
-    def _flatten(self, value: Any) -> Hashable:
+    def _flatten(self, value: Any) -> tuple[Any, ...]:
         kind = type(value)
         if isinstance(value, Tensor):
             return Tensor, self._add_tensor(value)

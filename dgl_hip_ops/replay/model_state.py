@@ -30,7 +30,7 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: Any) -> Any:
     if isinstance(value, Tensor):
         return _Identity(value), _is_dense(value) and _mark(value)
     if isinstance(value, tuple) or (_is_watched(value) and not isinstance(value, dict)):

@@ -47,9 +47,9 @@ def masked_batch_norm(
     centred = (values - mean.view(by_channel)) * is_real
     variance = (centred * centred * shares).sum(axes)
     if running_mean is not None and running_var is not None:
-        with torch.no_grad():
-            running_mean.lerp_(mean.to(running_mean.dtype), momentum)
-            running_var.lerp_((variance * samples / (samples - 1)).to(running_var.dtype), momentum)
+        with torch.no_grad():  # through `data`: as in torch, a pending backward pass must not see a change
+            running_mean.data.lerp_(mean.to(running_mean.dtype), momentum)
+            running_var.data.lerp_((variance * samples / (samples - 1)).to(running_var.dtype), momentum)
     scale = (variance + eps).rsqrt()
     scale = (scale if weight is None else scale * weight).view(by_channel)
     return (centred * scale if bias is None else torch.addcmul(bias.view(by_channel), centred, scale)).to(input.dtype)
@@ -63,7 +63,7 @@ class PaddedMode(TorchFunctionMode):
         self._buffers, self.drops_out = buffers, drops_out
         self._padded = buffers.layout.padded if buffers else {}
         self.suspect = ""  # the first line that turned padded rows into something else
-        self.takes_gradients = False
+        self.takes_gradients = self.frees_graph = False
 
     def _is_padded(self, value: Any) -> bool:
         value = value[0] if isinstance(value, tuple) and value else value
@@ -75,7 +75,9 @@ class PaddedMode(TorchFunctionMode):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         if name == "backward" or (getattr(function, "__module__", None) or "").startswith("torch.distributed"):
             raise CannotReplayError(f"it calls {name}{model_line()}")
-        self.takes_gradients |= function is torch.autograd.grad
+        if function is torch.autograd.grad:
+            self.takes_gradients = True
+            self.frees_graph |= not (kwargs["create_graph"] or kwargs["retain_graph"])
         if name in _DROPOUTS and args and not self.drops_out:
             return args[0]
         # torch passes these arguments on in one way, however they were given.

@@ -61,7 +61,9 @@ class Call:
         tensors = [
             x.data
             for x in self.state.tensors
-            if not (x.requires_grad or x.is_inference()) and (x.nbytes <= _ALWAYS_SAVED_BYTES or x._version)
+            if x.is_contiguous()
+            and not (x.requires_grad or x.is_inference())
+            and (x.nbytes <= _ALWAYS_SAVED_BYTES or x._version)
         ]
         saved, before = [tensor.clone() for tensor in tensors], self.random_state()
         generator = torch.get_device_module(self.device)

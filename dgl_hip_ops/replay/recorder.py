@@ -32,7 +32,7 @@ class Recorder:
         """Raises afterwards if this thread waited for the GPU. Other threads, such as a loader's, may."""
         thread, lines, mode = threading.get_ident(), [], torch.cuda.get_sync_debug_mode()
 
-        def note(message: Warning | str, *_: Any) -> None:
+        def note(message: Warning | str, *_: Any, **__: Any) -> None:
             if "called a synchronizing" in str(message) and threading.get_ident() == thread:
                 lines.append(model_line())
 

@@ -85,8 +85,8 @@ class Recording:
             outputs = _apply(self, batch, *[batch.tensors[at] for at in self._arguments], *self._parameters)
         else:
             outputs = self.forward(batch.sizes)
-        for index, feature, at in signature.writes:
-            batch.library.write(wrappers[index], feature, None if at is None else outputs[at])
+        for index, feature, output in signature.writes:
+            batch.library.write(wrappers[index], feature, None if output is None else outputs[output])
         return unflatten(signature.nest, outputs)
 
     def forward(self, sizes: list[int]) -> tuple[Tensor, ...]:
@@ -126,7 +126,7 @@ class Recording:
             ]
             gradients = again.gradients(seeds, create_graph)
         real_rows = [slice(size) if size >= 0 else ... for size in batch.sizes[: len(tensors)]] + [...] * len(views)
-        return [None if (x := gradients[at]) is None else x[real_rows[at]] for at in self.signature.reached]
+        return [None if (found := gradients[at]) is None else found[real_rows[at]] for at in self.signature.reached]
 
 
 def _nobody() -> None:
@@ -170,4 +170,4 @@ class _Replay(torch.autograd.Function):
 
 
 # Function.apply first looks through every argument on behalf of torch.func, under which nothing is replayed.
-_apply = super(torch.autograd.Function, _Replay).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, _Replay).apply

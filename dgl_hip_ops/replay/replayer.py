@@ -55,7 +55,12 @@ class Replayer:
             if found:
                 self.replays, self._novelties = self.replays + 1, 0
                 return found[0].run(found[1])
-            result = self.model.forward(*args, **kwargs)  # first, since the problem may be an error of its own
+            try:
+                result = self.model.forward(*args, **kwargs)
+            except Exception:
+                if problem and self.series:  # it was an error of the model's own, and other batches may be fine
+                    self.series.popitem()
+                raise
             self._has_run = True
             if problem:
                 self._step_aside(problem)
@@ -73,6 +78,9 @@ class Replayer:
 
     def _choose(self, arguments: object) -> tuple[Recording, Batch] | None:
         """None if this call is to run plainly, as the first few of a series do."""
+        if torch.is_inference_mode_enabled():  # what is made here outlives the mode
+            with torch.inference_mode(False), torch.no_grad():
+                return self._choose(arguments)
         if self._state is None or not self._state.is_current():
             self._state = state = ModelState(self.model)
             # An equal key that is in use is taken instead, since comparing it with itself is quick.
@@ -130,8 +138,8 @@ def _is_transformed() -> bool:
 
 
 def _device_of(arguments: object, library: GraphLibrary) -> torch.device | None:
-    devices = [x.device for x in tree_leaves(arguments) if isinstance(x, (torch.Tensor, library.graph_class))]
-    return next((device for device in devices if device.type in RECORDERS), None)
+    leaves: list[Any] = [x for x in tree_leaves(arguments) if isinstance(x, (torch.Tensor, library.graph_class))]
+    return next((x.device for x in leaves if x.device.type in RECORDERS), None)
 
 
 def _describe(error: Exception) -> str:

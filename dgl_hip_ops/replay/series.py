@@ -38,9 +38,10 @@ class Series:
             # The ranks record at different steps, so a rehearsal must not talk to the others.
             if isinstance(module, DistributedDataParallel | torch.nn.SyncBatchNorm):
                 raise CannotReplayError(f"{name} is a {type(module).__name__}, which waits for other processes")
-        for x in (*batch.tensors, *batch.graphs):
-            if x.device != call.device or getattr(x, "layout", torch.strided) is not torch.strided:
-                raise CannotReplayError(f"an argument is sparse, or is not on {call.device}")
+        if {x.device for x in batch.tensors}.union(x.device for x in batch.graphs) - {call.device}:
+            raise CannotReplayError(f"an argument is not on {call.device}")
+        if any(x.layout is not torch.strided for x in batch.tensors):
+            raise CannotReplayError("an argument is a sparse tensor")
         with call.rehearsal():
             Pass(call, call.as_leaves(batch.tensors), batch.graphs, PaddedMode(None, drops_out=False))
         self._samples, self._is_refused = [Sample(batch)], False

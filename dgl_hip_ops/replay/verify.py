@@ -102,6 +102,8 @@ def verify(call: Call, batch: Batch, buffers: Buffers, seeded: list[bool] | None
         leaves, differentiable = real.leaves(), [x.requires_grad for x in real.outputs]
         seeded = [a and b for a, b in zip(differentiable, seeded or real.returned, strict=True)]
         seeds = [torch.randn_like(x) if flag else None for x, flag in zip(real.outputs, seeded, strict=True)]
+        if mode.frees_graph:  # forces in evaluation: the results have a history, but no backward pass can follow it
+            seeded, seeds = [False] * len(seeds), [None] * len(seeds)
         expected = Values(real.outputs, [x.clone() for x in statistics], real.gradients(seeds))
     if _host_random_state(call) != host_state:
         raise CannotReplayError("it draws random numbers on the host")

@@ -179,7 +179,9 @@ def test_a_result_that_the_loss_ignores_gives_no_gradients(device):
         lambda m: m.terms.append(1.0),
         lambda m: m.conv.fc_self.requires_grad_(False),
         lambda m: setattr(m.conv.fc_self, "weight", nn.Parameter(m.conv.fc_self.weight.detach() * 2)),
-        pytest.param(lambda m: setattr(m.conv.fc_self.weight, "data", m.conv.fc_self.weight.data * 2), marks=pytest.mark.gpu),
+        pytest.param(
+            lambda m: setattr(m.conv.fc_self.weight, "data", m.conv.fc_self.weight.data * 2), marks=pytest.mark.gpu
+        ),
         lambda m: m.on_host.add_(1),
     ],
     ids=["number", "list", "frozen", "parameter", "moved", "host"],

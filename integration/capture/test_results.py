@@ -120,17 +120,19 @@ def test_features_that_the_model_writes_and_removes(device):
     assert train_both(Model(forward, conv=dgl.nn.GraphConv(4, 4)), molecules(device), device, step).replays == 3
 
 
-def test_forces_inside_the_model(device):
+@pytest.mark.parametrize("trains", [True, False])
+def test_forces_inside_the_model(device, trains):
     def forward(m, g, positions):
         positions.requires_grad_()
         vectors = dgl.ops.u_sub_v(g, positions, positions)
         messages = m.linear(vectors / vectors.square().sum(1, keepdim=True).sqrt()).tanh()
         per_atom = dgl.ops.copy_e_sum(g, messages) / g.in_degrees()[:, None]
         energies = dgl.ops.segment_reduce(g.batch_num_nodes(), per_atom)
-        return energies, torch.autograd.grad(energies.sum(), positions, create_graph=True)[0]
+        return energies, torch.autograd.grad(energies.sum(), positions, create_graph=trains)[0]
 
     def step(model, g, x):
-        return plain_step(model, g, x := x.clone()), x.grad
+        x = x.clone()
+        return plain_step(model, g, x) if trains else model(g, x), x.grad
 
     batches = molecules(device, (6, 6, 6, 6, 1, 6))
     assert train_both(Model(forward, linear=nn.Linear(4, 1)), batches, device, step, 1e-3).replays == 3

@@ -6,6 +6,7 @@ import dgl
 import torch
 from torch import distributed
 
+import dgl_hip_ops
 from integration.examples import common
 
 
@@ -15,7 +16,7 @@ def train(chosen):
         g, train_nodes, dgl.dataloading.NeighborSampler([10, 10]), batch_size=512, shuffle=True, use_ddp=True
     )
     local = common.Sage(g.ndata["feat"].shape[1], int(g.ndata["label"].max()) + 1).to(chosen.device)
-    model = torch.nn.parallel.DistributedDataParallel(local)
+    model = torch.nn.parallel.DistributedDataParallel(dgl_hip_ops.capture(local))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
     dgl.seed(distributed.get_rank())  # or every rank would make the same draws
     for _, _, blocks in common.batches(loader, chosen.steps):

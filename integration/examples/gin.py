@@ -3,6 +3,7 @@
 import dgl
 import torch
 
+import dgl_hip_ops
 from integration.examples import common
 
 
@@ -45,7 +46,7 @@ def train(chosen):
         training, test = (
             dgl.batch([graphs[i] for i in mask.nonzero().flatten().tolist()]) for mask in (~is_test, is_test)
         )
-        model = Gin(kinds.shape[1], int(label.max()) + 1).to(chosen.device)
+        model = dgl_hip_ops.capture(Gin(kinds.shape[1], int(label.max()) + 1).to(chosen.device))
         optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
         for _ in range(chosen.steps):
             common.step(optimizer, torch.nn.functional.cross_entropy(model(training), label[~is_test]))

@@ -3,6 +3,7 @@
 import dgl
 import torch
 
+import dgl_hip_ops
 from integration.examples import common
 
 
@@ -17,7 +18,7 @@ def train(chosen):
         where = {"use_uva": chosen.graph == "uva", "num_workers": chosen.workers}
         return dgl.dataloading.DataLoader(g, nodes, sampler, chosen.device, batch_size=1024, shuffle=True, **where)
 
-    model = common.Sage(g.ndata["feat"].shape[1], classes).to(chosen.device)
+    model = dgl_hip_ops.capture(common.Sage(g.ndata["feat"].shape[1], classes).to(chosen.device))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
     for _, _, blocks in common.batches(loader(train_nodes, 10), chosen.steps):
         common.step(optimizer, torch.nn.functional.cross_entropy(model(blocks), blocks[-1].dstdata["label"]))
