@@ -1,6 +1,7 @@
 """Watches the torch functions that a model calls on a padded batch, and keeps the padding out of its statistics."""
 
 import traceback
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.buffers import Buffers
 
-_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
+_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), warnings.__file__, "<")
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 # Spare rows are like real ones, so on one batch these may well come out right, and on the next wrong.
 _STATISTICS = {"max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "median", "mean", "var", "std", "topk"}
