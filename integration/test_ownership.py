@@ -16,6 +16,11 @@ from integration.support_table import example, ids, typed
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+def sampler(g, fanouts):
+    """With several threads, stock DGL would take a path on the CPU that its CUDA build never takes."""
+    return dataloading.NeighborSampler(fanouts, fused=g.device.type != "cpu")
+
+
 def typed_ids(g):
     return {"a": ids(g), "b": ids(g)}
 
@@ -35,14 +40,14 @@ CALLS = {
         and name not in support_table.NEED_A_GPU
         and name != "dgl.radius_graph"  # its edges are views on stock DGL too, where DLPack hides that
     },
-    "blocks": lambda g: dataloading.NeighborSampler([2, 2, 2]).sample(g, ids(g)),
-    "typed blocks": lambda g: dataloading.NeighborSampler([2, 2]).sample(typed(g), typed_ids(g)),
-    "blocks without new nodes": lambda g: dataloading.NeighborSampler([0, 0]).sample(g, ids(g)),
+    "blocks": lambda g: sampler(g, [2, 2, 2]).sample(g, ids(g)),
+    "typed blocks": lambda g: sampler(g, [2, 2]).sample(typed(g), typed_ids(g)),
+    "blocks without new nodes": lambda g: sampler(g, [0, 0]).sample(g, ids(g)),
     "blocks hop by hop": lambda g: dataloading.NeighborSampler([2, 2], fused=False).sample(g, ids(g)),
     "LABOR blocks": lambda g: dataloading.LaborSampler([2, 2]).sample(g, ids(g)),
     "ShaDow": lambda g: dataloading.ShaDowKHopSampler([2, 2]).sample(g, ids(g)),
     "link blocks": lambda g: dataloading.as_edge_prediction_sampler(
-        dataloading.NeighborSampler([2]), "self", negative_sampler=dataloading.negative_sampler.Uniform(1)
+        sampler(g, [2]), "self", negative_sampler=dataloading.negative_sampler.Uniform(1)
     ).sample(g, ids(g)),
     "typed frontier": lambda g: typed(g).sample_neighbors(typed_ids(g), 2),
     "frontier with an empty relation": lambda g: typed(g).sample_neighbors({"a": ids(g)}, 2),
@@ -99,7 +104,7 @@ def test_a_result_shares_no_more_than_on_stock(kernel_device, name):
 
 def test_changing_the_input_nodes_leaves_the_labels(kernel_device):
     g = example().to(kernel_device)
-    input_nodes, _, blocks = dataloading.NeighborSampler([2, 2]).sample(g, ids(g))
+    input_nodes, _, blocks = sampler(g, [2, 2]).sample(g, ids(g))
     input_nodes += 1
     assert_same(blocks[-1].dstdata["x"], g.ndata["x"][ids(g)])
 
