@@ -11,6 +11,11 @@ struct Step {
   double stop;  // the chance of ending here instead
 };
 
+DEVICE Step load_step(const Step& step) {
+  return {in_global_memory(step.indptr), in_global_memory(step.indices), in_global_memory(step.edge_ids),
+          in_global_memory(step.cumulative_weights), step.stop};
+}
+
 DEVICE i64 pick_entry(const Step& step, i64 begin, i64 end, u64 bits) {
   if (!step.cumulative_weights) return begin < end ? begin + below(bits, end - begin) : -1;
   const i64 floor = step.cumulative_weights[begin], total = step.cumulative_weights[end] - floor;
@@ -38,7 +43,7 @@ KERNEL random_walk(WalkArgs args) {
     const u64 walk_key = derive(args.key, walk);
     i64 node = args.nodes[walk * (args.length + 1)] = args.starts[walk];
     for (i64 i = 0; i < args.length; ++i) {
-      const Step step = args.steps[i];
+      const Step step = load_step(args.steps[i]);
       i64 entry = -1;
       if (node >= 0 && !(step.stop > 0 && unit(derive(walk_key, 2 * i + 1)) < step.stop)) {
         entry = pick_entry(step, step.indptr[node], step.indptr[node + 1], derive(walk_key, 2 * i));

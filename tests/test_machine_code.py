@@ -31,6 +31,12 @@ HOT_KERNELS = {
     "weighted pick": ("sample_weighted", "sample_weighted", 5, 12, {}),
     "fused uniform pick": ("sample_hops", "pick", 8, 16, {}),
     "fused weighted pick": ("sample_hops", "pick_by_weight", 5, 12, {}),
+    "random walk": ("random_walk", "random_walk", 8, 16, {}),
+    "normalising a softmax": ("edge_softmax", "normalize", 8, 16, {}),
+    "max backward by scatter": ("max_gradient", "add_scaled", 8, 16, {}),
+    "typed linear": ("segment_mm", "multiply", 5, 12, {}),
+    "nearest neighbours": ("knn", "knn", 5, 8, {}),
+    "edge lookup": ("lookup", "find_pairs", 8, 16, {}),
 }
 USUAL = {"index_t": "i64", "scalar_t": "float", "weight_t": "float", "VEC": 4, "ALIGN": 4, "Reducer": "Sum"}
 
