@@ -17,6 +17,7 @@ from dgl_hip_ops.replay.replayer import Replayer
 Model = TypeVar("Model", bound=torch.nn.Module)
 Feature = tuple[int, str]  # a frame, counting those of the nodes and then those of the edges, and a name in it
 
+_BATCH_SIZES = (-1, "batch_num_nodes")  # they too are copied only once they have been read
 _CONTENT = {"_graph", "_node_frames", "_edge_frames", "_batch_num_nodes", "_batch_num_edges"}
 
 
@@ -48,17 +49,24 @@ class _DglGraphs:
     def __init__(self) -> None:
         self.read: set[Hashable] = set()
 
-    def split(self, g: Any) -> tuple[Any, Graph, list[Tensor], list[Tensor]]:
+    def graph(self, g: Any) -> Graph:
         if type(g._graph) is not DeviceIndex:
             raise CannotReplayError("it is given a graph on the CPU")
-        frames = g._node_frames + g._edge_frames
+        return g._graph.graph
+
+    def split(self, g: Any) -> tuple[Any, Graph, list[Tensor], list[Tensor]]:
+        graph, frames = self.graph(g), g._node_frames + g._edge_frames
+        lengths: list[Tensor] = []
         names = tuple([tuple(frame._columns) for frame in frames])
         read = tuple([(at, name) for at, row in enumerate(names) for name in row if (at, name) in self.read])
-        lengths = [g._batch_num_nodes[name] for name in g._ntypes] if g._batch_num_nodes else []
-        if lengths and g._batch_num_edges:
-            lengths += [g._batch_num_edges[name] for name in g._canonical_etypes]
+        if _BATCH_SIZES in self.read and not g.is_block:
+            if not (g._batch_num_nodes and g._batch_num_edges):  # DGL then makes it a batch of one
+                g.batch_num_nodes(g._ntypes[0])
+                g.batch_num_edges(g._canonical_etypes[0])
+            lengths += map(g._batch_num_nodes.get, g._ntypes)
+            lengths += map(g._batch_num_edges.get, g._canonical_etypes)
         schema = (type(g), tuple(g._ntypes), tuple(g._etypes), len(vars(g)), names, read)
-        return schema, g._graph.graph, lengths, [frames[at][name] for at, name in read]
+        return schema, graph, lengths, [frames[at][name] for at, name in read]
 
     def shell(self, g: Any) -> Any:
         if foreign := vars(g).keys() - vars(dgl.graph(([], []))).keys():
@@ -78,8 +86,9 @@ class _DglGraphs:
             }
         g, types = kind.__new__(kind), len(ntypes)
         vars(g).update(attributes, _graph=DeviceIndex(graph), _node_frames=frames[:types], _edge_frames=frames[types:])
-        g._batch_num_nodes = dict(zip(ntypes, lengths[:types], strict=False)) or None
-        g._batch_num_edges = dict(zip(g._canonical_etypes, lengths[types:], strict=False)) or None
+        unread = _Unread(_BATCH_SIZES, 1, self.read)
+        g._batch_num_nodes = dict(zip(ntypes, lengths[:types], strict=False)) or unread
+        g._batch_num_edges = dict(zip(g._canonical_etypes, lengths[types:], strict=False)) or unread
         return g
 
     def features(self, g: Any) -> dict[Hashable, Any]:

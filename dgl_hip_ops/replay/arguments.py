@@ -22,7 +22,10 @@ class GraphLibrary(Protocol):
     read: set[Hashable]  # the features that the model has been seen to read. No others are copied.
 
     def split(self, g: Any) -> tuple[Hashable, Graph, list[Tensor], list[Tensor]]:
-        """Its schema and graph; a batch's sizes by node type and then relation, if any; and the features in `read`."""
+        """Its schema and graph; and if they are in `read`, a batch's sizes by node type and relation, and features."""
+
+    def graph(self, g: Any) -> Graph:
+        """The one that it wraps."""
 
     def shell(self, g: Any) -> Any:
         """What `join` needs of g besides the schema. It keeps no tensor alive."""

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
 from dgl_hip_ops.operators.pad import Job, pad_into
-from dgl_hip_ops.operators.segment_reduce import known_totals
+from dgl_hip_ops.operators.segment_mm.grouping import check_types, checked_limit
+from dgl_hip_ops.operators.segment_reduce import known_totals, segment_offsets
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.layout import Layout
 
@@ -65,13 +67,6 @@ class _Relation:
         return made
 
 
-def _has_total(lengths: Tensor, total: int) -> bool:
-    """Waits only for lengths that have not been checked."""
-    if (found := known_totals.get(lengths)) is None and min(on_host := lengths.tolist(), default=0) >= 0:
-        known_totals.put(lengths, found := sum(on_host))
-    return found == total
-
-
 class Buffers:
     """A batch, padded. What the layout found fixed is not copied."""
 
@@ -97,6 +92,8 @@ class Buffers:
             self._graphs.append((layout.fixed_graphs.get(index), relations, (graph.endpoints, counts, graph.allowed)))
         self._copied = [(at, out, totals.get(at)) for at, out in enumerate(self.tensors) if at not in fixed]
         self._counts: dict[int, tuple[Tensor, Tensor]] = {}
+        self._sums: list[tuple[int, int | None, int]] = []  # a tensor, and its sum: by position if that is padded
+        self._limits: list[tuple[int, int]] = []  # a tensor, and what it must be below
         self.fill(batch)
 
     def fill(self, batch: Batch) -> None:
@@ -130,13 +127,27 @@ class Buffers:
             self._counts[position] = (count[:0], count)
         return self._counts[position][1]
 
+    def note_checks(self) -> None:
+        """After a pass: notes which tensors its operators have checked, since a replay checks nothing."""
+        for at, x in enumerate(self.tensors):
+            if (total := known_totals.get(x)) is not None:
+                self._sums.append((at, self.layout.padded.get(total), total))
+            if (limit := checked_limit(x)) is not None:
+                self._limits.append((at, limit))
+
     def would_raise(self, batch: Batch) -> bool:
-        """Whether the model may refuse the real batch, for a reason that the padding would hide."""
+        """Whether the model may refuse the real batch. It waits where the plain model would."""
+        tensors, sizes = batch.tensors, batch.sizes
         for index, etype, relation in self._relations:
             for side in relation.asked:
                 if batch.graphs[index].relations[etype].has_zero_degree(side):
                     return True
-        for at, _, total in self._copied:
-            if total is not None and not _has_total(batch.tensors[at], batch.sizes[total]):
-                return True
-        return any([batch.sizes[position] < 2 for position in self._counts])  # too few rows to normalise
+        try:
+            for at, position, total in self._sums:
+                if known_totals.get(tensors[at]) != (rows := total if position is None else sizes[position]):
+                    segment_offsets(tensors[at].contiguous(), rows)
+            for at, limit in self._limits:
+                check_types(tensors[at].contiguous(), limit)
+        except InputError:
+            return True
+        return any([sizes[position] < 2 for position in self._counts])  # too few rows to normalise

@@ -103,7 +103,7 @@ class Pass:
                 raise CannotReplayError(f"its forward pass changes {name}")
         if versions != [x.is_inference() or x._version for x in self.inputs]:
             raise CannotReplayError("it changes an argument or a parameter in place")
-        if [library.split(g)[1] for g in wrappers] != list(graphs) or not _holds_the_same(
+        if [library.graph(g) for g in wrappers] != list(graphs) or not _holds_the_same(
             call.nest, (args, kwargs), tensors
         ):
             raise CannotReplayError("it changes a graph, list or dict that it is given")

@@ -46,6 +46,8 @@ class Recording:
         self.was_differentiated_twice = False
         passes, recorder, before = _Passes(call, buffers), RECORDERS[call.device.type](call.device), call.random_state()
 
+        with call.rehearsal():  # operators check their ids, and wait, the first time that they see them
+            _Passes(call, buffers).forward()
         with call.rehearsal() as statistics, recorder.refusing_waits():
             outputs = passes.forward()
             self.is_random = not torch.equal(before, call.random_state())
@@ -54,6 +56,7 @@ class Recording:
                 for x, is_seeded in zip(outputs, signature.seeded, strict=True)
             ]
             expected = Values(outputs, [x.clone() for x in statistics], passes.backward())
+        buffers.note_checks()
         with call.rehearsal():
             self._forward, self._outputs = recorder.record(passes.forward)
             self._backward, gradients = (

@@ -107,6 +107,15 @@ def test_the_models_own_errors_are_raised(device):
         captured(g, x)
 
 
+def test_relation_types_are_checked_at_each_step(kernel_device):
+    device, model = kernel_device, dgl.nn.RelGraphConv(4, 4, 3, "basis", 2)
+    batches = [(g, x, torch.randint(3, (g.num_edges(),)).to(device)) for g, x in molecules(device, [2] * 5)]
+    replayer = train_both(model, batches, device)
+    with pytest.raises(dgl.DGLError, match="idx_b"):
+        replayer(*batches[-1][:2], batches[-1][2] + 3)
+    assert replayer.replays == 2
+
+
 def dropping_out():
     return convolve(lambda m, g, h: m.drop(h.tanh()), drop=nn.Dropout(0.5))
 
@@ -218,6 +227,16 @@ def test_recordings_are_bounded_in_number(device, monkeypatch):
     model, (batch,) = Model(lambda m, g, x, t: m.conv(g, x) * t, conv=dgl.nn.GraphConv(4, 4)), molecules(device, [2])
     replayer = train_both(model, [(*batch, t // 4) for t in range(16)], device)
     assert (replayer.recorded, sum(len(series.recordings) for series in replayer.series.values())) == (4, 2)
+
+
+@pytest.mark.gpu
+def test_memory_is_flat(device):
+    (_, captured), batches, used = pair(dropping_out(), device), molecules(device, [50] * 10), []
+    for _ in range(100):
+        for batch in batches:
+            plain_step(captured, *batch)
+        used.append((torch.cuda.memory_allocated(), torch.cuda.memory_reserved()))
+    assert all(now <= early for now, early in zip(used[-1], used[5], strict=True))
 
 
 def test_no_batch_is_kept_alive(device):

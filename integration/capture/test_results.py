@@ -62,6 +62,15 @@ def test_batch_normalisation_of_nodes_edges_and_graphs(device, idtype):
     assert train_both(model, molecules(device, (8, 8, 8, 8, 8, 4, 8), idtype), device, tolerance=2e-3).replays == 4
 
 
+def test_readouts_of_graphs_that_are_no_batch(device):
+    def read_out(m, g, h):
+        g.ndata["h"] = h
+        return dgl.softmax_nodes(g, "h") + dgl.broadcast_nodes(g, dgl.max_nodes(g, "h"))
+
+    batches = [(ring(count).to(device), torch.randn(count, 4).to(device)) for count in (9, 8, 7, 9, 5)]
+    assert train_both(convolve(read_out), batches, device, lambda m, g, x: plain_step(m, g.local_var(), x)).replays == 2
+
+
 def test_one_graph_is_neither_padded_nor_copied(device):
     g, x = ring(20).to(device), torch.randn(20, 4).to(device)
 
