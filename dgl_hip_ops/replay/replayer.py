@@ -44,12 +44,11 @@ class Replayer:
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_traced() or self._has_given_up or passes.active or _is_transformed():
+        if is_traced() or self._has_given_up or _is_transformed():
             return self.model.forward(*args, **kwargs)
         with self._lock:
             try:
-                # The first call may still be setting the model up.
-                found, problem = self._choose((args, kwargs)) if self._has_run else None, None
+                found, problem = self._choose((args, kwargs)), None
             except Exception as error:  # a rehearsal runs the model, which may raise anything
                 found, problem = None, _describe(error)
             if found:
@@ -78,6 +77,8 @@ class Replayer:
 
     def _choose(self, arguments: object) -> tuple[Recording, Batch] | None:
         """None if this call is to run plainly, as the first few of a series do."""
+        if not self._has_run or passes.active:  # the first call may still be setting the model up
+            return None
         if torch.is_inference_mode_enabled():  # what is made here outlives the mode
             with torch.inference_mode(False), torch.no_grad():
                 return self._choose(arguments)

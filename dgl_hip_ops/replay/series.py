@@ -26,7 +26,8 @@ class Series:
         self.recordings: list[Recording] = []  # of one layout; the one that was used last is last
         self._samples: list[Sample] = []  # the first batches, and each later one that did not fit
         self._seeded: list[bool] | None = None
-        self._verified_empty: set[int] = set()  # the positions of the sizes that have been verified at zero
+        # The positions of the sizes that were zero in any of the batches that have been verified, and in all of them.
+        self._ever_empty = self._always_empty = set[int]()
         self._is_refused = True
 
     def begin(self, batch: Batch) -> None:
@@ -52,14 +53,10 @@ class Series:
             return None
         try:
             recording = self._find(batch, make_room)
-            if recording is None or recording.buffers.would_raise(batch) or self._is_mostly_padding(batch, recording):
+            if recording is None or _is_mostly_padding(batch, recording) or recording.buffers.would_raise(batch):
                 return None
-            # A model may treat an empty graph specially, and a padded one is never empty.
-            if 0 in batch.sizes and not (empty := _empty(batch)) <= self._verified_empty:
-                buffers = Buffers(recording.buffers.layout, batch)
-                if verify(self.call, batch, buffers, self._seeded) != recording.signature:
-                    raise CannotReplayError("it does something else on an empty graph")
-                self._verified_empty |= empty
+            if self._always_empty or 0 in batch.sizes:
+                self._verify_emptiness(batch, recording)
         except Exception:
             self._is_refused, self.recordings = True, []
             raise
@@ -72,36 +69,45 @@ class Series:
         if recordings and recordings[-1].seeded_instead and not self._seeded:
             self._seeded = recordings[-1].seeded_instead
             recordings.clear()
-        if recordings and recordings[0].buffers.layout.fits(batch):
-            if recordings[-1].holder() is None:
-                return recordings[-1]
-            idle = [at for at, recording in enumerate(recordings) if recording.holder() is None]
-            if idle or len(recordings) == MAX_PENDING:  # a batch that loses its recording is recomputed
-                recordings.append(recordings.pop(idle[0] if idle else 0))
-                return recordings[-1]
-            layout, signature = recordings[0].buffers.layout, recordings[0].signature
-            make_room()
-            buffers = Buffers(layout, batch)
-            if recordings and recordings[0].buffers.would_raise(batch):
-                return None
-            recordings.append(Recording(self.call, buffers, signature))
+        if not recordings or not recordings[0].buffers.layout.fits(batch):
+            return self._record_anew(batch, make_room)
+        if recordings[-1].holder() is None:
             return recordings[-1]
 
+        idle = [at for at, recording in enumerate(recordings) if recording.holder() is None]
+        if idle or len(recordings) == MAX_PENDING:  # a batch that loses its recording is recomputed
+            recordings.append(recordings.pop(idle[0] if idle else 0))
+        elif (first := recordings[0]).buffers.would_raise(batch):
+            return None
+        else:
+            make_room()
+            recordings.append(Recording(self.call, Buffers(first.buffers.layout, batch), first.signature))
+        return recordings[-1]
+
+    def _record_anew(self, batch: Batch, make_room: Callable[[], None]) -> Recording | None:
         self._samples.append(Sample(batch))
         if len(self._samples) < FIRST_SAMPLES:
             return None
-        recordings.clear()
+        self.recordings.clear()
         make_room()
         widths = {size for x in (*batch.tensors, *self.call.state.tensors) for size in x.shape}
         buffers = Buffers(Layout(self._samples, batch, widths), batch)
-        recordings.append(Recording(self.call, buffers, verify(self.call, batch, buffers, self._seeded)))
-        self._verified_empty = _empty(batch)
-        return recordings[-1]
+        self.recordings.append(Recording(self.call, buffers, verify(self.call, batch, buffers, self._seeded)))
+        self._ever_empty = self._always_empty = _empty(batch)
+        return self.recordings[-1]
 
-    @staticmethod
-    def _is_mostly_padding(batch: Batch, recording: Recording) -> bool:
-        real = sum(batch.sizes)
-        return sum(recording.buffers.layout.capacities) - real > max(real, _MAX_SPARE_ROWS)
+    def _verify_emptiness(self, batch: Batch, recording: Recording) -> None:
+        """Verifies each size both at zero, which a model may treat specially, and above, where its results show."""
+        empty = _empty(batch)
+        if not self._always_empty <= empty <= self._ever_empty:
+            if verify(self.call, batch, Buffers(recording.buffers.layout, batch), self._seeded) != recording.signature:
+                raise CannotReplayError("it does something else on an empty graph")
+            self._ever_empty, self._always_empty = self._ever_empty | empty, self._always_empty & empty
+
+
+def _is_mostly_padding(batch: Batch, recording: Recording) -> bool:
+    real = sum(batch.sizes)
+    return sum(recording.buffers.layout.capacities) - real > max(real, _MAX_SPARE_ROWS)
 
 
 def _empty(batch: Batch) -> set[int]:

@@ -81,6 +81,12 @@ def test_a_model_that_treats_an_empty_graph_specially(device, lenient):
         train_both(convolve(lambda m, g, h: h + 1 if g.num_edges() else h), batches, device)
 
 
+def test_an_empty_batch_proves_nothing(device, lenient):
+    batches = [(dgl.graph(([], []), num_nodes=n).to(device), torch.randn(n, 4).to(device)) for n in (9, 8, 7, 0, 8)]
+    with pytest.warns(RuntimeWarning, match="padding changes"):
+        assert train_both(convolve(lambda m, g, h: h * len(h)), batches, device).replays == 1
+
+
 @pytest.mark.parametrize("layer", [dgl.nn.GraphConv(4, 4), dgl.nn.GATConv(4, 2, 2)], ids=["gcn", "gat"])
 def test_only_a_real_node_without_edges_is_refused(device, layer):
     _, captured = pair(layer, device)
