@@ -75,7 +75,7 @@ class SampleHops:
         fields, schema = native.fields, native.topology.schema
         node_types, edge_types, endpoints = schema[:3] if schema else ([], [], ((0, 0),))
 
-        def keyed(names: list[str], values: list[Any]) -> Any:
+        def keyed(names: list[str], values: Sequence[Any]) -> Any:
             return dict(zip(names, values, strict=True)) if schema else values[0]
 
         has_original_ids = gb.ORIGINAL_EDGE_ID in (fields["edge_attributes"] or ())
