@@ -14,6 +14,8 @@ __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
+    if name == "fuse":
+        return importlib.import_module(f"{__name__}.fusion.scope").fuse
     if name in ("ops", "pyg"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "capture":

@@ -6,6 +6,7 @@
 // so the result is deterministic.
 //
 // Parameters: index_t, scalar_t, VEC, ALIGN, Reducer, FORM, IN_FLIGHT.
+#include "merge_runs.cuh"
 #include "operands.cuh"
 #include "reducers.cuh"
 
@@ -111,8 +112,6 @@ DEVICE void merge_slices(Vec<Reducer>& states, const LaneGroups& groups) {
   }
 }
 
-constexpr u32 NO_ROW = ~0u;
-
 // Where the width is no multiple of VEC, the last vector overlaps the one before it. Two lanes then
 // work out and store the same values, which spares every load a test.
 DEVICE u32 first_column(const Member& me, i64 width) {
@@ -182,29 +181,18 @@ struct MergeArgs {
   i64 lane_bits, slice_bits, step_bits, run_bits;
 };
 
-// Merges a row's chunks in runs of 2^run_bits. Where a row has several runs, each leaves its states in
-// its first chunk, and a second launch merges those, which lie 2^step_bits apart. A lane group looks at
-// one chunk in every 2^step_bits, and has work if that is the first such chunk of a run.
 KERNEL merge_chunks(MergeArgs args) {
   const SpmmArgs& spmm = args.spmm;
-  const Rows rows = spmm.rows();
-  const i64 columns = spmm.columns(), step_bits = args.step_bits, step = 1ll << step_bits, run = 1ll << args.run_bits;
-  const i64 items = (spmm.num_chunks + step - 1) >> step_bits;
+  const i64 columns = spmm.columns(), step_bits = args.step_bits, width = spmm.broadcast.width;
+  const i64 items = (spmm.num_chunks + (1ll << step_bits) - 1) >> step_bits;
   const LaneGroups groups{items, (int)columns, (int)args.lane_bits, (int)args.slice_bits};
   const Member me = groups.member(args.first_thread + thread_id());
-  const i64 chunk = me.item << step_bits;
-  const u32 row = me.idle ? NO_ROW : spmm.row_of_chunk()[chunk];
-  const Span span = row == NO_ROW ? Span{} : rows.whole(row);
-  const i64 first = rows.chunks_before(span.begin), end = rows.chunks_before((i64)span.begin + span.length);
-  const bool is_done = step > 1 && end - first <= step;
-  const i64 into_run = (chunk - first) & (run - 1), leader = chunk - into_run;
-  const bool leads = row != NO_ROW && !is_done && into_run < step;
-  if (!any_lane(leads)) return;
+  const MergeRun run = run_of(me, spmm.rows(), spmm.row_of_chunk(), step_bits, args.run_bits);
+  if (!any_lane(run.count)) return;
 
   Vec<Reducer> states = start();
-  Vec<Reducer>* mine = spmm.partials + leader * columns + me.column;
-  const int count = leads ? (int)((lesser(end - leader, run) + step - 1) >> step_bits) : 0;
-  for (Batch batch{me.slice, count, groups.slices()}; batch.any(); batch = batch.next()) {
+  Vec<Reducer>* mine = spmm.partials + run.leader * columns + me.column;
+  for (Batch batch{me.slice, run.count, groups.slices()}; batch.any(); batch = batch.next()) {
     Vec<Reducer> loaded[IN_FLIGHT];
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = mine[batch.position(i) * (columns << step_bits)];
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
@@ -212,7 +200,7 @@ KERNEL merge_chunks(MergeArgs args) {
     }
   }
   merge_slices(states, groups);
-  if (!leads || me.slice != 0) return;
-  if (end - first > run) *mine = states;
-  else finish(states, spmm, span.length, row * spmm.broadcast.width + first_column(me, spmm.broadcast.width));
+  if (!run.count || me.slice != 0) return;
+  if (run.is_whole) finish(states, spmm, run.span.length, run.span.row * width + first_column(me, width));
+  else *mine = states;
 }

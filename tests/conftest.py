@@ -17,7 +17,8 @@ def _device(name, monkeypatch):
 
     def assemble_listed(file, parameters):
         listed = variants_for(runtime.driver(device).properties.architecture)
-        assert (file, {key: value for key, value in parameters.items() if key != "WAVE"}) in listed
+        is_generated = file == "fused_messages"  # there is no end to those
+        assert is_generated or (file, {key: value for key, value in parameters.items() if key != "WAVE"}) in listed
         return assemble(file, parameters)
 
     monkeypatch.setattr(interface, "assemble", assemble_listed)

@@ -18,7 +18,7 @@ LAYERS = [
     {"operators"},
     {"formats"},
     {"graph"},
-    {"ops", "replay"},
+    {"ops", "fusion", "replay"},
     {"plugin", "pyg"},
     {"cli"},
     {"__init__", "__main__"},

@@ -14,4 +14,8 @@ def with_plugin(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def run(arguments: list[str]) -> NoReturn:
-    os.execve(sys.executable, [sys.executable, *arguments], with_plugin(os.environ))
+    """`arguments` are Python's, after an optional --fuse."""
+    environment = with_plugin(os.environ)
+    if arguments[0] == "--fuse":
+        arguments, environment["DGL_HIP_OPS_FUSE"] = arguments[1:], "1"
+    os.execve(sys.executable, [sys.executable, *arguments], environment)

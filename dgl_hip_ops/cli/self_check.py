@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dgl_hip_ops import runtime
-from dgl_hip_ops.operators import all_operators
-from dgl_hip_ops.operators.common.library import Operator
+from dgl_hip_ops.operators import all_operators, fused_messages
+from dgl_hip_ops.operators.common.library import Examples
 from dgl_hip_ops.operators.gather_rows import gather_rows
 from dgl_hip_ops.runtime.pinning import pin
 
@@ -19,17 +19,17 @@ OK = "ok"
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
 
-def examples_on(operator: Operator, device: torch.device) -> list[tuple[Any, ...]]:
-    """The operator's examples, which are the same on every device."""
+def examples_on(examples: Examples, device: torch.device) -> list[tuple[Any, ...]]:
+    """An operator's examples, which are the same on every device."""
     torch.manual_seed(0)
     with torch.device("cpu"):
-        examples = list(operator.examples())
-    return tree_map_only(Tensor, lambda x: x.detach().to(device).requires_grad_(x.requires_grad), examples)
+        made = list(examples())
+    return tree_map_only(Tensor, lambda x: x.detach().to(device).requires_grad_(x.requires_grad), made)
 
 
-def _results_and_gradients(operator: Operator, device: torch.device) -> list[Tensor]:
+def _results_and_gradients(operator: Callable[..., Any], examples: Examples, device: torch.device) -> list[Tensor]:
     found = []
-    for example in examples_on(operator, device):
+    for example in examples_on(examples, device):
         found += (results := tree_leaves(operator(*example)))
         if inputs := [x for x in tree_leaves(example) if isinstance(x, Tensor) and x.requires_grad]:
             weights = torch.randint(-2, 3, results[0].shape, device="cpu").to(results[0])
@@ -55,7 +55,9 @@ def _outcome(check: Callable[[torch.device], list[Tensor]], device: torch.device
 
 def check_kernels(device: torch.device) -> dict[str, str]:
     """OK or what went wrong, for each operator and for pinned memory."""
+    operators: dict[str, Any] = {name: (operator, operator.examples) for name, operator in all_operators().items()}
+    operators["fused_messages"] = (fused_messages.fused_messages, fused_messages.examples)
     checks: dict[str, Callable[[torch.device], list[Tensor]]] = {
-        name: functools.partial(_results_and_gradients, operator) for name, operator in sorted(all_operators().items())
+        name: functools.partial(_results_and_gradients, *operators[name]) for name in sorted(operators)
     }
     return {name: _outcome(check, device) for name, check in (checks | {"pinned host memory": _pinned_rows}).items()}

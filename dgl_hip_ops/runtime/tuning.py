@@ -50,6 +50,16 @@ class Tuning:
     # Going row by row halves the gathers but scatters the results. That pays from a cache line a row.
     row_order_from_bytes: int = reasoned(128)
 
+    # Fused messages.
+    fused_block: int = reasoned(64)  # as for SpMM
+    fused_in_flight: int = measured(4)  # 2 was up to 20% slower
+    # For a lane's values. Two vectors a lane made GATConv 1.3 times as fast, and heavier passes up to 30% slower.
+    fused_registers: int = measured(88)
+    # Narrower values are cheap to store, and faster to write in the order of the edges than row by row.
+    fused_store_from_width: int = reasoned(16)
+    typed_rows_an_edge: int = reasoned(2)  # on the edges, a typed product needs a gathered copy beside its result
+    fuse_from_edges: int = reasoned(1 << 17)  # below it a layer is bound by Python, where fusing adds a quarter
+
     # COO to CSR.
     sort_items: int = reasoned(16, cdna=14)  # for each thread; with 14, a third block fits in 64 KiB of shared memory
     sort_digit_bits: int = reasoned(9)  # two passes for 262,144 rows; with more, a digit's runs are too short

@@ -24,6 +24,11 @@ DEVICE acc_t lowest_finite() {
 }
 DEVICE float exponential(float x) { return expf(x); }
 DEVICE double exponential(double x) { return exp(x); }
+// A few instructions, for a relative error that grows with x to about |x| / 2^23.
+DEVICE float fast_exp(float x) { return __expf(x); }
+DEVICE double fast_exp(double x) { return exp(x); }
+DEVICE float sigmoid(float x) { return __fdividef(1, 1 + fast_exp(-x)); }
+DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 DEVICE float max_skipping_nan(float a, float b) { return fmaxf(a, b); }
 DEVICE double max_skipping_nan(double a, double b) { return fmax(a, b); }
 

@@ -98,3 +98,9 @@ extern "C" {
 float expf(float), logf(float), log1pf(float), fmaxf(float, float);
 double exp(double), log(double), fmax(double, double);
 }
+#define __expf expf
+inline float __fdividef(float a, float b) { return a / b; }
+#define MATH(name)                                                \
+  extern "C" double name(double);                                 \
+  inline float name(float x) { return __builtin_##name##f(x); }
+MATH(erf) MATH(expm1) MATH(fabs) MATH(log) MATH(log1p) MATH(sqrt) MATH(tanh)

@@ -15,7 +15,7 @@ def reduce_rows(values: Tensor, indptr: Tensor, reduce: str, start: float) -> Te
     return torch.segment_reduce(values, reduce, offsets=indptr, unsafe=True, initial=start)
 
 
-def _first_maximum(values: Tensor, indptr: Tensor, rows: Tensor | None) -> tuple[Tensor, Tensor]:
+def first_maximum(values: Tensor, indptr: Tensor, rows: Tensor | None) -> tuple[Tensor, Tensor]:
     """Each row's maximum, skipping NaN, and its entry. Where nothing is left, the entry is one past the last."""
     best = reduce_rows(values.masked_fill(values.isnan(), -math.inf), indptr, "max", -math.inf)
     entries = torch.arange(len(values), device=values.device, dtype=torch.float64)[:, None]
@@ -34,7 +34,7 @@ def spmm(
     for values in messages.tiles():
         if reduce in ("max", "min"):
             sign = 1 if reduce == "max" else -1
-            best, entry = _first_maximum(values * sign, indptr, messages.ids[side])
+            best, entry = first_maximum(values * sign, indptr, messages.ids[side])
             part = (best * sign).where(entry < graph.nnz, message.empty)
             edges.append(edge_or_none[entry])
         elif reduce == "prod":

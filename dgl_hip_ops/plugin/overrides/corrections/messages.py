@@ -9,9 +9,9 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.fusion.messages import pass_messages, softmax_by_destination
 from dgl_hip_ops.graph import subgraphs, typed_messages
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.graph.messages import pass_messages, softmax_by_destination
 from dgl_hip_ops.operators import segment_mm
 from dgl_hip_ops.operators import segment_reduce as segments
 from dgl_hip_ops.operators.common.checks import as_ids, check_choice

@@ -7,31 +7,32 @@ much as the operator.
 from typing import Any
 
 from dgl import backend, core
-from dgl.base import ALL
+from dgl.base import ALL, EID
 from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion.deferred import defer, open_value
+from dgl_hip_ops.fusion.messages import defers
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.plugin.edge_batch import AllEdges
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.overrides.corrections.messages import gspmm_or_gsddmm
 from dgl_hip_ops.plugin.registry import overrides, traceable
 
 _TARGETS = "uve"  # by DGL's TargetCode
+_BUILT_IN = (BinaryMessageFunction, CopyMessageFunction)
 
 
 def _simple_graph(g: Any, function: Any, etype: Any) -> Graph | None:
-    """The graph, if it is on a GPU and has one relation, and the message function is built in."""
-    if (
-        type(g._graph) is DeviceIndex
-        and etype is None
-        and type(function) in (BinaryMessageFunction, CopyMessageFunction)
-    ):
-        graph = g._graph.graph
-        return graph if len(graph.endpoints) == 1 else None
-    return None
+    """The graph, if it is on a GPU and has one relation. DGL warns of a user's function on no edges, so that is its."""
+    if type(g._graph) is not DeviceIndex or etype is not None or len(g._graph.graph.endpoints) != 1:
+        return None
+    graph = g._graph.graph
+    return graph if type(function) in _BUILT_IN or (callable(function) and graph.relations[0].num_edges) else None
 
 
 def _pass_messages(g: Any, graph: Graph, function: Any, reducer: str | None) -> Tensor:
@@ -48,10 +49,42 @@ def _pass_messages(g: Any, graph: Graph, function: Any, reducer: str | None) -> 
 @traceable
 def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
     """DGL's makes a second graph and several views of it for each call."""
-    if edges is ALL and (graph := _simple_graph(g, func, etype)) is not None:
+    if edges is not ALL or (graph := _simple_graph(g, func, etype)) is None:
+        stock(g, func, edges, etype)
+    elif type(func) in _BUILT_IN:
         g._edge_frames[0][func.out_field] = _pass_messages(g, graph, func, None)
     else:
-        stock(g, func, edges, etype)
+        g._set_e_repr(0, ALL, func(AllEdges(g, defers(graph.relations[0]))))
+
+
+@overrides("dgl.core:invoke_edge_udf")
+@traceable
+def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, orig_eid: Any) -> Any:
+    """DGL's gathers whatever the function reads, which leaves nothing to fuse."""
+    if eid is ALL and (simple := _simple_graph(graph, func, None)) is not None and defers(simple.relations[0]):
+        return func(AllEdges(graph, True, orig_eid))
+    return stock(graph, eid, etype, func, orig_eid=orig_eid)
+
+
+def _reduce_messages(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
+    """For a user's message function."""
+    may_fuse = scope.mode_for(graph.relations[0]) is not scope.Mode.OFF
+    messages = function(AllEdges(g, may_fuse, g._edge_frames[0].get(EID)))[reducer.msg_field]
+    if not may_fuse or (value := open_value(messages)) is None:
+        return gspmm_or_gsddmm(graph, "copy_rhs", None, messages, "u", "e", reducer.name)
+    del messages  # if it still exists, the function has kept it, and autograd must see it
+    with scope.Scope(scope.Mode.EVERYWHERE):
+        return gspmm_or_gsddmm(graph, "copy_rhs", None, defer(value), "u", "e", reducer.name)
+
+
+@overrides("dgl.core:message_passing")
+@traceable
+def message_passing(stock: Any, g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:
+    """DGL's stores a user's messages before it reduces them. Each relation of multi_update_all comes this way."""
+    is_plain = type(rfunc) is SimpleReduceFunction and type(mfunc) not in _BUILT_IN and afunc is None
+    if is_plain and (graph := _simple_graph(g, mfunc, None)) is not None:
+        return {rfunc.out_field: _reduce_messages(g, graph, mfunc, rfunc)}
+    return stock(g, mfunc, rfunc, afunc)
 
 
 @overrides("dgl.heterograph:DGLGraph.update_all")
@@ -60,9 +93,13 @@ def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_no
     """DGL's makes a second graph and several views for each call, and misplaces the result on a typed block."""
     reduces = type(reduce_func) is SimpleReduceFunction
     graph = _simple_graph(g, message_func, etype) if reduces and apply_node_func is None else None
-    if graph is not None and message_func.out_field == reduce_func.msg_field:
+    is_built_in = type(message_func) in _BUILT_IN
+    if graph is not None and (not is_built_in or message_func.out_field == reduce_func.msg_field):
         reducer = reduce_func.name
-        out = _pass_messages(g, graph, message_func, reducer)
+        if is_built_in:
+            out = _pass_messages(g, graph, message_func, reducer)
+        else:
+            out = _reduce_messages(g, graph, message_func, reduce_func)
         out = backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
         g._node_frames[graph.endpoints[0][DST]][reduce_func.out_field] = out
     elif (

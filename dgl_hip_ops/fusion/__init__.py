@@ -1,0 +1,1 @@
+"""Keeps edge values as expressions until a reduction or a real use needs them. docs/fusion.md has the design."""

@@ -1,0 +1,140 @@
+"""The tensor that stands for an edge value. A function with a rule extends the value; others get the real tensor."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from dgl_hip_ops.fusion import history, log, scope
+from dgl_hip_ops.fusion.compute import tensor_of
+from dgl_hip_ops.fusion.rules import RULES
+from dgl_hip_ops.fusion.value import Value
+from dgl_hip_ops.operators.common.library import hide_from_dynamo
+
+_MAX_HEIGHT = 48  # a longer chain is computed in parts, since Python's stack is finite
+
+_FORM = "shape ndim dtype device layout is_cuda is_cpu is_meta is_sparse is_nested is_quantized requires_grad"
+_NEEDS_NO_DATA = {
+    *(getattr(Tensor, name).__get__ for name in _FORM.split()),
+    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.element_size, Tensor.get_device),
+    *(Tensor.is_floating_point, Tensor.is_complex, torch.is_floating_point, torch.numel),
+}
+_WATCHES_GRADIENT = {Tensor.retain_grad, Tensor.register_hook, vars(torch._C.TensorBase)["grad"].__get__}
+
+
+class Deferred(Tensor):
+    """Has a value's shape, type and device, but no memory."""
+
+    value: Value
+    region: scope.Region  # where it was written
+    is_following = False  # see history.follow
+
+    @classmethod
+    @hide_from_dynamo
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _NEEDS_NO_DATA and args and args[0].value.base.kept is None:
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs)
+        if func in RULES and (result := _by_rule(func, args, kwargs)) is not None:
+            return result
+        return _on_real_tensors(func, args, kwargs)
+
+    @classmethod
+    @hide_from_dynamo
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(cls, lambda x: _computed(x, func).detach(), (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return real(self, "pickling").__reduce_ex__(protocol)
+
+
+def _without_memory(value: Value) -> Tensor:
+    shape = (value.relation.num_edges, *value.shape)
+    made = Tensor._make_wrapper_subclass(Deferred, shape, dtype=value.dtype, device=value.relation.device)
+    torch._C._set_throw_on_mutable_data_ptr(made)  # an extension would otherwise launch on a null pointer
+    return made
+
+
+def defer(value: Value) -> Tensor:
+    """The tensor that stands for it, of shape (nnz, *F)."""
+    if value.handle is not None and (held := value.handle()) is not None:
+        return held
+    made: Deferred = history.with_history(_without_memory, value)
+    made.value, made.region = value, scope.region()
+    # A cat is held by the very call of the dense layer that it feeds, which could then never be hoisted.
+    value.handle, value.must_be_seen = weakref.ref(made), scope.mode() is scope.Mode.ONE_CALL and value.op != "cat"
+    return made
+
+
+def open_value(x: Any) -> Value | None:
+    """If x is a deferred tensor that an expression made here and now may contain, its value."""
+    if type(x) is not Deferred or x.value.base.kept is not None or x.value.height >= _MAX_HEIGHT:
+        return None
+    is_as_written = x.region == scope.region() and (torch.is_grad_enabled() or not x.value.requires_grad)
+    return x.value if is_as_written and scope.mode() is not scope.Mode.OFF else None
+
+
+def _computed(x: Deferred, cause: Any) -> Tensor:
+    value, here = x.value, scope.region()
+    if value.base.kept is None:
+        log.forced(cause, value)
+    value.is_bypassed |= here.is_in_custom_function and not x.is_following
+    if here.saved_tensor_hooks in (None, x.region.saved_tensor_hooks):
+        return tensor_of(value)
+    # A checkpoint counts what is saved inside it, and would not see this being computed a second time.
+    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+        return tensor_of(value)
+
+
+def real(x: Any, cause: Any) -> Any:
+    """A deferred tensor's real one, and anything else as it is. `cause` is the function or the name to log."""
+    if type(x) is not Deferred:
+        return x
+    _computed(x, cause)
+    if x.region.is_in_custom_function:
+        history.adopt(x, x.value)
+    return x.value.tensor
+
+
+def _operand(x: Any, cause: Any, values: list[Value]) -> Any:
+    """What a rule is given for an argument. Adds to `values` those that it contains."""
+    if type(x) in (list, tuple):
+        return type(x)([_operand(item, cause, values) for item in x])
+    if (value := open_value(x)) is None:
+        return real(x, cause)
+    values.append(value)
+    return value
+
+
+def _by_rule(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+    values: list[Value] = []
+    args, kwargs = _operand(args, func, values), {name: _operand(x, func, values) for name, x in kwargs.items()}
+    try:
+        result = RULES[func](*args, **kwargs) if values else None
+    except (TypeError, IndexError, RuntimeError):  # arguments that the rule does not know, or that torch refuses
+        return None
+    return None if result is None else defer(result)
+
+
+def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    watched = args[1] if func is torch.autograd.grad else args[:1] if func in _WATCHES_GRADIENT else ()
+    if any([type(x) is Deferred and x.value.is_bypassed and x.value.requires_grad for x in watched]):
+        raise RuntimeError(
+            "this edge value was fused into another result, so autograd cannot give its gradient. Call its "
+            "retain_grad() before it is used, or compute it under dgl_hip_ops.fuse(False)"
+        )
+    first = args[0] if args else None
+    args, kwargs = tree_map_only(Deferred, lambda x: real(x, func), (args, kwargs))
+    if type(first) is not Deferred:
+        return func(*args, **kwargs)
+    tensor = args[0]
+    before, result = (tensor._version, tensor.requires_grad), func(*args, **kwargs)
+    has_news = before != (tensor._version, tensor.requires_grad) or (watched and not first.is_following)
+    if has_news and tensor.requires_grad and torch.is_grad_enabled() and func is not torch.autograd.grad:
+        history.follow(first, tensor)
+        first.is_following = True
+    return result

@@ -1,0 +1,113 @@
+"""Computes an expression in one kernel: SpMM or SDDMM if one of them will do, and otherwise a generated one."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.fusion import formulas, log
+from dgl_hip_ops.fusion.lowering import Node, lower
+from dgl_hip_ops.fusion.value import Value, walk
+from dgl_hip_ops.graph.messages import pass_messages
+from dgl_hip_ops.operators.common.message import Message
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, csr_by
+from dgl_hip_ops.operators.degrees import divide_by_degrees
+from dgl_hip_ops.operators.fused_messages import fused_messages
+from dgl_hip_ops.operators.fused_messages.terms import SHARED
+from dgl_hip_ops.runtime import Tuning
+
+_BUILT_IN: dict[Any, str] = {formulas.add: "add", formulas.sub: "sub", formulas.mul: "mul", formulas.div: "div"}
+
+
+class Expression(NamedTuple):
+    nodes: tuple[Node, ...]  # the last is the root
+    tables: list[Tensor]
+    numbers: tuple[float, ...]
+    relation: Adjacency
+
+    def describe(self, reduce: str | None) -> str:
+        """For the log."""
+        steps = [node for node in self.nodes if node.op not in ("table", "number", "reshape")]
+        names = [node.detail.function.__name__.strip("_") if node.op == "pointwise" else node.op for node in steps]
+        return f"{', '.join(names)} and the {f'{reduce} over' if reduce else 'store to'} edges"
+
+
+def expression_of(root: Value) -> Expression:
+    """A value that has been computed counts as a table of edges. All tables of sources must be of one relation."""
+    nodes: list[Node] = []
+    positions: dict[object, int] = {}  # by value, and by a table's identity
+    tables: list[Tensor] = []
+    numbers: list[float] = []
+    relation = root.relation
+    for value, inputs in walk(root, Value.inputs).items():
+        op, detail = "reshape" if value.hoisted else value.op, value.detail
+        if value.is_intact:
+            op, detail = "table", (len(tables), EDGE)
+            tables.append(value.tensor)
+        elif op == "table":
+            positions[value] = positions.setdefault(detail.identity, len(nodes))
+            if positions[value] < len(nodes):
+                continue
+            tables.append(detail.tensor)
+            relation, detail = detail.sources or relation, (len(tables) - 1, detail.target)
+        elif op == "number":
+            numbers.append(detail)
+            detail = len(numbers) - 1
+        positions[value] = len(nodes)
+        nodes.append(Node(op, tuple([positions[arg] for arg in inputs]), value.shape, value.dtype, detail))
+    return Expression(tuple(nodes), tables, tuple(numbers), relation)
+
+
+def _as_built_in(nodes: tuple[Node, ...]) -> tuple[str, list[Node]]:
+    """The one of DGL's operators that the root is, and its operands."""
+    root = nodes[-1]
+    sums = root.op == "sum" and root.detail == 1 and len(root.shape) == len(nodes[root.args[0]].shape)
+    binary = nodes[root.args[0]] if sums else root
+    op = _BUILT_IN.get(binary.detail.formula) if binary.op == "pointwise" else None
+    operands = [nodes[arg] for arg in binary.args]
+    if sums and op == "mul" and operands[0].shape[-1:] == operands[1].shape[-1:]:
+        return "dot", operands
+    return (op, operands) if op and not sums else ("copy", [root])
+
+
+def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
+    nodes, tables, _, relation = expression
+    op, operands = _as_built_in(nodes)
+    tensors, targets = [], []
+    for operand in operands:
+        base = operand
+        while base.op == "reshape":
+            base = nodes[base.args[0]]
+        if base.op != "table" or base.detail[1] == SHARED or base.dtype is not nodes[-1].dtype:
+            return None
+        slot, target = base.detail
+        tensors.append(tables[slot] if base is operand else tables[slot].reshape(-1, *operand.shape))
+        targets.append(target)
+    return pass_messages(relation, message._replace(op=op, lhs_target=targets[0], rhs_target=targets[-1]), *tensors)
+
+
+def _spares_a_wide_tensor(nodes: tuple[Node, ...]) -> bool:
+    steps = [node for node in nodes[:-1] if node.op != "table" or node.detail[1] in (SRC, DST)]
+    return any([math.prod(node.shape) >= Tuning.fused_store_from_width for node in steps])
+
+
+def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
+    """(rows of the message's out target, *F), under its reducer. None if no kernel can, or it would not pay."""
+    if (result := _by_built_in(expression, message)) is not None:
+        return result
+    nodes, tables, numbers, relation = expression
+    root, reduce = nodes[-1], None if message.out_target == EDGE else message.reduce
+    if not (reduce or root.op == "mask" or _spares_a_wide_tensor(nodes)) or (work := lower(nodes, reduce)) is None:
+        return None
+    if log.is_on():
+        log.debug("fused %s", expression.describe(reduce))
+    by_source = any([x.detail.target == SRC and tables[x.detail.slot].requires_grad for x in work.reads])
+    graph = relation.formats((SRC, DST) if by_source and torch.is_grad_enabled() else (DST,))
+    result, *rest = fused_messages(work, graph, numbers, *tables)
+    if work.reduce == "softmax":
+        result = result * rest[0].reciprocal()
+    if reduce == "mean":
+        result = divide_by_degrees(result, csr_by(graph, DST).indptr)
+    return (-result if reduce == "min" else result).to(root.dtype).view(len(result), *root.shape)

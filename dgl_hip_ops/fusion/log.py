@@ -1,0 +1,35 @@
+"""Debug records of what was fused, and of what forced a tensor with a row for each edge."""
+
+import logging
+import sys
+import traceback
+from typing import Any
+
+from dgl_hip_ops.fusion.value import Value
+
+_logger = logging.getLogger("dgl_hip_ops.fusion")
+_PLUMBING = ("dgl_hip_ops", "torch", "dgl", "")
+
+
+def is_on() -> bool:
+    """For a record that takes time to put together."""
+    return _logger.isEnabledFor(logging.DEBUG)
+
+
+def debug(message: str, *args: object) -> None:
+    """Adds the model's line: the nearest that is in one of DGL's layers, or outside the libraries."""
+    if is_on():
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            module = frame.f_globals.get("__name__", "")
+            is_layer = module.startswith("dgl.nn.") and not frame.f_code.co_filename.startswith("<dgl_hip_ops")
+            if is_layer or module.partition(".")[0] not in _PLUMBING:
+                _logger.debug(f"%s:%d: {message}", frame.f_code.co_filename, line, *args)
+                return
+
+
+def forced(cause: Any, value: Value) -> None:
+    """`cause` is a torch function, the getter of a property, or words."""
+    if is_on():
+        named = cause.__self__ if getattr(cause, "__name__", "") == "__get__" else cause
+        shape = (value.relation.num_edges, *value.shape)
+        debug("%s forced an edge tensor of shape %s", getattr(named, "__name__", named), shape)

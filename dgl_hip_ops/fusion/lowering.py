@@ -1,0 +1,120 @@
+"""Turns an expression on features of any shape into a pass, whose features are heads of some depth."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from dgl_hip_ops.fusion.value import Shape
+from dgl_hip_ops.operators.common.sparse import DST, EDGE
+from dgl_hip_ops.operators.fused_messages import terms
+from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes
+from dgl_hip_ops.operators.fused_messages.source import fits
+from dgl_hip_ops.operators.fused_messages.terms import Table, Term, at_depth, where
+
+_WIDEST_VECTOR = 8
+
+
+class Node(NamedTuple):
+    """A value without its tensors and numbers, so that equal models give equal nodes at any batch size."""
+
+    op: str
+    args: tuple[int, ...]  # positions of earlier nodes
+    shape: Shape
+    dtype: torch.dtype
+    detail: Any  # a table's slot and target, a number's slot, or the Call
+
+
+class _UnfitError(Exception):
+    """The expression has no form with this number of heads."""
+
+
+def _heads_of_operand(operand: Shape, result: Shape, heads: int) -> int:
+    """It must have all of the result's heads or one, and all of its depth or one."""
+    if math.prod(operand) in (1, math.prod(result)):
+        return 1 if math.prod(operand) < math.prod(result) else heads
+    operand = ((1,) * len(result) + operand)[len(operand) :]
+    for axis in range(len(result)):
+        if math.prod(result[:axis]) == heads:
+            outer, inner = math.prod(operand[:axis]), math.prod(operand[axis:])
+            if outer in (1, heads) and inner in (1, math.prod(result[axis:])):
+                return outer
+    raise _UnfitError
+
+
+def _root_term(nodes: tuple[Node, ...], all_heads: int) -> Term:
+    @functools.cache
+    def term(position: int, heads: int) -> Term:
+        op, args, shape, dtype, detail = nodes[position]
+        depth = math.prod(shape) // heads
+        if op == "table":
+            return terms.read(Table(*detail, heads, dtype), depth)
+        if op == "number":
+            return terms.number(detail)
+        if op == "mask":
+            noise, p = terms.read(Table(nodes[args[0]].detail[0], EDGE, heads, torch.int64), depth), term(args[1], 1)
+            return where(noise < p, 0, 1 / (1 - p))
+        if op == "pointwise":
+            operands = [term(arg, _heads_of_operand(nodes[arg].shape, shape, heads)) for arg in args]
+            return detail.made(detail.formula, operands)
+        if op == "sum" and (depth == 1 or math.prod(nodes[args[0]].shape) == heads * depth):
+            return at_depth(term(args[0], heads), depth)
+        if op == "softmax":
+            return terms.apply("softmax", term(args[0], heads))
+        if op == "reshape":
+            return term(args[0], heads)
+        raise _UnfitError
+
+    return term(len(nodes) - 1, all_heads)
+
+
+def _softmaxes(root: Term) -> list[Term]:
+    return [term for term in terms.in_order([root]) if term.op == "softmax"]
+
+
+def _other_factor(product: Term) -> Term:
+    """What is left of a product without its softmax, which it must have as a factor, and only once."""
+    if product.op == "softmax":
+        return terms.literal(1)
+    has_it = [bool(_softmaxes(arg)) for arg in product.args]
+    if (product.op, has_it) not in (("mul", [True, False]), ("mul", [False, True]), ("div", [True, False])):
+        raise _UnfitError
+    return terms.apply(
+        product.op, *[_other_factor(x) if has else x for x, has in zip(product.args, has_it, strict=True)]
+    )
+
+
+def _pass(nodes: tuple[Node, ...], heads: int, reduce: str | None) -> Pass:
+    root, dtype = _root_term(nodes, heads), nodes[-1].dtype
+    acc_dtype = torch.float64 if any(node.dtype is torch.float64 for node in nodes) else torch.float32
+    if softmaxes := _softmaxes(root):
+        if len(softmaxes) > 1 or reduce not in ("sum", "mean"):
+            raise _UnfitError
+        value, score = at_depth(_other_factor(root), root.depth), softmaxes[0].args[0]
+        return Pass(DST, heads, (Output(value, DST, acc_dtype), Output(score, DST, acc_dtype)), acc_dtype, "softmax")
+    if reduce in ("max", "min"):
+        return Pass(DST, heads, (Output(root if reduce == "max" else -root, DST, dtype),), acc_dtype, "max")
+    return Pass(
+        DST, heads, (Output(root, DST if reduce else EDGE, acc_dtype if reduce == "mean" else dtype),), acc_dtype
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def lower(nodes: tuple[Node, ...], reduce: str | None) -> Pass | None:
+    """The pass that reduces the last node into the destinations, or stores it; None if no kernel can do that.
+
+    A mean is still to be divided by the degrees, and a minimum to be negated. It takes the fewest heads that work.
+    """
+    width = math.prod(nodes[-1].shape)
+    splits = {math.prod(node.shape[:axis]) for node in nodes for axis in range(len(node.shape) + 1)}
+    is_wanted = tuple(node.dtype.is_floating_point for node in nodes if node.op == "table")
+    for heads in sorted(splits | {width // math.gcd(width, _WIDEST_VECTOR)}):
+        if width % heads == 0:
+            try:
+                work = _pass(nodes, heads, reduce)
+            except _UnfitError:
+                continue
+            if fits(work) and all(fits(x) for x, _ in backward_passes(work, is_wanted, (True,) * len(work.results))):
+                return work
+    return None

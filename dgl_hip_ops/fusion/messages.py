@@ -1,0 +1,72 @@
+"""Message passing that may take or give a deferred tensor. Otherwise each function is its namesake in graph/."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.fusion import compute, rules, scope
+from dgl_hip_ops.fusion.deferred import Deferred, defer, open_value, real
+from dgl_hip_ops.fusion.formulas import Call
+from dgl_hip_ops.fusion.value import Value, reshaped, snapshot
+from dgl_hip_ops.graph import messages
+from dgl_hip_ops.operators.binary_reduce import check_operands
+from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.operators.common.message import Message
+from dgl_hip_ops.operators.common.sparse import EDGE
+
+_CLONE = Call(torch.clone, (...,))
+_CALLS = {
+    op: Call(getattr(torch, "mul" if op == "dot" else op), (..., ...)) for op in ("add", "sub", "mul", "div", "dot")
+}
+
+
+def defers(relation: Adjacency) -> bool:
+    """Whether a new value on these edges stays an expression, also outside an update_all."""
+    return scope.mode_for(relation) in (scope.Mode.LAYER, scope.Mode.EVERYWHERE)
+
+
+def _value_on(relation: Adjacency, x: Any) -> Value | None:
+    value = open_value(x)
+    return value if value is not None and value.relation is relation else None
+
+
+def _binary(op: str, lhs: Value, rhs: Value) -> Value:
+    """DGL lines features up on the right, where torch would also line up the rows."""
+    rank = max(len(lhs.shape), len(rhs.shape))
+    args = tuple(
+        [x if len(x.shape) == rank else reshaped(x, (1,) * (rank - len(x.shape)) + x.shape) for x in (lhs, rhs)]
+    )
+    product = Value("pointwise", args, tuple(map(max, args[0].shape, args[1].shape)), lhs.dtype, _CALLS[op])
+    return rules.summed(product, 1, True, lhs.dtype) if op == "dot" and rank else product
+
+
+def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
+    """Any SpMM or SDDMM, but for a product. The operands and the result are (rows of their target, *F)."""
+    to_edges = message.out_target == EDGE
+    if is_traced() or not (type(lhs) is Deferred or type(rhs) is Deferred or (to_edges and defers(relation))):
+        return messages.pass_messages(relation, message, lhs, rhs)
+    check_operands(lhs, rhs, relation.sizes, relation.device, message)
+    given = [(lhs, message.lhs_target)] + ([] if rhs is None else [(rhs, message.rhs_target)])
+    opened = [_value_on(relation, x) if target == EDGE else None for x, target in given]
+    gathers = to_edges and any([target != EDGE for _, target in given]) and defers(relation)
+    if not (gathers or any(opened)) or not all([x.numel() for x, _ in given]):
+        return messages.pass_messages(relation, message, real(lhs, message.op), real(rhs, message.op))
+    values = [
+        value or snapshot(real(x, message.op), target, relation)
+        for value, (x, target) in zip(opened, given, strict=True)
+    ]
+    value = values[0] if rhs is None else _binary(message.op, *values)
+    if not to_edges:
+        return compute.reduced(value, message)
+    return defer(Value("pointwise", (value,), value.shape, value.dtype, _CLONE) if value is opened[0] else value)
+
+
+def softmax_by_destination(relation: Adjacency, logits: Tensor) -> Tensor:
+    """(nnz, *F) to the same."""
+    if is_traced() or type(logits) is not Deferred:
+        return messages.softmax_by_destination(relation, logits)
+    if (value := _value_on(relation, logits)) is None:
+        return messages.softmax_by_destination(relation, real(logits, "edge_softmax"))
+    return defer(Value("softmax", (value,), value.shape, value.dtype))

@@ -1,0 +1,200 @@
+"""The torch functions that extend an expression. A rule takes their arguments, with values for deferred tensors.
+
+It returns None for a call that it does not cover, or that torch would refuse. That call is then made on real tensors.
+"""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dgl_hip_ops.fusion import formulas, hoisting
+from dgl_hip_ops.fusion.formulas import FORMULAS, Call
+from dgl_hip_ops.fusion.value import Shape, Value, number, reshaped, snapshot, table
+from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
+from dgl_hip_ops.operators.common.sparse import EDGE
+from dgl_hip_ops.operators.fused_messages import terms
+from dgl_hip_ops.operators.fused_messages.terms import SHARED
+
+Rule = Callable[..., Value | None]
+
+RULES: dict[Any, Rule] = {}
+
+
+def _rule(*functions: Any) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return register
+
+
+def _first_value(operands: Sequence[Any]) -> Value:
+    return [operand for operand in reversed(operands) if isinstance(operand, Value)].pop()
+
+
+def _target_beside(x: Value, other: Value | Tensor) -> int | None:
+    """What `other` has a row for when it is broadcast with x, or None if it would not line up with the edges."""
+    if isinstance(other, Value):
+        return EDGE if other.relation is x.relation and len(other.shape) == len(x.shape) else None
+    if other.device != x.relation.device or other.dtype not in FEATURE_DTYPES or other.layout is not torch.strided:
+        return None
+    if other.dim() != 1 + len(x.shape):
+        return SHARED if other.dim() <= len(x.shape) else None
+    return {1: SHARED, x.relation.num_edges: EDGE}.get(other.shape[0])
+
+
+def _as_value(x: Value, other: Any) -> Value:
+    if not isinstance(other, Tensor):
+        return other if isinstance(other, Value) else number(other)
+    target = _target_beside(x, other)
+    return snapshot(other, EDGE if target == EDGE else SHARED, x.relation)
+
+
+def _autocast_dtype(x: Value) -> torch.dtype | None:
+    kind = x.relation.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _result_dtype(call: Call, probes: tuple[Any, ...], device: torch.device, autocast: object) -> torch.dtype | None:
+    """torch says, from a call on empty tensors. `autocast` only tells the cached answers apart."""
+    if call.made(call.formula, map(terms.number, range(len(probes)))) is None:
+        return None
+    operands = [1.0 if probe is None else torch.empty(probe[1], dtype=probe[0], device=device) for probe in probes]
+    dtype = call.made(call.function, operands).dtype
+    return dtype if dtype in FEATURE_DTYPES else None
+
+
+def _broadcast(shapes: Sequence[Shape], rank: int) -> Shape | None:
+    padded = [((1,) * rank + shape)[len(shape) :] for shape in shapes]
+    sizes = [set(axis) - {1} for axis in zip(*padded, strict=True)]
+    return (
+        None if any([len(size) > 1 or 0 in size for size in sizes]) else tuple([max(size, default=1) for size in sizes])
+    )
+
+
+def _probe(operand: Any) -> tuple[torch.dtype, Shape] | None:
+    """All of an operand that torch's type promotion looks at."""
+    if not isinstance(operand, Value | Tensor):
+        return None
+    return operand.dtype, (0,) if isinstance(operand, Value) or operand.dim() else ()
+
+
+def pointwise(function: Any, *args: Any, inplace: bool = False, **kwargs: Any) -> Value | None:
+    """For any function that has a formula."""
+    kinds = Value | Tensor if FORMULAS[function] is formulas.power else Value | Tensor | numbers.Real
+    operands = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, kinds)]
+    x = _first_value(operands)
+    if inplace or any([_target_beside(x, other) is None for other in operands if isinstance(other, Value | Tensor)]):
+        return None
+    call = Call(
+        function,
+        tuple([... if isinstance(arg, kinds) else arg for arg in args]),
+        tuple([(name, ... if isinstance(arg, kinds) else arg) for name, arg in kwargs.items()]),
+    )
+    if (dtype := _result_dtype(call, tuple(map(_probe, operands)), x.relation.device, _autocast_dtype(x))) is None:
+        return None
+    if call.formula in formulas.CASTS and dtype is x.dtype:
+        return x
+    values = tuple([_as_value(x, operand) for operand in operands])
+    shape = _broadcast([value.shape for value in values], len(x.shape))
+    return None if shape is None else Value("pointwise", values, shape, dtype, call)
+
+
+RULES.update({function: functools.partial(pointwise, function) for function in FORMULAS})
+
+
+def summed(x: Value, axes: int, keepdim: bool, dtype: torch.dtype) -> Value:
+    """Over that many of the last axes."""
+    return Value("sum", (x,), x.shape[:-axes] + (1,) * axes * keepdim, dtype, axes)
+
+
+def _last_axes(x: Value, dim: int | Sequence[int]) -> int:
+    """How many the axes are, if they are the last and the edges' is not among them. Otherwise 0."""
+    rank = 1 + len(x.shape)
+    axes = sorted(axis + rank * (axis < 0) for axis in (dim if isinstance(dim, Sequence) else [dim]))
+    return len(axes) if len(axes) < rank and axes == list(range(rank - len(axes), rank)) else 0
+
+
+@_rule(torch.sum, Tensor.sum)
+def _sum(x: Value, dim: int | Sequence[int], keepdim: bool = False) -> Value | None:
+    dtype = torch.promote_types(x.dtype, torch.float32) if _autocast_dtype(x) else x.dtype
+    return summed(x, axes, keepdim, dtype) if (axes := _last_axes(x, dim)) else None
+
+
+@_rule(torch.mean, Tensor.mean)
+def _mean(x: Value, dim: int | Sequence[int], keepdim: bool = False) -> Value | None:
+    axes = _last_axes(x, dim)
+    share = pointwise(torch.div, x, math.prod(x.shape[-axes:])) if axes else None
+    return share and summed(share, axes, keepdim, x.dtype)
+
+
+def _view(function: Any, x: Value, *args: Any, **kwargs: Any) -> Value | None:
+    """torch works out the shape, on a tensor without memory."""
+    edges = x.relation.num_edges
+    view = function(torch.empty((edges, *x.shape), dtype=x.dtype, device="meta"), *args, **kwargs)
+    return reshaped(x, tuple(view.shape[1:])) if view.shape[:1] == (edges,) and view.dtype is x.dtype else None
+
+
+_VIEWS = (
+    *(Tensor.view, Tensor.reshape, Tensor.flatten, Tensor.unflatten, Tensor.squeeze, Tensor.unsqueeze),
+    *(torch.reshape, torch.flatten, torch.unflatten, torch.squeeze, torch.unsqueeze),
+)
+RULES.update({function: functools.partial(_view, function) for function in _VIEWS})
+
+
+@_rule(Tensor.__getitem__)
+def _with_new_axes(x: Value, index: Any) -> Value | None:
+    """As in x[:, None]."""
+    parts = index if isinstance(index, tuple) else (index,)
+    only_adds = all([part is None or part is ... or (type(part) is slice and part == slice(None)) for part in parts])
+    return _view(Tensor.__getitem__, x, index) if only_adds else None
+
+
+@_rule(torch.cat, torch.concat)
+def _cat(tensors: Sequence[Value | Tensor], dim: int = 0) -> Value | None:
+    x = _first_value(tensors)
+    if not _last_axes(x, dim) or any([_target_beside(x, part) != EDGE for part in tensors]):
+        return None
+    parts = tuple([_as_value(x, part) for part in tensors])
+    if any([part.shape[:-1] != x.shape[:-1] or not part.shape[-1] for part in parts]):
+        return None
+    dtype = functools.reduce(torch.promote_types, [part.dtype for part in parts])
+    return Value("cat", parts, (*x.shape[:-1], sum([part.shape[-1] for part in parts])), dtype)
+
+
+@_rule(torch.hstack)
+def _hstack(tensors: Sequence[Value | Tensor]) -> Value | None:
+    return _cat(tensors, 1)
+
+
+@_rule(functional.dropout)
+def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value | None:
+    """The mask is a function of one seed, so that every use and both passes see the same."""
+    if inplace or not 0 <= p <= 1:
+        return None
+    if not training or p == 0:
+        return x
+    seed = table(torch.randint(2**62, (1,), device=x.relation.device), SHARED, x.relation)
+    return pointwise(torch.mul, x, Value("mask", (seed, number(p)), x.shape, x.dtype))
+
+
+@_rule(functional.linear)
+def _linear(x: Value, weight: Tensor, bias: Tensor | None = None) -> Value | None:
+    """Only if it may be hoisted. That is left until it is needed, since x is held for as long as this call lasts."""
+    given = [weight] if bias is None else [weight, bias]
+    if not isinstance(x, Value) or not all([isinstance(y, Tensor) and y.device == x.relation.device for y in given]):
+        return None
+    fits = weight.dim() == 2 and weight.numel() and weight.shape[1:] == x.shape[-1:]
+    if not fits or (bias is not None and bias.shape != weight.shape[:1]) or not hoisting.gains(x, lambda _: True):
+        return None
+    dtypes, lower = {x.dtype, *[y.dtype for y in given]}, _autocast_dtype(x)
+    dtype, *others = [lower] if lower and torch.float64 not in dtypes else dtypes
+    parameters = [snapshot(y.to(dtype), SHARED, x.relation) for y in given]
+    return None if others else Value("linear", (x, *parameters), (*x.shape[:-1], len(weight)), dtype)

@@ -1,0 +1,95 @@
+"""Where fusion is on."""
+
+import contextlib
+import enum
+import os
+import threading
+from typing import Any, NamedTuple
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from dgl_hip_ops import runtime
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.operators.common.library import is_traced
+
+
+class Mode(enum.Enum):
+    OFF = enum.auto()
+    ONE_CALL = enum.auto()  # the default: only within an update_all, and never past a value that someone holds
+    LAYER = enum.auto()  # in one of DGL's layers, which change nothing in place
+    EVERYWHERE = enum.auto()
+
+
+class Region(NamedTuple):
+    """Where autograd is. A checkpoint, a custom function and a backward pass each start a new region."""
+
+    saved_tensor_hooks: Any
+    is_in_custom_function: bool
+    backward_pass: int
+
+
+def region() -> Region:
+    """The current one."""
+    core: Any = torch._C
+    # A custom function's forward turns forward-mode derivatives off, as nothing else but inference mode does.
+    is_in_function = not core._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return Region(core._autograd._top_saved_tensors_default_hooks(True), is_in_function, core._current_graph_task_id())
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.scopes: list[tuple[Mode, Region]] = []
+
+
+_this_thread = _ThisThread()
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
+
+
+def mode() -> Mode:
+    """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
+    if is_traced() or _is_set("DGL_HIP_OPS_NO_FUSE"):
+        return Mode.OFF
+    scopes = _this_thread.scopes
+    if scopes and scopes[-1][1] == region():
+        return scopes[-1][0]
+    return Mode.EVERYWHERE if _is_set("DGL_HIP_OPS_FUSE") else Mode.ONE_CALL
+
+
+def is_worthwhile(relation: Adjacency) -> bool:
+    """Whether the kernels run, and the edges repay the time that fusing takes in Python and in copying node tables."""
+    driver, (num_src, num_dst, nnz) = runtime.find_driver(relation.device), relation.sizes
+    return driver is not None and nnz >= max(driver.tuning.fuse_from_edges, num_src // 2, num_dst // 2)
+
+
+def mode_for(relation: Adjacency) -> Mode:
+    """The mode for new expressions on these edges."""
+    return mode() if not is_traced() and is_worthwhile(relation) else Mode.OFF
+
+
+class Scope(contextlib.ContextDecorator):
+    """Sets this thread's mode."""
+
+    def __init__(self, chosen: Mode) -> None:
+        self._mode = chosen
+
+    def __enter__(self) -> None:
+        if not is_dynamo_compiling():
+            _this_thread.scopes.append((self._mode, region()))
+
+    def __exit__(self, *_: object) -> None:
+        if not is_dynamo_compiling():
+            _this_thread.scopes.pop()
+
+
+def fuse(enabled: bool = True) -> Scope:
+    """A context manager and decorator in which edge values stay expressions, and are fused into their reductions.
+
+    `fuse(False)` turns all fusion off, in DGL's own layers too. As with torch.autocast, wrap only the forward pass.
+    """
+    if not isinstance(enabled, bool):
+        raise TypeError(f"enabled must be True or False, but is {enabled!r}. As a decorator, write @fuse()")
+    return Scope(Mode.EVERYWHERE if enabled else Mode.OFF)

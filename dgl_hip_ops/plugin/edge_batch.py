@@ -1,0 +1,55 @@
+"""What a user's edge function is given, for all the edges of a GPU graph that has one relation."""
+
+from typing import Any
+
+import torch
+from dgl.frame import Column
+from dgl.udf import EdgeBatch
+from torch import Tensor
+
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.fusion.deferred import defer
+from dgl_hip_ops.fusion.value import Value, snapshot
+from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
+from dgl_hip_ops.operators.common.sparse import DST, SRC
+
+
+class _DeferredColumn(Column):
+    """A node feature at one end of each edge. It holds its tensor weakly, so fusion can tell who else does."""
+
+    def __init__(self, gathered: Any, on_nodes: Any, side: int, relation: Adjacency) -> None:
+        vars(self).update(vars(gathered))
+        self._on_nodes, self._side, self._relation = on_nodes, side, relation
+        self._value: Value | None = None
+
+    @property
+    def data(self) -> Tensor:
+        self._value = self._value or snapshot(self._on_nodes.data, self._side, self._relation)
+        return defer(self._value)
+
+
+class AllEdges(EdgeBatch):
+    """Gathers a node feature when it is first read, or if `defers` not even then. Edge ids are made on demand."""
+
+    def __init__(self, g: Any, defers: bool, edge_ids: Tensor | None = None) -> None:
+        graph = g._graph.graph
+        self._graph, self.relation, self._edge_ids = g, graph.relations[0], edge_ids
+        self._etype, self._edge_data = g.canonical_etypes[0], g._edge_frames[0]
+        self._src_data = self._at_end(g._node_frames[graph.endpoints[0][SRC]], SRC, defers)
+        self._dst_data = self._at_end(g._node_frames[graph.endpoints[0][DST]], DST, defers)
+
+    def _at_end(self, nodes: Any, side: int, defers: bool) -> Any:
+        frame = nodes.subframe(self.relation.ids(side))
+        for name, column in nodes._columns.items() if defers else ():
+            if type(column) is Column and column.scheme.dtype in FEATURE_DTYPES and all(column.scheme.shape):
+                frame._columns[name] = _DeferredColumn(frame._columns[name], column, side, self.relation)
+        return frame
+
+    @property
+    def _eid(self) -> Tensor:
+        if self._edge_ids is None:
+            self._edge_ids = torch.arange(len(self), dtype=self.relation.id_dtype, device=self.relation.device)
+        return self._edge_ids
+
+    def batch_size(self) -> int:
+        return self.relation.num_edges

@@ -1,0 +1,98 @@
+"""Turns fusion on in DGL's layers, and moves their typed products to the nodes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module
+
+from dgl_hip_ops.fusion import scope, typed
+from dgl_hip_ops.fusion.deferred import open_value
+from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.operators.common.sparse import SRC
+from dgl_hip_ops.plugin.edge_batch import AllEdges
+from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.registry import overrides, traceable
+
+_CONV = "dgl.nn.pytorch.conv"
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def _forwards(*layers: str) -> list[str]:
+    return [f"{_CONV}.{layer.lower()}:{layer}.forward" for layer in layers]
+
+
+def _is_watched(layer: torch.nn.Module) -> bool:
+    """Whether a hook is shown the edge values that the layer gives to its parts."""
+    parts = [vars(part) for part in layer.modules() if part is not layer]
+    return any([getattr(module, f"_global{hooks}") or any([part[hooks] for part in parts]) for hooks in _HOOKS])
+
+
+def _forward(stock: Any, shows_edges: bool, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+    index = getattr(g, "_graph", None)
+    if type(index) is not DeviceIndex or scope.mode_for(index.graph.relations[0]) is scope.Mode.OFF:
+        return stock(layer, g, *rest, **options)
+    if not getattr(layer, "message", stock).__module__.startswith("dgl."):  # a subclass's own is the user's code
+        return stock(layer, g, *rest, **options)
+    with scope.Scope(scope.Mode.OFF if shows_edges or _is_watched(layer) else scope.Mode.LAYER):
+        return stock(layer, g, *rest, **options)
+
+
+@overrides(*_forwards("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv"))
+@traceable
+def forward(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+    """DGL's stores a tensor of edges x features at each step. None of those leaves the layer, so they can be fused."""
+    return _forward(stock, False, layer, g, *rest, **options)
+
+
+@overrides(*_forwards("DotGatConv", "EdgeGATConv", "GATConv", "GATv2Conv"))
+@traceable
+def forward_with_attention(stock: Any, layer: Any, g: Any, *rest: Any) -> Any:
+    """As for DGL's other layers, unless the last argument, get_attention, asks for an edge value."""
+    return _forward(stock, rest[-1], layer, g, *rest)
+
+
+def _weights(linear: Any) -> Tensor:
+    """A TypedLinear's, as (types, blocks, inputs, outputs)."""
+    if linear.regularizer == "bdd":
+        return linear.get_weight().view(linear.num_types, -1, linear.submat_in, linear.submat_out)
+    return linear.get_weight()[:, None]
+
+
+@overrides("dgl.nn.pytorch.linear:TypedLinear.forward")
+@traceable
+def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: bool) -> Any:
+    """DGL's multiplies each edge's copy of a source's row."""
+    value = None if is_traced() else open_value(x)
+    if value is None or value.op != "table" or value.shape != (linear.in_size,):
+        return stock(linear, x, x_type, sorted_by_type)
+    rows, relation = value.detail, value.relation
+    is_on_sources = rows.target == SRC and rows.sources is None
+    if not (is_on_sources and typed.are_edge_types(x_type, relation) and typed.can_hoist(relation, linear.num_types)):
+        return stock(linear, x, x_type, sorted_by_type)
+    value.is_bypassed = True
+    return typed.on_nodes(relation, x_type, (rows.tensor, _weights(linear)))[0]
+
+
+@overrides(f"{_CONV}.hgtconv:HGTConv.message")
+@traceable
+def hgt_message(stock: Any, layer: Any, edges: Any) -> Any:
+    """DGL's takes the heads one by one, and looks up each edge's prior, whose gradient is slow to scatter."""
+    types = edges.data["etype"]
+    if (
+        type(edges) is not AllEdges
+        or is_traced()
+        or not typed.are_edge_types(types, edges.relation)
+        or _is_watched(layer)
+    ):
+        return stock(layer, edges)
+    priors = torch.stack(list(layer.relation_pri), 1)[:, :, None, None] / layer.sqrt_d
+    of_keys, of_values = (
+        torch.cat(list(map(_weights, heads)), 1) for heads in (layer.relation_att, layer.relation_msg)
+    )
+    hoists = scope.mode_for(edges.relation) is scope.Mode.LAYER and typed.can_hoist(edges.relation, len(priors))
+    features = edges._graph.srcdata if hoists else edges.src
+    factors = (features["k"].flatten(1), of_keys * priors), (features["v"].flatten(1), of_values)
+    products = typed.on_nodes(edges.relation, types, *factors) if hoists else typed.on_edges(types, *factors)
+    keys, values = (product.unflatten(1, (layer.num_heads, -1)) for product in products)
+    return {"a": (keys * edges.dst["q"]).sum(-1), "m": values}

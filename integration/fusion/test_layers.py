@@ -1,0 +1,205 @@
+"""DGL's layers fuse by themselves, and give what they gave."""
+
+import copy
+import functools
+import gc
+import weakref
+
+import dgl
+import dgl.function as fn
+import pytest
+import torch
+from dgl import nn
+from torch.nn import Linear
+
+import dgl_hip_ops
+from dgl_hip_ops.operators import fused_messages
+from dgl_hip_ops.operators.fused_messages import source
+from dgl_hip_ops.runtime import Tuning
+from integration import test_layers
+from integration.helpers import assert_same, python, random_graph, typed_graph
+from integration.test_layers import LAYERS, D, E, N, kinds, nodes, outputs_and_gradients
+from integration.test_waits import batch_with_formats, our_waits, step
+
+
+def among_all(*names):
+    return [(make, call) for make, call in LAYERS if type(make()).__name__ in names]
+
+
+def typed(layer, g, x, e):
+    return layer(g, x, test_layers.kinds(E, 3, g))
+
+
+WHOLLY_FUSED = [
+    *among_all("AGNNConv", "DotGatConv", "GATConv", "GATv2Conv", "GINEConv", "HGTConv"),
+    (lambda: nn.EdgeConv(D, 3), nodes),
+    (lambda: nn.GATv2Conv((D, D), 3, 2, activation=torch.nn.ReLU(True)), lambda layer, g, x, e: layer(g, (x, x * x))),
+    *((lambda how=how: nn.RelGraphConv(D, 4, 3, how, 2), typed) for how in (None, "basis", "bdd")),
+]
+CASES = [
+    *WHOLLY_FUSED,
+    *among_all("EdgeConv", "EdgeGATConv", "EGNNConv", "RelGraphConv"),
+    (lambda: nn.GATConv(D, 3, 2), lambda layer, g, x, e: layer(g, x, e[:, 0])),
+    (
+        lambda: nn.HGTConv(D, 3, 2, 3, 13, dropout=0),
+        lambda layer, g, x, e: layer(g, x, test_layers.kinds(N, 3, g), test_layers.kinds(E, 13, g)),
+    ),
+]
+each_layer = pytest.mark.parametrize(("make", "call"), CASES, ids=[type(make()).__name__ for make, _ in CASES])
+
+
+def batch():
+    return dgl.batch([dgl.add_self_loop(random_graph(count, 100)) for count in (15, 25)])
+
+
+@each_layer
+def test_outputs_and_gradients_match_stock(device, make, call):
+    g, layer, features = batch(), make(), (torch.randn(N, D), torch.randn(E, D))
+    actual = outputs_and_gradients(copy.deepcopy(layer).to(device), call, g.to(device), *features)
+    assert_same(actual, outputs_and_gradients(layer, call, g, *features), device, 2e-4)
+
+
+@each_layer
+def test_second_derivatives_match_the_unfused(device, make, call, monkeypatch):
+    """Stock's are wrong for a softmax."""
+    g, layer = batch().to(device), make().to(device)
+    inputs = [torch.randn(count, D).to(device).requires_grad_() for count in (N, E)]
+
+    def derivatives():
+        out = call(layer, g, *inputs)
+        (first,) = torch.autograd.grad(
+            (out[0] if type(out) is tuple else out).sin().sum(), inputs[0], create_graph=True
+        )
+        found = torch.autograd.grad(first.sin().sum(), [*inputs, *layer.parameters()], allow_unused=True)
+        return [part for part in found if part is not None]
+
+    fused = derivatives()
+    monkeypatch.setenv("DGL_HIP_OPS_NO_FUSE", "1")
+    assert_same(fused, derivatives(), device, 2e-3)
+
+
+@pytest.mark.parametrize(("make", "call"), LAYERS, ids=[type(make()).__name__ for make, _ in LAYERS])
+def test_any_layer_matches_stock_under_fuse(device, make, call, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    g, layer, features = batch(), make(), (torch.randn(N, D), torch.randn(E, D))
+    if isinstance(layer, nn.GroupRevRes) and device.type != "cuda":
+        pytest.skip("it frees storage by hand, which the simulated device cannot do")
+    actual = outputs_and_gradients(copy.deepcopy(layer).to(device), dgl_hip_ops.fuse()(call), g.to(device), *features)
+    assert_same(actual, outputs_and_gradients(layer, call, g, *features), device, 2e-3)
+
+
+@pytest.mark.parametrize(("make", "call"), WHOLLY_FUSED, ids=[type(make()).__name__ for make, _ in WHOLLY_FUSED])
+def test_nothing_with_a_row_for_each_edge_is_made_or_left_for_the_collector(device, make, call):
+    layer, g, saved = make().to(device), batch().to(device), []
+    x, e = (torch.randn(count, D).to(device).requires_grad_() for count in (N, E))
+    gc.disable()
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda kept: saved.append(weakref.ref(kept)) or kept, lambda x: x
+        ):
+            out = call(layer, g, x, e)
+        assert all(kept() is None or kept() is e or kept().shape[:1] != (E,) for kept in saved)
+        torch.autograd.grad(out.sum(), x)
+        del out
+        assert all(kept() is None or kept().is_leaf or kept()._is_view() for kept in saved)
+    finally:
+        gc.enable()
+
+
+def test_blocks_subclasses_and_one_relation_of_several(device, log):
+    class Subclass(nn.GATConv):
+        pass
+
+    g = typed_graph().edge_type_subgraph(["like", "sold", "buys"])
+    seeds = {"item": torch.arange(5), "user": torch.arange(7)}
+    block = dgl.to_block(g.in_subgraph(seeds), seeds)
+    layer = nn.HeteroGraphConv({name: Subclass(4, 3, 2, allow_zero_in_degree=True) for name in g.etypes})
+    expected, block = layer(block, block.srcdata["x"]), block.to(device)
+    assert_same(layer.to(device)(block, block.srcdata["x"]), expected, device)
+    assert log().count("fused add, leaky_relu, softmax, mul and the sum") == 3
+
+
+def test_one_update_all_fuses_by_itself_also_for_each_relation(device, log):
+    def totals(g):
+        message = (lambda edges: {"m": torch.tanh(edges.src["x"] - edges.dst["x"])}, fn.max("m", "y"))
+        g.update_all(*message, etype="like")
+        first = g.nodes["item"].data["y"]
+        g.multi_update_all({"like": message, "sold": message}, "sum")
+        return first, g.ndata["y"]
+
+    g = typed_graph()
+    assert_same(totals(g.to(device)), totals(g), device)
+    assert log().count("fused sub, tanh and the max") == 3
+
+
+@pytest.mark.parametrize("by", ["get_attention", "hook"])
+def test_attention_that_the_caller_sees_is_real(device, by, log):
+    g, layer, seen = batch().to(device), nn.GATConv(D, 3, 2).to(device), []
+    if by == "hook":
+        layer.attn_drop.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    out = layer(g, torch.randn(N, D).to(device), get_attention=by != "hook")
+    out, attention = (out, *seen) if by == "hook" else out
+    assert torch.autograd.grad(out.square().sum(), attention)[0].abs().sum() > 0
+    assert not log()
+
+
+def test_a_layers_input_may_be_changed_in_place_before_the_backward_pass(device):
+    def gradient(g, layer, x):
+        h = (x := x.to(g.device).requires_grad_()) * 1
+        h += layer(g, h, torch.ones(E, D, device=g.device))
+        return torch.autograd.grad(h.sin().sum(), x)
+
+    g, layer, x = batch(), nn.GINEConv(Linear(D, D)), torch.randn(N, D)
+    assert_same(gradient(g.to(device), copy.deepcopy(layer).to(device), x), gradient(g, layer, x), device, 1e-4)
+
+
+def test_a_bad_edge_type_is_refused(device):
+    with pytest.raises(dgl.DGLError, match="holds 3, but must be at least 0 and below 3"):
+        nn.RelGraphConv(D, D, 3).to(device)(
+            batch().to(device), torch.ones(N, D).to(device), kinds(E, 4, batch()).to(device)
+        )
+
+
+def test_new_sizes_and_numbers_compile_nothing(device, monkeypatch):
+    programs, run = set(), fused_messages._run
+
+    def note(work, *rest):
+        programs.add(str(source.parameters(work, source.layout_of(work, 32, Tuning()))))
+        return run(work, *rest)
+
+    monkeypatch.setattr(fused_messages, "_run", note)
+    layer = nn.GATv2Conv(D, 3, 2, attn_drop=0.5).to(device)
+    for count in (5, 9, 33):
+        layer.leaky_relu.negative_slope = layer.attn_drop.p = 1 / count
+        layer(
+            dgl.add_self_loop(random_graph(count, 3 * count)).to(device), torch.ones(count, D).to(device)
+        ).sum().backward()
+    assert len(programs) == 3
+
+
+@each_layer
+def test_nothing_waits(device, make, call, monkeypatch):
+    monkeypatch.setattr(test_layers, "kinds", functools.cache(kinds))
+    arguments = (
+        make().to(device),
+        call,
+        batch_with_formats(device),
+        *(torch.randn(n, D).to(device).requires_grad_() for n in (N, E)),
+    )
+    step(*arguments)
+    with our_waits(device, monkeypatch) as waits:
+        step(*arguments)
+    assert all("segment_mm/reference.py" in line for line in waits)  # only where there are no kernels
+
+
+@pytest.mark.parametrize("how", ["DGL_HIP_OPS_NO_FUSE", "fuse(False)"])
+def test_it_can_be_turned_off(device, how, log, monkeypatch):
+    monkeypatch.setenv("DGL_HIP_OPS_NO_FUSE", str(int(how != "fuse(False)")))
+    with dgl_hip_ops.fuse(how != "fuse(False)"):
+        nn.GATConv(D, 3, 2).to(device)(batch().to(device), torch.ones(N, D).to(device))
+    assert not log()
+
+
+def test_run_passes_fuse_on_to_the_program():
+    program = "import os, sys; print(os.environ['DGL_HIP_OPS_FUSE'], sys.argv[1:])"
+    assert python("-m", "dgl_hip_ops", "run", "--fuse", "-c", program, "--fuse").stdout == "1 ['--fuse']\n"

@@ -1,0 +1,148 @@
+"""Expressions give the same fused and unfused. integration/ has the layers and the hazards."""
+
+import logging
+import math
+import random
+
+import pytest
+import torch
+from torch.nn import functional
+
+from dgl_hip_ops import fuse
+from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion.deferred import Deferred
+from dgl_hip_ops.fusion.formulas import FORMULAS
+from dgl_hip_ops.fusion.messages import pass_messages, softmax_by_destination
+from dgl_hip_ops.operators.common.message import Message
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
+from tests.support.device import accelerator
+from tests.support.graphs import assert_close, random_edges
+
+
+@pytest.fixture(autouse=True)
+def at_any_size(monkeypatch):
+    monkeypatch.setattr(scope, "is_worthwhile", lambda _: True)
+
+
+def gathered(relation, table, target):
+    return pass_messages(relation, Message("copy", target, out_target=EDGE), table, None)
+
+
+def reduced(relation, values, reduce="sum"):
+    empty = {"max": -math.inf, "min": math.inf}.get(reduce, 0.0)
+    return pass_messages(relation, Message("copy", EDGE, reduce=reduce, empty=empty), values, None)
+
+
+CALLS = {
+    **dict.fromkeys(["add", "sub", "subtract", "mul", "multiply", "div", "divide", "true_divide"], (0.5,)),
+    **dict.fromkeys([f"__{side}{op}__" for op in ("add", "sub", "mul", "div", "truediv") for side in ("", "r")], (2,)),
+    **dict.fromkeys(["maximum", "minimum", "clamp_min", "clamp_max"], (torch.tensor(1.0),)),
+    **{"clamp": (-1, 1), "clip": (None, 1), "pow": (3,), "__pow__": (-0.5,), "to": (torch.float64,)},
+    **{"softplus": (2, 1), "elu": (0.5,), "leaky_relu": (0.2,)},
+}
+
+
+@pytest.mark.parametrize("function", FORMULAS, ids=lambda function: function.__name__)
+def test_each_formula_agrees_with_torch_at_the_kinks_too(function):
+    x = torch.tensor([[-100.0, -2, -1, -0.3, 0, 0.4, 1, 6, 30]], requires_grad=True)
+    relation, rest = Adjacency.from_coo(torch.tensor([0]), torch.tensor([0]), 1, 1), CALLS.get(function.__name__, ())
+    with fuse():
+        value = function(gathered(relation, x, SRC), *rest)
+        assert type(value) is Deferred
+        actual = reduced(relation, value * 1)
+    expected = function(x, *rest)
+    gradients = [torch.autograd.grad(y.sum(), x)[0] for y in (actual, expected)]
+    for pair in ((actual, expected), [gradient.nan_to_num(0, 0, 0) for gradient in gradients]):
+        torch.testing.assert_close(*pair, equal_nan=True, rtol=1e-2 if actual.itemsize == 2 else 1e-5, atol=1e-6)
+
+
+def random_model(seed, device, dtype):
+    """A result and its inputs. The same seed takes the same steps, whether or not they are fused."""
+    choose, inputs = random.Random(seed), []
+    torch.manual_seed(seed)
+    edges = random_edges(choose.choice([40, 1100]), 7, 6, choose.choice(["even", "hub"]))
+    relation = Adjacency.from_coo(edges.rows.to(device), edges.cols.to(device), 7, 6)
+    heads, depth = choose.choice([(1, 5), (2, 4), (3, 3)])
+
+    def new(*shape):
+        inputs.append(torch.randn(shape, dtype=dtype).to(device).requires_grad_())
+        return inputs[-1]
+
+    def leaf():
+        shape = choose.choice([(heads, depth)] * 4 + [(heads, 1), (1, depth), (1, 1)])
+        target = choose.choice([SRC, SRC, DST, DST, EDGE])
+        table = new(relation.sizes[target], *shape)
+        return table if target == EDGE else gathered(relation, table, target)
+
+    def wide(x):
+        return x + gathered(relation, new(7, heads, depth), SRC)
+
+    steps = [
+        lambda x: x + choose.choice(values),
+        lambda x: x * choose.choice(values).tanh(),
+        lambda x: leaf() - x,
+        lambda x: x / (leaf().square() + 1),
+        lambda x: new(*choose.choice([(), (depth,), (1, heads, 1)])) * x * choose.random(),
+        lambda x: choose.choice([torch.sigmoid, functional.silu, functional.elu, functional.leaky_relu, torch.sin])(x),
+        lambda x: x.sum(-1, keepdim=True),
+        lambda x: x.mean((1, 2))[:, None, None],
+        lambda x: softmax_by_destination(relation, x) * leaf(),
+        lambda x: (wide(x).flatten(1) * new(heads * depth)).view(-1, heads, depth),
+        lambda x: functional.linear(
+            torch.cat([wide(x), gathered(relation, new(6, heads, 2), DST)], -1), new(depth, depth + 2), new(depth)
+        ),
+        lambda x: pass_messages(relation, Message("dot", DST, EDGE, EDGE), new(6, x.shape[-1]), x),
+    ]
+    values = [leaf(), leaf()]
+    for _ in range(choose.randint(1, 6)):
+        values.append(choose.choice(steps)(values[-1]))
+    reduce = choose.choice(["sum", "sum", "mean", "max", "min", None])
+    out = (
+        reduced(relation, wide(values[-1]) if reduce in ("max", "min") else values[-1], reduce)
+        if reduce
+        else values[-1]
+    )
+    return out.nan_to_num(0, 0, 0), inputs
+
+
+def derivatives(out, inputs, order):
+    found = [out]
+    for _ in range(order):
+        loss = sum(part.sin().sum() for part in found)
+        found += torch.autograd.grad(loss, inputs, create_graph=True, materialize_grads=True)
+    return torch.cat([part.flatten() for part in found])
+
+
+def compare(seed, device, dtype, order):
+    with fuse():
+        fused = random_model(seed, device, dtype)
+    assert_close(derivatives(*fused, order), derivatives(*random_model(seed, device, dtype), order), torch.float32)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_expressions_and_their_first_and_second_derivatives(seed):
+    compare(seed, torch.device("cpu"), torch.float64, 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_random_expressions_on_the_gpu(seed):
+    compare(seed, accelerator(), torch.float64, 1)
+
+
+def test_what_is_too_long_or_too_wide_is_split(caplog):
+    relation = Adjacency.from_coo(*random_edges(9, 3, 3))
+    x = torch.randn(3, 2000, dtype=torch.float64, requires_grad=True)
+
+    def model():
+        value = gathered(relation, x, SRC)
+        for _ in range(300):
+            value = value.tanh() + 0.1
+        return reduced(relation, (value * gathered(relation, x, DST)).sum(1)), [x]
+
+    with fuse(), caplog.at_level(logging.DEBUG, "dgl_hip_ops.fusion"):
+        fused = model()
+    assert "fused tanh, add" in caplog.text
+    assert "fits in no kernel" in caplog.text
+    assert_close(derivatives(*fused, 1), derivatives(*model(), 1))
