@@ -1,4 +1,4 @@
-"""The tensor that stands for an edge value. A function with a rule extends the value; others get the real tensor."""
+"""The tensor that stands for an edge value. A function with a rule extends it; others get the real tensor."""
 
 import weakref
 from typing import Any
@@ -44,7 +44,7 @@ class Deferred(Tensor):
 
     @classmethod
     @hide_from_dynamo
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:  # type: ignore[override]
         args, kwargs = tree_map_only(cls, lambda x: _computed(x, func).detach(), (args, kwargs or {}))
         return func(*args, **kwargs)
 

@@ -49,7 +49,7 @@ def _root_term(nodes: tuple[Node, ...], all_heads: int) -> Term:
         op, args, shape, dtype, detail = nodes[position]
         depth = math.prod(shape) // heads
         if op == "table":
-            return terms.read(Table(*detail, heads, dtype), depth)
+            return terms.read(Table(detail[0], detail[1], heads, dtype), depth)
         if op == "number":
             return terms.number(detail)
         if op == "mask":

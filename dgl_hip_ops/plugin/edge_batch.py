@@ -15,10 +15,10 @@ from dgl_hip_ops.operators.common.sparse import DST, SRC
 
 
 class _DeferredColumn(Column):
-    """A node feature at one end of each edge. It holds its tensor weakly, so fusion can tell who else does."""
+    """A node feature at one end of each edge. It does not hold its tensor, so fusion can tell who does."""
 
     def __init__(self, gathered: Any, on_nodes: Any, side: int, relation: Adjacency) -> None:
-        vars(self).update(vars(gathered))
+        super().__init__(gathered.storage, gathered.scheme, gathered.index, gathered.device, gathered.deferred_dtype)
         self._on_nodes, self._side, self._relation = on_nodes, side, relation
         self._value: Value | None = None
 

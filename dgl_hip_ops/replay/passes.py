@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.fusion.deferred import real
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.replay.arguments import Batch, unflatten
 from dgl_hip_ops.replay.model_state import ModelState
@@ -120,6 +121,7 @@ class Pass:
                 if values is not old.get(feature):
                     self.outputs += [] if any(values is x for x in self.outputs) else [values]
                     self.writes.append((index, feature, [values is x for x in self.outputs].index(True)))
+        self.outputs = [real(x, "capture") for x in self.outputs]  # what is put off would miss the recording
         self.returned = [at < len(returned.tensors) for at in range(len(self.outputs))]
 
     @contextlib.contextmanager

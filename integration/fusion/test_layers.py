@@ -13,6 +13,7 @@ from dgl import nn
 from torch.nn import Linear
 
 import dgl_hip_ops
+from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.operators import fused_messages
 from dgl_hip_ops.operators.fused_messages import source
 from dgl_hip_ops.runtime import Tuning
@@ -89,21 +90,23 @@ def test_any_layer_matches_stock_under_fuse(device, make, call, monkeypatch):
 
 
 @pytest.mark.parametrize(("make", "call"), WHOLLY_FUSED, ids=[type(make()).__name__ for make, _ in WHOLLY_FUSED])
-def test_nothing_with_a_row_for_each_edge_is_made_or_left_for_the_collector(device, make, call):
-    layer, g, saved = make().to(device), batch().to(device), []
+def test_no_edge_tensor_is_saved_and_nothing_is_left_for_the_collector(device, make, call, monkeypatch):
+    layer, g, sizes, values = make().to(device), batch().to(device), [], weakref.WeakSet()
     x, e = (torch.randn(count, D).to(device).requires_grad_() for count in (N, E))
+    monkeypatch.setattr(Value, "__init__", lambda *args, init=Value.__init__: values.add(args[0]) or init(*args))
+
+    def note(saved):
+        sizes.append(saved is not e and saved.shape[:1])
+        return saved.detach()
+
     gc.disable()
     try:
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda kept: saved.append(weakref.ref(kept)) or kept, lambda x: x
-        ):
-            out = call(layer, g, x, e)
-        assert all(kept() is None or kept() is e or kept().shape[:1] != (E,) for kept in saved)
-        torch.autograd.grad(out.sum(), x)
-        del out
-        assert all(kept() is None or kept().is_leaf or kept()._is_view() for kept in saved)
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved):
+            call(layer, g, x, e)
+        assert not values
     finally:
         gc.enable()
+    assert sizes and (E,) not in sizes
 
 
 def test_blocks_subclasses_and_one_relation_of_several(device, log):

@@ -14,6 +14,7 @@ DEVICE = torch.device("sim", 0)
 # It draws on the host, from the CPU's generator.
 torch.sim.get_rng_state = lambda *device: torch.get_rng_state()
 torch.sim.set_rng_state = lambda state, *device: torch.set_rng_state(state)
+torch.sim.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]  # a checkpoint asks
 WAITS = collections.Counter()
 
 aten = torch.ops.aten

@@ -45,7 +45,7 @@ class FusedMessages(torch.autograd.Function):
                 if owner.target == SHARED or owner.heads != work.heads:
                     rows = 1 if owner.target == SHARED else len(part)
                     part = part.sum_to_size(rows, owner.heads, part.shape[2]).to(owner.dtype)
-                part, earlier = part.view(tables[owner.slot].shape), found[owner.slot]
+                part, earlier = part.view(saved[owner.slot].shape), found[owner.slot]
                 found[owner.slot] = part if earlier is None else earlier + part
         return None, None, None, *found
 
