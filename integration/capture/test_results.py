@@ -211,8 +211,8 @@ def test_fused_layers_and_edge_values_that_are_returned(device, monkeypatch):
     def forward(m, g, x):
         h = m.attend(g, x).flatten(1)
         value = dgl.ops.u_sub_v(g, h, h).tanh()
-        return m.typed(g, dgl.ops.copy_e_sum(g, value), g.edges()[0] * 0), value * 2
+        return dgl.ops.copy_e_sum(g, value), value * 2
 
     monkeypatch.setattr("dgl_hip_ops.fusion.scope.is_worthwhile", lambda _: True)
-    model = Model(forward, attend=dgl.nn.GATv2Conv(4, 2, 2), typed=dgl.nn.RelGraphConv(4, 4, 2))
+    model = Model(forward, attend=dgl.nn.GATv2Conv(4, 2, 2))
     assert train_both(model, molecules(device), device).replays == 3

@@ -70,7 +70,7 @@ def examples() -> Iterator[tuple[Any, ...]]:
     ):
         u, v, shared = (read(Table(slot, at, 2, dtype), depth) for slot, at in enumerate((SRC, DST, SHARED)))
         weight, noise = read(Table(3, EDGE, 1, dtype), 1), read(Table(4, EDGE, 2, torch.int64), 1)
-        terms = [where(noise < number(0), 0, u * weight + v)]
+        terms = [where(noise < number(0), 0, u * weight + v * shared)]
         if reduce != "max":
             terms.append(at_depth(apply("sigmoid", u - v) * shared, 1))
         acc_dtype = torch.promote_types(dtype, torch.float32)
