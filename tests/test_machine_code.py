@@ -37,7 +37,7 @@ HOT_KERNELS = {
     "typed linear": ("segment_mm", "multiply", 5, 12, {}),
     "nearest neighbours": ("knn", "knn", 5, 8, {}),
     "edge lookup": ("lookup", "find_pairs", 8, 16, {}),
-    "fused attention": ("fused_messages", "fused_messages", 5, 16, {}),
+    "fused attention": ("fused_messages", "fused_messages", 4, 12, {}),
 }
 USUAL = {"index_t": "i64", "scalar_t": "float", "weight_t": "float", "VEC": 4, "ALIGN": 4, "Reducer": "Sum"}
 

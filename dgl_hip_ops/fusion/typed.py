@@ -10,7 +10,7 @@ from dgl_hip_ops.operators.common.checks import ID_DTYPES
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.coo_to_csr import coo_to_csr
 from dgl_hip_ops.operators.segment_mm import segment_product
-from dgl_hip_ops.operators.segment_mm.grouping import checked_types
+from dgl_hip_ops.operators.segment_mm.grouping import check_types
 from dgl_hip_ops.runtime import Tuning
 
 
@@ -25,6 +25,12 @@ def can_hoist(relation: Adjacency, num_types: int) -> bool:
     return relation.sizes[SRC] * num_types <= relation.num_edges * Tuning.typed_rows_an_edge
 
 
+def _checked(types: Tensor, count: int) -> Tensor:
+    """Clamped as well, since a replay brings types that nothing has checked."""
+    check_types(types, count)
+    return types.clamp(0, count - 1)
+
+
 def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:
     """For each (num_src, blocks * D1) features and (types, blocks, D1, D2) weights, a deferred (nnz, blocks * D2).
 
@@ -32,7 +38,7 @@ def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]
     """
     (num_src, num_dst, _), num_types = relation.sizes, len(factors[0][1])
     id_dtype = relation.id_dtype if num_src * num_types < 2**31 else torch.int64
-    pairs = torch.add(checked_types(types, num_types).to(id_dtype), relation.ids(SRC).to(id_dtype), alpha=num_types)
+    pairs = torch.add(_checked(types, num_types).to(id_dtype), relation.ids(SRC).to(id_dtype), alpha=num_types)
     sources = Adjacency.from_coo(pairs, relation.ids(DST).to(id_dtype), num_src * num_types, num_dst)
     products = [(rows @ _side_by_side(weights)).view(num_src * num_types, -1) for rows, weights in factors]
     return [defer(table(product, SRC, relation, sources)) for product in products]
@@ -48,7 +54,7 @@ def _side_by_side(weights: Tensor) -> Tensor:
 def on_edges(types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:
     """As `on_nodes`, for (nnz, blocks * D1) features. Each block of each type counts as a type of its own."""
     num_types, blocks = factors[0][1].shape[:2]
-    firsts = checked_types(types, num_types)[:, None] * blocks
+    firsts = _checked(types, num_types)[:, None] * blocks
     groups = (firsts + torch.arange(blocks, device=types.device)).flatten()
     offsets, _, order = coo_to_csr(groups, groups, num_types * blocks, num_types * blocks)
     products = [

@@ -18,6 +18,8 @@ MAX_TERMS = 256
 # For values, of the 256 that a lane has on every GPU. The rest is for addresses and the compiler's temporaries.
 MAX_REGISTERS = 144
 _NARROWEST_WAVE = 32
+# By `_length`. AMD's compiler leaves a longer loop rolled, and then keeps the edges in flight in scratch memory.
+_MAX_UNROLLED = 768
 
 
 class Layout(NamedTuple):
@@ -64,6 +66,12 @@ def _peak_registers(work: Pass, layout: Layout) -> int:
     return peak + state_registers(work, layout)
 
 
+def _length(work: Pass, layout: Layout) -> int:
+    """A measure of the code for one edge, in which a division or a call counts as several steps."""
+    calls = {op for op, primitive in PRIMITIVES.items() if op == "div" or "(" in primitive.in_kernel}
+    return sum(layout.registers(term) * (6 if term.op in calls else 1) for term in work.terms)
+
+
 @functools.lru_cache(maxsize=1024)
 def fits(work: Pass) -> bool:
     """Whether one kernel can do it without spilling registers, on any GPU."""
@@ -85,7 +93,9 @@ def layout_of(work: Pass, wave: int, tuning: Tuning) -> Layout:
     def with_edges_in_flight(layout: Layout) -> Layout:
         spare = tuning.fused_registers - _peak_registers(work, layout)
         count = 1 + max(spare, 0) // max(_fetched_registers(work, layout), 1)
-        return layout._replace(in_flight=min(count, tuning.fused_in_flight))
+        return layout._replace(
+            in_flight=min(count, max(_MAX_UNROLLED // _length(work, layout), 1), tuning.fused_in_flight)
+        )
 
     widest = _widest_layout(work, wave)
     halved = with_edges_in_flight(widest._replace(head_lanes=ceil_div(widest.head_lanes, 2)))
