@@ -1,5 +1,6 @@
 """DGL's DataLoader and its samplers."""
 
+import copy
 import gc
 import os
 import weakref
@@ -31,6 +32,22 @@ def test_fused_blocks_are_those_of_dgls_own_loop(kernel_device, options, idtype,
     actual = load.NeighborSampler(fanouts, **options).sample_blocks(g, seeds, excluded)
     assert_same(actual, expected)
     assert actual[2][0].device == torch.device(options.get("output_device", kernel_device))
+
+
+@pytest.mark.parametrize("options", [{}, {"importance_sampling": 1, "batch_dependency": 3}, {"prob": "w"}])
+@pytest.mark.parametrize("typed", [False, True])
+def test_labor_blocks_are_those_of_dgls_own_loop(device, options, typed):
+    g = (typed_graph(torch.int32) if typed else random_graph()).to(device)
+    seeds = {"item": g.nodes("item")[3:6]} if typed else g.nodes()[3:6]
+    excluded = {("user", "buys", "item"): g.nodes("user")} if typed else g.nodes()
+    ours = load.LaborSampler([2, 3], **options)
+    theirs = copy.deepcopy(ours)
+    for _ in range(2):
+        actual = ours.sample_blocks(g, seeds, excluded)
+        for block in actual[2] if typed and options else ():  # DGL's loop loses them
+            weights = block.edata.pop("edge_weights")
+            assert all(len(values) == block.num_edges(etype) for etype, values in weights.items())
+        assert_same(actual, load.LaborSampler.sample_blocks.__wrapped__(theirs, g, seeds, excluded))
 
 
 def test_each_copy_of_a_seed_gets_its_own_sample(kernel_device):

@@ -212,19 +212,17 @@ def test_the_law_of_walks_with_restart(kernel_device):
     "options", [{}, {"prob": "w"}, {"importance_sampling": 1}, {"importance_sampling": -1, "prob": "w"}]
 )
 def test_labor_keeps_each_edge_as_often_as_stock(device, options):
-    g = random_graph(12, 90)
-    g = dgl.sampling.sample_neighbors(g, g.nodes(), -1)  # stock reads weights by position in the CSC
-    g = dgl.graph(("csc", (*g.adj_tensors("csc")[:2], [])))
-    g.edata["w"] = torch.rand(90) + 0.1
+    one, weights, copies = random_graph(12, 90), torch.rand(90) + 0.1, 2000
+    indptr, indices, _ = dgl.batch([one] * copies).adj_tensors("csc")  # stock reads weights by position in the CSC
+    g = dgl.graph(("csc", (indptr, indices, [])))
+    g.edata["w"] = weights.repeat(copies)
 
-    def kept(graph, rounds):
-        found = [sample_labors(graph, [0, 1, 2, 3], 3, **options) for _ in range(rounds)]
-        return torch.cat([frontier.edata[dgl.EID].cpu() for frontier, _ in found]).bincount(
-            minlength=90
-        ) / rounds, found[0]
+    def kept(graph):
+        found = sample_labors(graph, graph.nodes().view(copies, 12)[:, :4].flatten(), 3, **options)
+        return (found[0].edata[dgl.EID].cpu() % 90).bincount(minlength=90) / copies, found
 
-    (ours, (frontier, (importances,))), (theirs, _) = kept(g.to(device), 100), kept(g, 3000)
-    assert ((ours - theirs).abs() <= 4.5 * (theirs * (1 - theirs) / 100).sqrt() + 0.02).all()
+    (ours, (frontier, (importances,))), (theirs, _) = kept(g.to(device)), kept(g)
+    assert ((ours - theirs).abs() <= 4.5 * (theirs * (1 - theirs) * 2 / copies).sqrt() + 0.005).all()
     assert len(importances) == (frontier.num_edges() if options else 0)
     assert not options or importances.mean().item() == pytest.approx(1)
 

@@ -96,7 +96,13 @@ inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); 
 
 extern "C" {
 float expf(float), logf(float), log1pf(float), fmaxf(float, float);
-double exp(double), log(double), fmax(double, double);
+double exp(double), log(double), fmax(double, double), erfc(double);
+}
+inline double normcdf(double x) { return erfc(-x * 0.7071067811865476) / 2; }
+inline double normcdfinv(double p) {
+  double x = 0;
+  for (double step = 8; step > 1e-16; step /= 2) x += normcdf(x) < p ? step : -step;
+  return x;
 }
 #define __expf expf
 inline float __fdividef(float a, float b) { return a / b; }

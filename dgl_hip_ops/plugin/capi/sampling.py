@@ -12,6 +12,7 @@ from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.operators.common.keys import next_key
 from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.operators.sample_non_edges import Draws, sample_non_edges
 from dgl_hip_ops.plugin import arguments
 from dgl_hip_ops.plugin.registry import handles
@@ -56,7 +57,8 @@ def sample_labors(
     blend: float,
     _: object,
 ) -> list[Any]:
-    noise = labor.Noise(seeds.flatten().tolist() or [next_key()], blend)
+    given = seeds.flatten().tolist() or [next_key()]
+    noise = Noise(given[0], given[-1], blend)
     rule = _rule(graph, edge_dir, False, weights, excluded)
     part, importances = labor.sample_labors(
         graph, _present(nodes, "nodes", graph, 0), fanouts.tolist(), rule, rounds, noise

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.graph.labor import Noise
 from dgl_hip_ops.operators.common.checks import as_edge_values, as_ids
 from dgl_hip_ops.operators.pick import Picks
+from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.graphbolt import sampling, state
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
@@ -87,7 +87,7 @@ class CscGraph:
         if nodes.dtype is not csc.indptr.dtype:
             check_ranges([("nodes", nodes, self.num_nodes())])  # before a cast can wrap them
         types = self.topology.field("type_per_edge", device)
-        noise = Noise([sampling.next_key()], 0) if layer and not replace else None
+        noise = Noise(key := sampling.next_key(), key, 0.0) if layer and not replace else None
         weights = self.edge_attribute(probs_name, device) if probs_name else None
         picks = sampling.sample(csc, nodes.to(csc.indptr), fanouts, replace, types, weights, noise, allowed)
         return self._as_sample(picks, nodes, types, return_eids)

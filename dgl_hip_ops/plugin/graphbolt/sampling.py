@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from dgl_hip_ops.graph.labor import Noise
 from dgl_hip_ops.operators import sample_weighted
 from dgl_hip_ops.operators.common import keys
 from dgl_hip_ops.operators.common.checks import as_fanout, check_weights
 from dgl_hip_ops.operators.common.sparse import Csr
 from dgl_hip_ops.operators.pick import Picks
+from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.operators.sample_rows import whole_rows
 from dgl_hip_ops.operators.validate import check_ranges
 

@@ -44,10 +44,5 @@ repair(
     "np.cumsum(F.asnumpy(partition_size))",
 )
 
-# Excluded edges may be lists, but only the path for CPU graphs makes tensors of them.
-repair(
-    "dgl.sampling.labor:sample_labors",
-    "EidExcluder(exclude_edges)",
-    "EidExcluder({etype: F.tensor(ids) for etype, ids in exclude_edges.items()}"
-    " if isinstance(exclude_edges, dict) else F.tensor(exclude_edges))",
-)
+# The path for GPU graphs excludes edges afterwards, refuses lists of them, and leaves their importances in.
+repair("dgl.sampling.labor:sample_labors", 'F.device_type(g.device) == "cpu" and not g.is_pinned()', "True")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.graph.hops import HopEdges, Hops, nodes_by_hop
-from dgl_hip_ops.graph.labor import Noise
+from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.plugin.graphbolt import features, hops, sampling
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
@@ -36,7 +36,7 @@ class LaborNoise:
         self.batches += 1
         keys = self.keys if step else self.keys[:1]
         shifts = [0] * hop_count if self.layer_dependency else range(hop_count)
-        return [Noise([key ^ shift for key in keys], step / self.period) for shift in shifts]
+        return [Noise(keys[0] ^ shift, keys[-1] ^ shift, step / self.period) for shift in shifts]
 
 
 class SampleHops:

@@ -1,4 +1,4 @@
-"""dgl.to_block, and the several hops of NeighborSampler and ShaDowKHopSampler."""
+"""dgl.to_block, and the several hops of NeighborSampler, LaborSampler and ShaDowKHopSampler."""
 
 import copy
 from collections.abc import Mapping
@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph import blocks, hops
+from dgl_hip_ops.graph import blocks, hops, labor
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.plugin import arguments, results
 from dgl_hip_ops.plugin.arrays import handed_out
 from dgl_hip_ops.plugin.pinned import graph_for
@@ -55,19 +56,18 @@ def to_block(stock: Any, g: Any, dst_nodes: Any, include_dst_in_src: bool, src_n
     )
 
 
-def _samples_as_dgl_does(g: Any) -> bool:
+def _samples_as_dgl_does(g: Any, method: str = "sample_neighbors") -> bool:
     """False for a graph class with a sampler of its own, which must then be called."""
-    return getattr(g.sample_neighbors, "__func__", None) is dgl.DGLGraph.sample_neighbors and not g.is_block
+    return getattr(getattr(g, method), "__func__", None) is getattr(dgl.DGLGraph, method) and not g.is_block
+
+
+def _rule(g: Any, graph: Graph, replace: bool, prob: Any, exclude_eids: Any) -> Rule:
+    return Rule(DST, replace, arguments.weights_by_type(g, graph, prob), arguments.exclusions(g, graph, exclude_eids))
 
 
 def _sample_hops(sampler: Any, g: Any, graph: Graph, seeds: Any, exclude_eids: Any) -> tuple[hops.Hops, hops.Fanouts]:
     fanouts = tuple([arguments.fanouts_by_type(g, "fanout", fanout) for fanout in reversed(sampler.fanouts)])
-    rule = Rule(
-        DST,
-        bool(sampler.replace),
-        arguments.weights_by_type(g, graph, sampler.prob),
-        arguments.exclusions(g, graph, exclude_eids),
-    )
+    rule = _rule(g, graph, bool(sampler.replace), sampler.prob, exclude_eids)
     is_fused = getattr(sampler, "fused", True)
     return hops.sample_hops(graph, arguments.seeds_by_type(g, graph, seeds), fanouts, rule, fused=is_fused), fanouts
 
@@ -107,3 +107,29 @@ def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
         made = [block.to(sampler.output_device) for block in made]
         return made[0].srcdata[dgl.NID], seed_nodes, made
     return found.nodes[0] if len(found.nodes) == 1 else dict(zip(g.ntypes, found.nodes, strict=True)), seed_nodes, made
+
+
+@overrides("dgl.dataloading.labor_sampler:LaborSampler.sample_blocks")
+def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
+    """DGL's makes a frontier graph for each hop, and loses the importances of a graph with several relations."""
+    graph = graph_for(g, seed_nodes)
+    is_usual = sampler.edge_dir == "in" and sampler.output_device is None and hasattr(sampler, "cnt")  # not in DGL 1
+    if graph is None or not is_usual or not len(sampler.fanouts) or not _samples_as_dgl_does(g, "sample_labors"):
+        return stock(sampler, g, seed_nodes, exclude_eids)
+    rule, made = _rule(g, graph, False, sampler.prob, exclude_eids), []
+    seeds = [graph.no_ids() if ids is None else ids for ids in arguments.seeds_by_type(g, graph, seed_nodes)]
+    random_seeds, (batch, period) = sampler.random_seed.tolist(), sampler.cnt.tolist()
+    for hop, fanout in enumerate(reversed(sampler.fanouts)):
+        shift = 0 if sampler.layer_dependency else hop
+        noise = Noise(random_seeds[0] + shift, random_seeds[-1] + shift, batch % period / period if period > 1 else 0.0)
+        fanouts = arguments.fanouts_by_type(g, "fanout", fanout)
+        frontier, importances = labor.sample_labors(graph, seeds, fanouts, rule, sampler.importance_sampling, noise)
+        part = blocks.to_block(frontier.graph, seeds, True, None)
+        ids = [[*map(handed_out, found)] for found in (part.induced_nodes, seeds, frontier.induced_edges)]
+        made.append(results.block(g, part.graph, *ids))
+        for frame, values in zip(made[-1]._edge_frames, importances, strict=True):
+            if values.shape[0] == frame.num_rows and (frame.num_rows or len(importances) == 1):
+                frame["edge_weights"] = values
+        seeds = ids[0]
+    sampler.set_seed()
+    return made[-1].srcdata[dgl.NID], seed_nodes, made[::-1]
