@@ -26,6 +26,11 @@ def strict_and_seeded(monkeypatch):
     ops.seed(0)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that no worker is left alone with it at the end."""
+    items.sort(key=lambda item: "asan" not in item.name)
+
+
 def pytest_runtest_setup(item):
     if (item.get_closest_marker("gpu") or item.get_closest_marker("large")) and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

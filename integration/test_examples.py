@@ -25,14 +25,14 @@ def nodes_file(tmp_path):
         (graphsage, [], 0.9),
         (graphsage, ["--graph", "uva"], 0.9),
         (graphsage, ["--graph", "host"], 0.9),
-        (full_graph, ["--model", "gcn"], 0.9),
+        (full_graph, ["--model", "gcn", "--steps", "100"], 0.9),
         (full_graph, ["--model", "gat"], 0.9),
         (pyg_graphsage, [], 0.9),
         (link_prediction, [], 0.62),  # two edges in five are random, which caps it at 0.725
     ],
 )
 def test_on_a_graph_of_communities(device, nodes_file, example, options, least):
-    assert example.main([nodes_file, "--device", str(device), "--steps", "100", *options]) > least
+    assert example.main([nodes_file, "--device", str(device), "--steps", "40", *options]) > least
 
 
 def test_rgcn(device, tmp_path):

@@ -4,17 +4,13 @@ Every variant is compiled to bitcode for a 64-lane and a 32-lane target. Machine
 times as much, so each commit draws its own sample for that. COMPILE_ALL=1 takes every variant instead.
 """
 
-import math
-import os
-import random
 import re
-import subprocess
 
 import pytest
 
 from dgl_hip_ops.runtime.source import KERNELS
 from tests.support import compilers
-from tests.support.tools import ROOT
+from tests.support.tools import sample
 from tests.support.variants import variants_for
 
 pytestmark = pytest.mark.toolchain
@@ -22,17 +18,10 @@ pytestmark = pytest.mark.toolchain
 MAX_SHARED_BYTES = 64 << 10
 FILES = sorted(path.stem for path in KERNELS.glob("*.cu"))
 MAIN_TARGETS = ("gfx942", "gfx1100")
-COMMIT = subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True, text=True).stdout
 
 
 def variants_of(name, target):
     return [variant for variant in variants_for(target) if variant[0] == name]
-
-
-def sample(variants, target, one_in):
-    if os.environ.get("COMPILE_ALL"):
-        return variants
-    return random.Random(COMMIT + target).sample(variants, math.ceil(len(variants) / one_in))
 
 
 def check_amd_machine_code(variants, target):

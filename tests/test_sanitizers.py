@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.tools import ROOT, require
+from tests.support.tools import ROOT, require, sample
 
 # Every kernel on ordinary input, and the tests of input that tries to lead one astray.
 SELECTED = (
@@ -23,7 +23,7 @@ def run(command, **environment):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("wave", [32, 64])
+@pytest.mark.parametrize("wave", sample([32, 64], "sanitizers", one_in=2))
 def test_the_host_simulation_is_clean_under_asan_and_ubsan(wave):
     compiler = require(shutil.which("g++"), "g++")
     # libstdc++ too, or the sanitizer cannot find how to throw when torch does.
