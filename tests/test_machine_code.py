@@ -34,8 +34,8 @@ HOT_KERNELS = {
     "random walk": ("random_walk", "random_walk", 8, 16, {}),
     "normalising a softmax": ("edge_softmax", "normalize", 8, 16, {}),
     "max backward by scatter": ("max_gradient", "add_scaled", 8, 16, {}),
-    "typed linear": ("segment_mm", "multiply", 5, 12, {}),
-    "nearest neighbours": ("knn", "knn", 5, 8, {}),
+    "typed linear": ("segment_mm", "multiply", 5, 16, {}),
+    "nearest neighbours": ("knn", "knn", 5, 12, {}),
     "edge lookup": ("lookup", "find_pairs", 8, 16, {}),
     "fused attention": ("fused_messages", "fused_messages", 4, 12, {}),
 }
