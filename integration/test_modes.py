@@ -17,7 +17,7 @@ AVAILABLE = [case for case in CASES if CALLS[case.values[0]].status != UNAVAILAB
 @pytest.mark.parametrize("name", AVAILABLE)
 def test_a_default_device_changes_no_value(device, lenient, name):
     call, g = CALLS[name], example()
-    graphs = g.clone(), g.to(device)
+    graphs = [g.to(device)] if name == "DGLGraph.record_stream" else [g.clone(), g.to(device)]  # it needs a GPU graph
     with torch.device(device):
         results = list(map(call.run, graphs))
     if call.exact:
