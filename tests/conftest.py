@@ -14,6 +14,7 @@ KERNELS = ["wave32", "wave64", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 def _device(name, monkeypatch):
     device = accelerator() if name == "gpu" else CPU
+    runtime.find_driver(device)  # opening it assembles a kernel, and would wait for itself below
 
     def assemble_listed(file, parameters):
         listed = variants_for(runtime.driver(device).properties.architecture)
