@@ -49,7 +49,7 @@ ON_ONE_TYPE = {
     "incident edges": lambda g: [g.in_edges([4, 1], "all"), g.out_edges(ids(g, 7, 7), "all"), g.in_edges([])],
     "neighbours": lambda g: [g.predecessors(3), g.successors(3)],
     "membership": lambda g: [
-        g.has_nodes([0, 99]),
+        [g.has_nodes(nodes) for nodes in ([0, 99], ids(g, 30, 29), 29, 30)],
         g.has_edges_between(g.nodes(), 3),
         g.has_edges_between(0, 1),
         g.is_multigraph,
@@ -97,7 +97,10 @@ ON_ONE_TYPE = {
     ],
     "bidirected": lambda g: dgl.to_bidirected(g, copy_ndata=True),
     "line graph": lambda g: [g.line_graph(backtracking, shared=True) for backtracking in (False, True)],
-    "compact": lambda g: dgl.compact_graphs([g.in_subgraph([4]), g.in_subgraph([8])], always_preserve=[29, 4, 29]),
+    "compact": lambda g: [
+        dgl.compact_graphs([g.in_subgraph([4]), g.in_subgraph([8])], always_preserve=kept)
+        for kept in (None, [29, 4, 29])
+    ],
     "blocks": lambda g: [
         same_block(g),
         same_block(g, ids(g, 9, 20, 1, 4)),

@@ -21,6 +21,7 @@ COPY, SUM = fn.copy_u("x", "m"), fn.sum("m", "y")
 
 # Each takes a batch and some ids.
 WAITS = {
+    "add_nodes": (0, lambda g, ids: dgl.add_nodes(g, 2)),
     "add_self_loop": (0, lambda g, ids: dgl.nn.GraphConv(4, 2).to(g.device)(dgl.add_self_loop(g), g.ndata["x"])),
     "batch": (0, lambda g, ids: dgl.sum_nodes(dgl.batch([g, g]), "x")),
     "broadcast_nodes": (0, lambda g, ids: dgl.broadcast_nodes(g, g.ndata["x"][:2])),
@@ -43,13 +44,13 @@ WAITS = {
     "out_degrees": (1, lambda g, ids: g.out_degrees(ids)),
     "out_edges": (1, lambda g, ids: g.out_edges(ids)),
     "remove_edges": (1, lambda g, ids: dgl.sum_nodes(dgl.remove_edges(g, ids), "x")),
+    "slice_batch": (1, lambda g, ids: dgl.slice_batch(g, 1)),
+    "unbatch": (1, lambda g, ids: dgl.unbatch(g)),
     "subgraph": (1, lambda g, ids: g.subgraph(ids)),
     "topk_nodes": (1, lambda g, ids: dgl.topk_nodes(g, "x", 3, sortby=0)),
     # Each of these needs one answer before it can ask for the next.
     "pull": (2, lambda g, ids: g.pull(ids, COPY, SUM)),
     "ShaDow": (2, lambda g, ids: dgl.dataloading.ShaDowKHopSampler([2, 2, 2]).sample(g, ids)),
-    "slice_batch": (2, lambda g, ids: dgl.slice_batch(g, 1)),
-    "unbatch": (2, lambda g, ids: dgl.unbatch(g)),
     "user reducer": (2, lambda g, ids: g.update_all(COPY, mailbox_sum)),
 }
 
@@ -64,7 +65,7 @@ def host_batch():
 def test_the_number_of_waits(kernel_device, monkeypatch, name):
     (expected, call), g = WAITS[name], host_batch().to(kernel_device)
     ids = torch.tensor([7, 0, 3], device=kernel_device)
-    g.materialize_data()
+    dgl.slice_batch(g, 0)  # fetches the features and the sizes
     with our_waits(kernel_device, monkeypatch) as found:
         call(g, ids)
     assert len(found) == expected, found

@@ -38,6 +38,12 @@ def end_to_end(relations: Sequence[Adjacency], starts: Sequence[Sequence[int]], 
     return Adjacency.from_coo(ends[SRC], ends[DST], *shape)
 
 
+def inherit_bounds(relation: Adjacency, parent: Adjacency) -> None:
+    """Passes what is known of order and degrees on to a relation that has a run of the parent's edges."""
+    for side, known in zip(relation.sides, parent.sides, strict=True):
+        side.is_sorted, side.max_degree = known.is_sorted, known.max_degree
+
+
 def _traits(graph: Graph) -> tuple[object, ...]:
     return graph.device, graph.endpoints, len(graph.num_nodes), graph.id_dtype, graph.allowed
 
@@ -65,11 +71,12 @@ def disjoint_union(graphs: Sequence[Graph]) -> Graph:
         parts = [graph.relations[etype] for graph in graphs]
         relations.append(end_to_end(parts, [starts[end] for end in pair], [counts[end] for end in pair]))
         for side, known in enumerate(relations[-1].sides):
-            bounds: list[Any] = [part.sides[side].max_degree for part in parts]
+            sides = [part.sides[side] for part in parts]
+            bounds: list[Any] = [each.max_degree for each in sides]
             known.max_degree = None if None in bounds else max(bounds)
-            zeros = {part.sides[side].has_zero_degree for part in parts}
+            zeros = {each.has_zero_degree for each in sides}
             known.has_zero_degree = True in zeros or (None if None in zeros else False)
-            known.is_sorted = all([part.sides[side].is_sorted for part in parts])
+            known.is_sorted = all(each.is_sorted for each in sides)
     return Graph(graphs[0].endpoints, counts, relations, graphs[0].allowed)
 
 
@@ -84,8 +91,7 @@ def split(graph: Graph, node_counts: Sequence[Sequence[int]], edge_counts: Seque
         src, dst = ([piece.clone() for piece in ids.split_with_sizes(sizes)] for ids in ends)
         by_relation.append(list(map(Adjacency.from_coo, src, dst, counts[SRC], counts[DST])))
         for piece in by_relation[-1]:
-            for side, known in zip(piece.sides, relation.sides, strict=True):
-                side.is_sorted, side.max_degree = known.is_sorted, known.max_degree
+            inherit_bounds(piece, relation)
     if torch.stack(strays).any():
         raise InputError("the sizes do not describe a batch: an edge has an end outside its own graph")
     by_graph = zip(zip(*node_counts, strict=True), zip(*by_relation, strict=True), strict=True)

@@ -16,6 +16,7 @@ from dgl_hip_ops.operators.lookup import find_degrees, find_endpoints, find_pair
 from dgl_hip_ops.operators.pick import ragged
 from dgl_hip_ops.operators.sample_rows import whole_rows
 from dgl_hip_ops.operators.validate import check_ranges
+from dgl_hip_ops.runtime import Tuning
 
 _END_NAMES = ("u", "v")
 _FORMAT_OF_SIDE = ("csr", "csc")
@@ -57,6 +58,8 @@ def find_edges(relation: Adjacency, ids: Tensor, checks: bool = True) -> Edges:
 def incident_edges(graph: Graph, etype: int, side: int, nodes: Tensor) -> Edges:
     """All edges at that side's `nodes`, node by node."""
     graph.require(f"finding {('out', 'in')[side]}-edges", _FORMAT_OF_SIDE[side], "coo")
+    if not nodes.shape[0]:
+        return Edges(graph.no_ids(), graph.no_ids(), graph.no_ids())
     picks = whole_rows(graph.relations[etype].csr(side), nodes, _END_NAMES[side])
     return oriented(side, picks.rows, picks.cols, picks.edge_ids)
 
@@ -94,7 +97,11 @@ def _sort_rows(relation: Adjacency) -> Adjacency:
         csc = relation.csr(DST)
     else:  # a matrix that was given need not have parallel edges in the order of their ids
         csc = Csr(*coo_to_csr(relation.ids(DST), relation.ids(SRC), num_dst, num_src), nnz)
-    return Adjacency.from_csr(SRC, Csr(*csr_transpose(csc, num_src), nnz), num_src, num_dst)
+    dtype = relation.id_dtype  # a large sort holds two copies of the edges, so it gets narrow ids
+    narrow = torch.int32 if Tuning.small_sort_size < nnz and max(relation.sizes) < 2**31 else dtype
+    indptr, indices, entries = csr_transpose(Csr(csc.indptr.to(narrow), csc.indices.to(narrow), None, nnz), num_src)
+    edge_ids = entries.to(dtype) if csc.edge_ids is None else csc.edge_ids.index_select(0, entries)
+    return Adjacency.from_csr(SRC, Csr(indptr.to(dtype), indices.to(dtype), edge_ids, nnz), num_src, num_dst)
 
 
 def ascending_csr(graph: Graph, etype: int) -> Csr:

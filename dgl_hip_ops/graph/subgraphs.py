@@ -6,12 +6,15 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.graph import queries
 from dgl_hip_ops.graph.graph import Edges, Endpoints, Graph, PerType, split_like
 from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.number_endpoints import number_endpoints
 from dgl_hip_ops.operators.relabel import number_ids, relabel
 from dgl_hip_ops.operators.select_edges import drop_edges, submatrix
 from dgl_hip_ops.operators.validate import check_ranges
+from dgl_hip_ops.runtime import Tuning
 
 
 class Subgraph(NamedTuple):
@@ -56,8 +59,21 @@ def _subgraph(graph: Graph, edges: Sequence[Edges], relabel_nodes: bool) -> Subg
     )
 
 
+def _renumber_one(graph: Graph, edge_ids: Tensor | None) -> tuple[Graph, list[Tensor]]:
+    """As `_renumber`, for one node type and one relation."""
+    (relation,) = graph.relations
+    nodes, src, dst = number_endpoints(relation.ids(SRC), relation.ids(DST), edge_ids, graph.num_nodes[0])
+    return Graph.single(Adjacency.from_coo(src, dst, nodes.shape[0], nodes.shape[0]), False), [nodes]
+
+
+def _is_homogeneous(graph: Graph) -> bool:
+    return len(graph.relations) == len(graph.num_nodes) == 1
+
+
 def edge_subgraph(graph: Graph, edge_ids: Sequence[Tensor], relabel_nodes: bool) -> Subgraph:
     """Of (n,) edges of each relation."""
+    if relabel_nodes and _is_homogeneous(graph):
+        return Subgraph(*_renumber_one(graph, edge_ids[0]), edge_ids)
     given = list(zip(graph.relations, edge_ids, strict=True))
     try:  # renumbering waits anyway, and refuses the -1 that a bad id gives
         return _subgraph(graph, [queries.find_edges(*part, not relabel_nodes) for part in given], relabel_nodes)
@@ -106,13 +122,13 @@ def node_subgraph(graph: Graph, nodes: Sequence[Tensor]) -> Subgraph:
 def within_hops(graph: Graph, seeds: Sequence[Tensor], side: int, hops: int) -> list[Tensor]:
     """Each type's (n,) seeds, and then the nodes that `hops` edges lead to from that side. They may repeat."""
     reached, frontier = list(seeds), list(seeds)
+    most_edges = max([relation.max_degree(side) for relation in graph.relations]) if hops > 1 else 0
     for hop in range(hops):
         found: list[list[Tensor]] = [[] for _ in seeds]
         for etype, pair in enumerate(graph.endpoints):
-            if frontier[pair[side]].shape[0]:
-                found[pair[1 - side]].append(queries.incident_edges(graph, etype, side, frontier[pair[side]])[1 - side])
+            found[pair[1 - side]].append(queries.incident_edges(graph, etype, side, frontier[pair[side]])[1 - side])
         for node_type, (known, parts) in enumerate(zip(reached, found, strict=True)):
-            if hop == hops - 1 or not parts:
+            if hop == hops - 1 or sum([ids.shape[0] for ids in parts]) * most_edges <= Tuning.expand_repeats_up_to:
                 reached[node_type] = graph.cat([known, *parts])
             else:
                 reached[node_type] = number_ids(known, graph.cat(parts), graph.num_nodes[node_type], "nodes").nodes
@@ -122,6 +138,9 @@ def within_hops(graph: Graph, seeds: Sequence[Tensor], side: int, hops: int) -> 
 
 def compact(graphs: Sequence[Graph], always_keep: PerType) -> tuple[list[Graph], list[Tensor]]:
     """Drops the nodes that no edge of any graph touches. Also returns the old ids of those left."""
+    if len(graphs) == 1 and always_keep[0] is None and _is_homogeneous(graphs[0]):
+        compacted, nodes = _renumber_one(graphs[0], None)
+        return [compacted], nodes
     limits = [max(counts) for counts in zip(*(graph.num_nodes for graph in graphs), strict=True)]
     check_ranges([("always_preserve", ids, n) for ids, n in zip(always_keep, limits, strict=True) if ids is not None])
     coos = [(relation.ids(SRC), relation.ids(DST)) for graph in graphs for relation in graph.relations]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.graph.batching import end_to_end, repeat_each
+from dgl_hip_ops.graph.batching import end_to_end, inherit_bounds, repeat_each
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.library import build_to_keep
@@ -49,6 +49,18 @@ def _extended(relation: Adjacency, src: Tensor, dst: Tensor) -> Adjacency:
     return Adjacency.from_coo(
         torch.cat([relation.ids(SRC), src]), torch.cat([relation.ids(DST), dst]), *relation.sizes[:2]
     )
+
+
+def with_nodes(graph: Graph, node_type: int, count: int) -> Graph:
+    """With `count` more nodes of that type, which have no edges."""
+    counts = [known + count * (number == node_type) for number, known in enumerate(graph.num_nodes)]
+    check_count("the number of nodes", counts[node_type], graph.id_dtype)
+    relations = list(graph.relations)
+    for etype, (old, pair) in enumerate(zip(graph.relations, graph.endpoints, strict=True)):
+        if node_type in pair:
+            relations[etype] = Adjacency.from_coo(old.ids(SRC), old.ids(DST), counts[pair[SRC]], counts[pair[DST]])
+            inherit_bounds(relations[etype], old)
+    return Graph(graph.endpoints, counts, relations)
 
 
 def with_edges(graph: Graph, etype: int, src: Tensor, dst: Tensor, most_at_a_node: Sequence[int | None]) -> Graph:

@@ -11,15 +11,19 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.checked import checked_coo
 from dgl_hip_ops.formats.named import FORMATS, allowed_formats, checked_relation, merged
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.library import build_to_keep
-from dgl_hip_ops.operators.common.sparse import SRC
-from dgl_hip_ops.operators.validate import IdStats, check_extreme
+from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.validate import IdStats, check_extreme, id_stats
 from dgl_hip_ops.plugin.metagraphs import endpoints_of, metagraph
 from dgl_hip_ops.runtime import Tuning
 
 Arrays = dict[str, tuple[Tensor, ...]]  # of one relation, by format
+Shape = tuple[int, int]
+
+_UNSIGNED = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
 
 def _coo(relation: Any) -> tuple[Tensor, ...]:
@@ -31,7 +35,9 @@ def _coo(relation: Any) -> tuple[Tensor, ...]:
 
 def _names(listed: Any) -> tuple[str, ...]:
     """Of the formats in one of libdgl's lists. `index.formats` searches them so often that it outlasts an upload."""
-    return FORMATS if (count := len(listed)) == len(FORMATS) else allowed_formats([listed[at] for at in range(count)])
+    if (count := len(listed)) == 1:
+        return (listed[0],)
+    return FORMATS if count == len(FORMATS) else allowed_formats(listed)
 
 
 def _created_arrays(relation: Any) -> Arrays:
@@ -47,17 +53,27 @@ def host_arrays(index: Any) -> list[Arrays]:
     return list(map(_created_arrays, [index] if count == 1 else map(index.get_relation_graph, range(count))))
 
 
-def _graph_of(index: Any, make_relation: Callable[[Arrays, tuple[int, int]], Adjacency]) -> Graph:
+def _graph_of(index: Any, make_relations: Callable[[list[Arrays], list[Shape]], list[Adjacency]]) -> Graph:
     on_host, counts = host_arrays(index), list(map(index.num_nodes, range(index.number_of_ntypes())))
     if not on_host:
         raise InputError("a graph on a GPU must have at least one edge type")
     endpoints = ((0, 0),) * len(on_host) if len(counts) == 1 else endpoints_of(index.metagraph)
-    relations = [make_relation(of, (counts[s], counts[d])) for (s, d), of in zip(endpoints, on_host, strict=True)]
+    relations = make_relations(on_host, [(counts[source], counts[destination]) for source, destination in endpoints])
     return Graph(endpoints, counts, relations, _names(heterograph_index._CAPI_DGLHeteroGetAllowedFormats(index)))
 
 
-def _moved(move: Callable[[Tensor], Tensor], formats: Arrays, shape: tuple[int, int]) -> Adjacency:
-    return merged([checked_relation(name, list(map(move, arrays)), shape) for name, arrays in formats.items()])
+def _moved(move: Callable[[Tensor], Tensor], on_host: list[Arrays], shapes: list[Shape]) -> list[Adjacency]:
+    """One wait checks all COOs."""
+    moved = [{name: list(map(move, arrays)) for name, arrays in formats.items()} for formats in on_host]
+    ends = [ids for formats in moved for ids in formats.get("coo", ())]
+    stats = iter(id_stats(ends, count_repeats=True) if ends else ())
+
+    def checked(name: str, arrays: list[Tensor], shape: Shape) -> Adjacency:
+        if name == "coo":
+            return checked_coo(arrays[SRC], arrays[DST], shape, stats=[next(stats), next(stats)])
+        return checked_relation(name, arrays, shape)
+
+    return [merged([checked(*item, shape) for item in of.items()]) for of, shape in zip(moved, shapes, strict=True)]
 
 
 def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
@@ -65,23 +81,25 @@ def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
     return _graph_of(index, functools.partial(_moved, move))
 
 
-def _uploaded(device: torch.device, formats: Arrays, shape: tuple[int, int]) -> Adjacency:
-    if formats.keys() == {"coo"} and max(formats["coo"][SRC].shape[0], *shape) <= Tuning.check_on_host_up_to:
-        return _checked_on_host(np.stack([ids.numpy() for ids in formats["coo"]]), shape, device)
+def _uploaded(device: torch.device, on_host: list[Arrays], shapes: list[Shape]) -> list[Adjacency]:
+    coos = [formats["coo"] for formats in on_host if formats.keys() == {"coo"}]
+    size = max(sum([src.shape[0] for src, _ in coos]), *map(max, shapes))
+    if len(coos) == len(on_host) and size <= Tuning.check_on_host_up_to:
+        return [_checked_on_host(src, dst, shape, device) for (src, dst), shape in zip(coos, shapes, strict=True)]
     # The copies are asynchronous, because checking the ids waits anyway.
-    return _moved(lambda ids: ids.to(device, non_blocking=True), formats, shape)
+    return _moved(lambda ids: ids.to(device, non_blocking=True), on_host, shapes)
 
 
-def _checked_on_host(ends: np.ndarray, shape: tuple[int, int], device: torch.device) -> Adjacency:
-    """From (2, nnz) endpoints, with one copy and no wait. What the check learns saves launches and waits later."""
+def _checked_on_host(src: Tensor, dst: Tensor, shape: Shape, device: torch.device) -> Adjacency:
+    """From (nnz,) endpoints, with one copy and no wait. What the check learns saves launches and waits later."""
+    ends = np.array([src.numpy(), dst.numpy()])  # pageable and private, so it is read before the copy returns
     src, dst = torch.from_numpy(ends).to(device, non_blocking=True).unbind()
     relation = Adjacency.from_coo(src, dst, *shape)
-    extremes = ends.view(f"u{ends.itemsize}").max(1, initial=0).view(ends.dtype).tolist()  # a negative id outranks all
-    descents = np.logical_or.reduce(ends[:, 1:] < ends[:, :-1], 1).tolist()
-    for side, known in enumerate(relation.sides):
-        check_extreme(("src", "dst")[side], IdStats(extremes[side], False), relation.num_edges, known.num_nodes)
-        degrees = np.bincount(ends[side])
-        known.is_sorted, known.max_degree = not descents[side], int(degrees.max(initial=0))
+    for name, ids, known in zip(("src", "dst"), ends, relation.sides, strict=True) if relation.num_edges else ():
+        extreme = ids.item(ids.view(_UNSIGNED[ids.itemsize]).argmax())  # a negative id outranks all others
+        check_extreme(name, IdStats(extreme, False), relation.num_edges, known.num_nodes)
+        degrees = np.bincount(ids)
+        known.is_sorted, known.max_degree = not np.count_nonzero(ids[1:] < ids[:-1]), degrees.item(degrees.argmax())
         known.has_zero_degree = int(np.count_nonzero(degrees)) < known.num_nodes
     return relation
 
@@ -104,5 +122,7 @@ def to_host(graph: Graph) -> Any:
             relations.append(
                 heterograph_index.create_unitgraph_from_csr(*shape, *arrays, list(graph.allowed), name == "csc")
             )
+    if graph.endpoints == ((0, 0),) and len(graph.num_nodes) == 1:
+        return relations[0]
     meta = metagraph(graph.endpoints, len(graph.num_nodes))
     return heterograph_index.create_heterograph_from_relations(meta, relations, utils.toindex(list(graph.num_nodes)))

@@ -70,6 +70,7 @@ class Tuning:
     threads_a_scan_part: int = reasoned(128)  # of those resident: each block sums the parts before its own
     count_repeats_up_to: int = reasoned(1 << 18)  # on more ids, a hub's atomics would queue for too long
     check_on_host_up_to: int = reasoned(1 << 14)  # edges or nodes; on more, the host takes longer than a wait
+    expand_repeats_up_to: int = reasoned(1 << 20)  # edges from a frontier; fewer cost less than removing its repeats
     direct_table_slots: int = reasoned(1 << 22)  # clearing these takes about as long as a launch
     divide_items: int = reasoned(4)  # for each thread
 

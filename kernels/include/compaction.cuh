@@ -1,7 +1,7 @@
 // Keeps some of a list of candidate edges, in order. One launch counts, the host allocates, and another writes.
 //
-// `Candidates` has `size()`, and `operator[]`, which gives a Candidate. A block takes a contiguous
-// part of them. Their number may be known only on the device, so the grid is given. Deterministic.
+// `Candidates` has `size()`, and `operator[]`, which gives a Candidate. A block takes a
+// contiguous part of them. Their number may be known only on the device, so the grid is fixed. Deterministic.
 #pragma once
 #include "id_table.cuh"
 #include "threads.cuh"
@@ -44,20 +44,27 @@ template <class Candidates> DEVICE void count_kept(const Candidates& candidates,
   if (threadIdx.x == 0) atomicAdd(&compaction.tally->kept_less_one, compaction.kept_by_part()[blockIdx.x] = kept);
 }
 
-template <class Candidates>
-DEVICE void write_kept(const Candidates& candidates, const Compaction& compaction, const Kept& out) {
+// Calls `take(i, candidate, at)` for the first `limit` that are kept, where `at` is the rank among them.
+template <class Candidates, class Take>
+DEVICE void for_each_kept(const Candidates& candidates, const Compaction& compaction, i64 limit, Take take) {
   const i64 size = candidates.size(), part = part_length(size);
   const i64 begin = blockIdx.x * part, end = lesser(begin + part, size);
   if (begin >= end) return;
   i64 next = block_sum(compaction.kept_by_part(), 0, blockIdx.x);
-  for (i64 base = begin; base < end && next < out.size; base += BLOCK) {
-    const Candidate edge = base + threadIdx.x < end ? candidates[base + threadIdx.x] : Candidate{};
-    const Prefix<u32> rank = block_rank(edge.is_kept);
-    if (const i64 at = next + rank.before; edge.is_kept && at < out.size) {
-      out.src[at] = edge.src;
-      out.dst[at] = edge.dst;
-      if (out.ids) out.ids[at] = edge.id;
-    }
+  for (i64 base = begin; base < end && next < limit; base += BLOCK) {
+    const i64 i = base + threadIdx.x;
+    const Candidate candidate = i < end ? candidates[i] : Candidate{};
+    const Prefix<u32> rank = block_rank(candidate.is_kept);
+    if (candidate.is_kept && next + rank.before < limit) take(i, candidate, next + rank.before);
     next += rank.total;
   }
+}
+
+template <class Candidates>
+DEVICE void write_kept(const Candidates& candidates, const Compaction& compaction, const Kept& out) {
+  for_each_kept(candidates, compaction, out.size, [&](i64, const Candidate& edge, i64 at) {
+    out.src[at] = edge.src;
+    out.dst[at] = edge.dst;
+    if (out.ids) out.ids[at] = edge.id;
+  });
 }

@@ -34,14 +34,17 @@ class Compaction:
         """The table's (slots,) labels, as int32."""
         return self._tally[_TALLY_FIELDS + self.parts :].view(torch.int32)[: self._slots]
 
-    def keep(self, candidates: bytes, arrays: int, at_most: int = sys.maxsize) -> list[Tensor]:
-        """The sources and destinations of the kept edges, and their ids if `arrays` is 3. It waits once."""
-        program = self.program
-        program.launch("count_edges", self.parts, candidates)
+    def count(self, candidates: bytes) -> int:
+        """How many are kept. It waits once."""
+        self.program.launch("count_edges", self.parts, candidates)
         kept_less_one, is_valid = self._tally[:_TALLY_FIELDS].tolist()
         if not is_valid:
             raise BadValuesError
-        size = min(kept_less_one + 1, at_most)
+        return int(kept_less_one) + 1
+
+    def keep(self, candidates: bytes, arrays: int, at_most: int = sys.maxsize) -> list[Tensor]:
+        """The sources and destinations of the kept edges, and their ids if `arrays` is 3. It waits once."""
+        program, size = self.program, min(self.count(candidates), at_most)
         kept = [self._ids.new_empty(size) for _ in range(arrays)]
         out = program.Kept(src=kept[0], dst=kept[1], ids=kept[2] if arrays > 2 else None, size=size)
         program.launch("write_edges", self.parts if size else 0, program.WriteArgs(candidates=candidates, out=out))

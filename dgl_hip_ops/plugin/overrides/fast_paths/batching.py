@@ -1,9 +1,11 @@
 """Joining GPU graphs into a batch, and taking one apart."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import dgl
+import numpy as np
 import torch
 from dgl.base import is_all
 from dgl.batch import _batch_feat_dicts
@@ -12,14 +14,17 @@ from torch import Tensor
 
 from dgl_hip_ops.graph import batching
 from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.memo import TensorMemo
 from dgl_hip_ops.operators.segment_reduce import known_totals
 from dgl_hip_ops.plugin.arguments import device_graph, has_sorted_types
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
 
+_known_starts = TensorMemo[list[int]]()  # of a batch's sizes
+
 
 def _uploaded(graph: Graph, counts: list[int]) -> Tensor:
-    sizes = torch.tensor(counts, dtype=graph.id_dtype, device="cpu").to(graph.device, non_blocking=True)
+    sizes = torch.from_numpy(np.array(counts, np.int64)).to(graph.device, graph.id_dtype, non_blocking=True)
     known_totals.put(sizes, sum(counts))
     return sizes
 
@@ -33,18 +38,23 @@ def _cat_sizes(parts: list[Tensor]) -> Tensor:
 
 def _join(frames: Sequence[Any], keys: Any, name: str, into: Any) -> None:
     """As in DGL, a graph without rows need not have the features."""
-    if keys is not None:
+    if keys is not None and any([frame._columns for frame in frames]):
         into.update(_batch_feat_dicts([frame for frame in frames if frame._num_rows] or frames, keys, name))
 
 
 def _are_alike(graphs: Sequence[Any]) -> bool:
-    types = (graphs[0]._ntypes, graphs[0]._canonical_etypes)
-    return all([device_graph(g) and not g.is_block and (g._ntypes, g._canonical_etypes) == types for g in graphs])
+    kind, nodes, edges = type(graphs[0]), graphs[0]._ntypes, graphs[0]._canonical_etypes
+    return not graphs[0].is_block and all(
+        [
+            type(g) is kind and type(g._graph) is DeviceIndex and g._ntypes == nodes and g._canonical_etypes == edges
+            for g in graphs
+        ]
+    )
 
 
 @overrides("dgl.batch:batch")
 def batch(stock: Any, graphs: Any, ndata: Any, edata: Any) -> Any:
-    """DGL's uploads the sizes of each graph on their own."""
+    """DGL's asks each graph for its sizes, and launches for each."""
     has_keys = all(keys is None or is_all(keys) or isinstance(keys, list) for keys in (ndata, edata))
     if not (len(graphs) and device_graph(graphs[0]) and has_keys and _are_alike(graphs)):
         return stock(graphs, ndata, edata)
@@ -52,7 +62,8 @@ def batch(stock: Any, graphs: Any, ndata: Any, edata: Any) -> Any:
     made = dgl.DGLGraph(DeviceIndex(union), list(graphs[0].ntypes), list(graphs[0].etypes))
     node_frames = dict(zip(made.ntypes, zip(*[g._node_frames for g in graphs], strict=True), strict=True))
     edge_frames = dict(zip(made.canonical_etypes, zip(*[g._edge_frames for g in graphs], strict=True), strict=True))
-    if all([g._batch_num_nodes is None and g._batch_num_edges is None for g in graphs]):
+    first = made.ntypes[0]
+    if all([g._batch_num_nodes is None or g._batch_num_nodes[first].numel() == 1 for g in graphs]):
         made._batch_num_nodes, made._batch_num_edges = (
             {name: _uploaded(union, [frame._num_rows for frame in frames]) for name, frames in by_type.items()}
             for by_type in (node_frames, edge_frames)
@@ -67,12 +78,22 @@ def batch(stock: Any, graphs: Any, ndata: Any, edata: Any) -> Any:
     return made
 
 
-def _sizes(g: Any) -> Tensor | None:
-    """(node types + edge types, graphs). None leaves the call to DGL."""
+def _starts(g: Any) -> list[list[int]] | None:
+    """Where each graph of a batch starts and the last ends, by node type and then by edge type.
+
+    A batch is sliced many times, so they are remembered. None leaves the call to DGL, as if the sizes do not add up.
+    """
     if device_graph(g) is None or g.is_block:
         return None
-    rows = [*map(g.batch_num_nodes, g.ntypes), *map(g.batch_num_edges, g.canonical_etypes)]
-    return torch.stack(rows) if len({row.shape for row in rows}) == 1 else None
+    rows = []
+    for sizes in (*map(g.batch_num_nodes, g.ntypes), *map(g.batch_num_edges, g.canonical_etypes)):
+        if (starts := _known_starts.get(sizes)) is None:
+            if min(counts := sizes.tolist(), default=-1) < 0:
+                return None
+            _known_starts.put(sizes, starts := list(itertools.accumulate(counts, initial=0)))
+        rows.append(starts)
+    totals = [(len(rows[0]), frame._num_rows) for frame in g._node_frames + g._edge_frames]
+    return rows if [(len(starts), starts[-1]) for starts in rows] == totals else None
 
 
 def _with_frames(g: Any, graph: Graph, frames: Sequence[Any]) -> Any:
@@ -88,22 +109,20 @@ def _split(frame: Any, counts: list[int]) -> list[Any]:
 @overrides("dgl.batch:unbatch")
 def unbatch(stock: Any, g: Any, node_split: Any, edge_split: Any) -> Any:
     """DGL's builds and checks each graph on its own, with two waits."""
-    if node_split is None and edge_split is None and (sizes := _sizes(g)) is not None and has_sorted_types(g):
-        counts, frames, types = sizes.tolist(), g._node_frames + g._edge_frames, len(g.ntypes)
-        if list(map(sum, counts)) == [frame.num_rows for frame in frames] and counts[0] and min(map(min, counts)) >= 0:
-            parts = batching.split(g._graph.graph, counts[:types], counts[types:])
-            return [_with_frames(g, part, of) for part, *of in zip(parts, *map(_split, frames, counts), strict=True)]
-    return stock(g, node_split, edge_split)
+    if node_split is not None or edge_split is not None or (starts := _starts(g)) is None or not has_sorted_types(g):
+        return stock(g, node_split, edge_split)
+    counts, types = np.diff(starts).tolist(), len(g.ntypes)
+    parts = batching.split(g._graph.graph, counts[:types], counts[types:])
+    frames = map(_split, g._node_frames + g._edge_frames, counts)
+    return [_with_frames(g, part, of_part) for part, *of_part in zip(parts, *frames, strict=True)]
 
 
 @overrides("dgl.batch:slice_batch")
 def slice_batch(stock: Any, g: Any, gid: Any, store_ids: bool) -> Any:
-    """DGL's waits twice for each type."""
-    if type(gid) is not int or (sizes := _sizes(g)) is None or not 0 <= gid < sizes.shape[1]:
+    """DGL's waits twice for each type, in every call."""
+    if type(gid) is not int or (rows := _starts(g)) is None or not 0 <= gid < len(rows[0]) - 1:
         return stock(g, gid, store_ids)
-    sums, types = sizes.cumsum(1)[:, max(gid - 1, 0) : gid + 1].tolist(), len(g.ntypes)
-    starts = [row[0] if gid else 0 for row in sums]
-    counts = [row[-1] - start for row, start in zip(sums, starts, strict=True)]
+    starts, counts, types = [row[gid] for row in rows], [row[gid + 1] - row[gid] for row in rows], len(g.ntypes)
     part = batching.part(g._graph.graph, counts[:types], starts[:types], counts[types:], starts[types:])
     frames: list[Any] = []
     for frame, start, count in zip(g._node_frames + g._edge_frames, starts, counts, strict=True):

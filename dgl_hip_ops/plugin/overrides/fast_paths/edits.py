@@ -1,7 +1,7 @@
-"""Adding and removing the edges of a GPU graph, with at most one wait."""
+"""Adding and removing the nodes and edges of a GPU graph, with at most one wait."""
 
 import copy
-from collections.abc import Sequence
+import operator
 from typing import Any
 
 import dgl
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.graph import subgraphs, transforms
-from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.operators.segment_reduce import known_totals, segment_offsets
 from dgl_hip_ops.operators.select_edges import drop_edges
 from dgl_hip_ops.operators.validate import id_stats
@@ -31,26 +32,38 @@ def clone(stock: Any, g: Any) -> Any:
     return made
 
 
-def _append(g: Any, etype: int, src: Tensor, dst: Tensor, most_at_a_node: Sequence[int | None], data: Any) -> None:
-    index = DeviceIndex(transforms.with_edges(g._graph.graph, etype, src, dst, most_at_a_node))
+def _grow(g: Any, graph: Graph, frame: Any, count: int, data: Any) -> None:
     if data is None:
-        g._edge_frames[etype].add_rows(src.shape[0])
+        frame.add_rows(count)
     else:
-        g._edge_frames[etype].append(data)
-    g._graph = index
+        frame.append(data)
+    g._graph = DeviceIndex(graph)
     g._reset_cached_info()
+
+
+@overrides("dgl.heterograph:DGLGraph.add_nodes")
+def add_nodes(stock: Any, g: Any, num: Any, data: Any, ntype: Any) -> None:
+    """DGL's builds the graph anew, which would check its edges again."""
+    if (graph := device_graph(g)) is None or g.is_block or num <= 0:
+        return stock(g, num, data, ntype)
+    number, count = g.get_ntype_id(ntype), operator.index(num)
+    return _grow(g, transforms.with_nodes(graph, number, count), g._node_frames[number], count, data)
 
 
 @overrides("dgl.heterograph:DGLGraph.add_edges")
 def add_edges(stock: Any, g: Any, u: Any, v: Any, data: Any, etype: Any) -> None:
     """DGL's waits for the largest id of each side, and the new graph would check the old edges again."""
-    if (graph := device_graph(g)) is not None:
-        u, v, number = graph.as_ids("u", u), graph.as_ids("v", v), g.get_etype_id(etype)
-        if u.shape[0] == v.shape[0] > 0:
-            stats, sizes = id_stats([u, v], count_repeats=True), graph.relations[number].sizes
-            if 0 <= stats[SRC].extreme < sizes[SRC] and 0 <= stats[DST].extreme < sizes[DST]:
-                return _append(g, number, u, v, [found.max_repeats for found in stats], data)
-    return stock(g, u, v, data, etype)
+    if (graph := device_graph(g)) is None or g.is_block:
+        return stock(g, u, v, data, etype)
+    u, v, number = graph.as_ids("u", u), graph.as_ids("v", v), g.get_etype_id(etype)
+    stats = id_stats([u, v], count_repeats=True)
+    if not u.shape[0] == v.shape[0] > 0 or any(found.extreme < 0 for found in stats):
+        return stock(g, u, v, data, etype)
+    for name, found in zip(g.canonical_etypes[number][::2], stats, strict=True):
+        if found.extreme >= g.num_nodes(name):
+            g.add_nodes(found.extreme + 1 - g.num_nodes(name), ntype=name)
+    graph = transforms.with_edges(g._graph.graph, number, u, v, [found.max_repeats for found in stats])
+    return _grow(g, graph, g._edge_frames[number], u.shape[0], data)
 
 
 @overrides("dgl.transforms.functional:add_self_loop")
@@ -60,8 +73,9 @@ def add_self_loop(stock: Any, g: Any, edge_feat_names: Any, fill_data: Any, etyp
         source, destination = graph.endpoints[number := g.get_etype_id(etype)]
         if source == destination and graph.num_nodes[source] and not (edge_feat_names or g._edge_frames[number]):
             made, nodes = g.clone(), graph.arange(graph.num_nodes[source])
-            _append(made, number, nodes, nodes, (1, 1), None)
-            made._graph.graph.relations[number].sides[DST].has_zero_degree = False
+            looped = transforms.with_edges(graph, number, nodes, nodes, (1, 1))
+            looped.relations[number].sides[DST].has_zero_degree = False
+            _grow(made, looped, made._edge_frames[number], nodes.shape[0], None)
             return made
     return stock(g, edge_feat_names, fill_data, etype)
 

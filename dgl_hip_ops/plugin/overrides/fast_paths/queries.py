@@ -1,12 +1,25 @@
-"""Looking up edges by their ids or their ends. One kernel answers and checks the ids, with one wait."""
+"""Looking up nodes, and edges by their ids or their ends. One kernel answers and checks the ids, with one wait."""
 
 from numbers import Integral
 from typing import Any
+
+from torch import Tensor
 
 from dgl_hip_ops.graph import queries
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.registry import overrides
+
+
+@overrides("dgl.heterograph:DGLGraph.has_nodes")
+def has_nodes(stock: Any, g: Any, vid: Any, ntype: Any) -> Any:
+    """DGL's asks the GPU even about one number, as `successors` and `predecessors` do in every call."""
+    if (graph := device_graph(g)) is not None:
+        if type(vid) is int and vid >= 0:
+            return vid < graph.num_nodes[g.get_ntype_id(ntype)]
+        if isinstance(vid, Tensor) and vid.numel() and (vid := graph.as_ids("vid", vid)).min().item() >= 0:
+            return vid < graph.num_nodes[g.get_ntype_id(ntype)]
+    return stock(g, vid, ntype)
 
 
 @overrides("dgl.heterograph:DGLGraph.find_edges")

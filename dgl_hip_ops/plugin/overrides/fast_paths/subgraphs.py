@@ -88,10 +88,15 @@ def khop_subgraph(stock: Any, g: Any, nodes: Any, k: int, **options: Any) -> Any
 
 @overrides("dgl.transforms.functional:compact_graphs")
 def compact_graphs(stock: Any, graphs: Any, always_preserve: Any, copy_ndata: bool, copy_edata: bool) -> Any:
-    """DGL's is mostly Python, on all but the largest graphs. This takes the usual case, of one graph."""
-    if always_preserve is not None or (graph := device_graph(graphs)) is None or graphs.is_block:
+    """DGL's is mostly Python, on all but the largest graphs."""
+    given = graphs if isinstance(graphs, list | tuple) else [graphs]
+    kinds = {(graph := device_graph(g)) and not g.is_block and (graph.device, graph.id_dtype, *g.ntypes) for g in given}
+    if len(kinds) != 1 or not all(kinds) or always_preserve is not None:
         return stock(graphs, always_preserve, copy_ndata, copy_edata)
-    (compacted,), nodes = subgraphs.compact([graph], [None] * len(graph.num_nodes))
-    node_frames = results.subframes(graphs, graphs._node_frames, nodes, dgl.NID) if copy_ndata else None
-    edge_frames = [frame.clone() for frame in graphs._edge_frames] if copy_edata else None
-    return dgl.DGLGraph(DeviceIndex(compacted), graphs.ntypes, graphs.etypes, node_frames, edge_frames)
+    parts, nodes = subgraphs.compact([g._graph.graph for g in given], [None] * len(given[0].ntypes))
+    made = []
+    for g, part in zip(given, parts, strict=True):
+        node_frames = results.subframes(g, g._node_frames, nodes, dgl.NID) if copy_ndata else None
+        edge_frames = [frame.clone() for frame in g._edge_frames] if copy_edata else None
+        made.append(dgl.DGLGraph(DeviceIndex(part), g.ntypes, g.etypes, node_frames, edge_frames))
+    return made if given is graphs else made[0]
