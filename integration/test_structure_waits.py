@@ -73,8 +73,7 @@ def test_the_number_of_waits(kernel_device, monkeypatch, name):
 
 def test_a_small_batch_is_uploaded_and_used_without_a_wait(kernel_device, monkeypatch):
     host, layer = host_batch(), dgl.nn.GATConv(4, 2, 2).to(kernel_device)
-    x = host.ndata["x"].to(kernel_device)
     with our_waits(kernel_device, monkeypatch) as found:
         g = host.to(kernel_device)
-        dgl.nn.AvgPooling()(g, layer(g, x)).sum().backward()
+        dgl.nn.AvgPooling()(g, layer(g, g.ndata["x"])).sum().backward()
     assert found == []

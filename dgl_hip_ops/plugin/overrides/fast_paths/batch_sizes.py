@@ -17,9 +17,12 @@ from dgl_hip_ops.plugin.results import frame_like
 
 
 def _lazily_on(frame: Any, device: Any, options: dict[str, Any]) -> Any:
-    return frame_like(
-        frame, {name: kept.to(device, **options) for name, kept in frame._columns.items()}, frame._num_rows
-    )
+    """A copy from pageable memory has read it by the time it returns, so it need not wait for the GPU."""
+    columns = {}
+    for name, column in frame._columns.items():
+        is_pageable = isinstance(values := getattr(column, "storage", None), Tensor) and not values.is_pinned()
+        columns[name] = column.to(device, **{"non_blocking": is_pageable, **options})
+    return frame_like(frame, columns, frame._num_rows)
 
 
 def _uploaded(sizes: dict[Any, Tensor] | None, device: torch.device) -> dict[Any, Tensor] | None:
