@@ -116,8 +116,8 @@ ON_ONE_TYPE = {
     "within each graph": lambda g: [
         dgl.softmax_nodes(both := dgl.batch([g, g.subgraph([1, 2], store_ids=False)]), "x"),
         [spread(both, g.ndata["x"][:2]) for spread in (dgl.broadcast_nodes, dgl.broadcast_edges)],
-        [dgl.topk_nodes(both, "x", 3, descending=down, sortby=-1) for down in (False, True)],
-        dgl.topk_nodes(both, "x", 2),
+        [dgl.topk_nodes(both, "x", 3, descending=down, sortby=-1)[0] for down in (False, True)],
+        [dgl.topk_nodes(both, "x", 2, sortby=column) for column in (None, 1)],
     ],
     "sizes of batches": lambda g: [
         [each.batch_num_nodes(), each.batch_num_edges()]

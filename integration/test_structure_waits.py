@@ -22,7 +22,10 @@ COPY, SUM = fn.copy_u("x", "m"), fn.sum("m", "y")
 # Each takes a batch and some ids.
 WAITS = {
     "add_nodes": (0, lambda g, ids: dgl.add_nodes(g, 2)),
-    "add_self_loop": (0, lambda g, ids: dgl.nn.GraphConv(4, 2).to(g.device)(dgl.add_self_loop(g), g.ndata["x"])),
+    "add_self_loop": (
+        0,
+        lambda g, ids: dgl.nn.GraphConv(4, 4, weight=False, bias=False)(g.add_self_loop(), g.ndata["x"]),
+    ),
     "batch": (0, lambda g, ids: dgl.sum_nodes(dgl.batch([g, g]), "x")),
     "broadcast_nodes": (0, lambda g, ids: dgl.broadcast_nodes(g, g.ndata["x"][:2])),
     "clone": (0, lambda g, ids: g.clone()),
@@ -65,7 +68,7 @@ def host_batch():
 def test_the_number_of_waits(kernel_device, monkeypatch, name):
     (expected, call), g = WAITS[name], host_batch().to(kernel_device)
     ids = torch.tensor([7, 0, 3], device=kernel_device)
-    dgl.slice_batch(g, 0)  # fetches the features and the sizes
+    call(g, ids)  # the first call may fetch features, read the batch's sizes or upload a plan
     with our_waits(kernel_device, monkeypatch) as found:
         call(g, ids)
     assert len(found) == expected, found
