@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import dgl_hip_ops
 from dgl_hip_ops.plugin import install, registry
 from dgl_hip_ops.plugin.overrides.cuda_build import sparse as beside_the_library
-from dgl_hip_ops.plugin.sparse import spspmm
+from dgl_hip_ops.plugin.sparse import matmul, spspmm
 from integration.helpers import assert_same, python, random_graph, typed_graph
 
 LAYOUTS = ("coo", "csr", "csc", "diag")
@@ -74,8 +74,9 @@ def features(place, *shape):
 
 @settings(max_examples=15)
 @given(layouts, sizes, sizes, st.sampled_from([(), (0,), (3,), (3, 1), (3, 2)]), id_dtypes, seeds)
-def test_spmm(place, layout, n, m, width, id_dtype, seed):
+def test_spmm(place, monkeypatch, layout, n, m, width, id_dtype, seed):
     torch.manual_seed(seed)
+    monkeypatch.setattr(matmul, "_FEW_PRODUCTS", seed % 2 * 1000)
     a, formula = random_matrix(layout, (n, m), place, width[1:], id_dtype), ["nm,m->n", "nm,mk->nk", "nmb,mkb->nkb"]
     x = features(place, m, *width)
     assert_as_dense(dglsp.spmm, lambda a, x: torch.einsum(formula[len(width)], a, x), a, x)
@@ -138,6 +139,16 @@ def test_sums_and_softmax(place, layout, n, m, batch, dim, seed):
     assert_as_dense(lambda a: a.sum(dim), lambda a: a.sum(dim), a)
     assert_as_dense(lambda a: a.smean(dim), lambda a: a.sum(dim) / present.sum(dim).clamp(min=1), a)
     assert_as_dense(lambda a: a.softmax(dim), lambda a: a.masked_fill(~present, -1e9).softmax(dim) * present, a)
+
+
+@pytest.mark.gpu
+def test_spspmm_memory_does_not_grow_with_the_terms(device):
+    """600^3 terms would take 1,648 MiB for their keys alone."""
+    a = dglsp.spmatrix(torch.ones(600, 600, device=device).nonzero().T)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    assert (a @ a).val.unique().tolist() == [600]
+    assert torch.cuda.max_memory_allocated() - before < 600 << 20
 
 
 def test_extremes_and_products_follow_torch(place):

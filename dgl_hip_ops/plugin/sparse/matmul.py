@@ -7,6 +7,10 @@ from dgl_hip_ops.plugin.sparse import operators
 from dgl_hip_ops.plugin.sparse.checks import check_alike, check_tensor
 from dgl_hip_ops.plugin.sparse.matrix import Matrix
 
+# Moving the batch axis costs two copies, and spares the gradient a tensor of all products. Small matrices are
+# bound by launches, so they do without.
+_FEW_PRODUCTS = 1 << 22
+
 
 def _shapes(a: Matrix, *dense: Tensor) -> str:
     return ", ".join(str(tuple(shape)) for shape in ((*a.shape(), *a.values.shape[1:]), *(x.shape for x in dense)))
@@ -21,7 +25,7 @@ def spmm(a: Matrix, dense: Tensor) -> Tensor:
             "Valid are (n, m) with (m,) or (m, k), and (n, m, b) with (m, k, b)"
         )
     check_alike("SpMM", values, dense)
-    if len(shape) < 3:
+    if len(shape) < 3 or (not dense.is_cpu and pattern.nnz * shape[1] * shape[2] <= _FEW_PRODUCTS):
         return operators.weighted_row_sums(pattern, values, dense)
     return operators.weighted_row_sums(pattern, values.unsqueeze(2), dense.mT).mT.contiguous()
 

@@ -81,4 +81,5 @@ def sum_by_group(values: Tensor, groups: Tensor, count: int) -> Tensor:
 def sum_by_key(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct keys, ascending, and the sum of the values of each."""
     distinct, groups = keys.unique(return_inverse=True)
-    return distinct, sum_by_group(values, groups, len(distinct))
+    # On a GPU, `distinct` lies in a buffer as large as `keys`, which a copy lets go.
+    return distinct.clone(), sum_by_group(values, groups, len(distinct))
