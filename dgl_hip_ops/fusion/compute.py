@@ -45,7 +45,7 @@ def _prepared(root: Value, is_reduced: bool) -> list[Value]:
         if value.op == "linear" and not (value.hoisted or value.is_intact) and hoisting.gains(value.args[0]):
             value.hoisted = hoisting.hoisted(value, lambda part: _operand(part, {}))
         if is_operand and value.op in ("cat", "linear") and not value.hoisted and value.kept is None:
-            log.forced(value.op, value)
+            log.forced(value.op, value.full_shape)
             tensor_of(value)
         return value.inputs()
 
@@ -95,10 +95,10 @@ def reduced(value: Value, message: Message) -> Tensor:
         return result
     # A kernel can only take a softmax that weights a sum. Any other is stored, and the rest may then fit.
     if softmaxes := [part for part in walk(value, Value.inputs) if part.op == "softmax" and part.kept is None]:
-        log.forced("edge_softmax", softmaxes[-1])
+        log.forced("edge_softmax", softmaxes[-1].full_shape)
         tensor_of(softmaxes[-1])
         return reduced(value, message)
-    log.forced("an expression that fits in no kernel", value)
+    log.forced("an expression that fits in no kernel", value.full_shape)
     with value.as_written():
         tensor = _operand(value, {})
     return pass_messages(value.relation, message._replace(op="copy", lhs_target=EDGE), tensor)

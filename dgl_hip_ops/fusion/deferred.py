@@ -53,8 +53,7 @@ class Deferred(Tensor):
 
 
 def _without_memory(value: Value) -> Tensor:
-    shape = (value.relation.num_edges, *value.shape)
-    made = Tensor._make_wrapper_subclass(Deferred, shape, dtype=value.dtype, device=value.relation.device)
+    made = Tensor._make_wrapper_subclass(Deferred, value.full_shape, dtype=value.dtype, device=value.relation.device)
     torch._C._set_throw_on_mutable_data_ptr(made)  # an extension would otherwise launch on a null pointer
     return made
 
@@ -81,7 +80,7 @@ def open_value(x: Any) -> Value | None:
 def _computed(x: Deferred, cause: Any) -> Tensor:
     value, here = x.value, scope.region()
     if value.base.kept is None:
-        log.forced(cause, value)
+        log.forced(cause, value.full_shape)
     value.is_bypassed |= here.is_in_custom_function and not x.is_following
     if here.saved_tensor_hooks in (None, x.region.saved_tensor_hooks):
         return tensor_of(value)

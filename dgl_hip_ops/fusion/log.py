@@ -5,8 +5,6 @@ import sys
 import traceback
 from typing import Any
 
-from dgl_hip_ops.fusion.value import Value
-
 _logger = logging.getLogger("dgl_hip_ops.fusion")
 _PLUMBING = ("dgl_hip_ops", "torch", "dgl", "")
 
@@ -27,9 +25,8 @@ def debug(message: str, *args: object) -> None:
                 return
 
 
-def forced(cause: Any, value: Value) -> None:
-    """`cause` is a torch function, the getter of a property, or words."""
+def forced(cause: Any, shape: tuple[int, ...]) -> None:
+    """`cause` is a torch function, the getter of a property, or words. `shape` is the tensor's."""
     if is_on():
         named = cause.__self__ if getattr(cause, "__name__", "") == "__get__" else cause
-        shape = (value.relation.num_edges, *value.shape)
         debug("%s forced an edge tensor of shape %s", getattr(named, "__name__", named), shape)

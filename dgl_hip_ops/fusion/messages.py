@@ -35,10 +35,8 @@ def _value_on(relation: Adjacency, x: Any) -> Value | None:
 def _binary(op: str, lhs: Value, rhs: Value) -> Value:
     """DGL lines features up on the right, where torch would also line up the rows."""
     rank = max(len(lhs.shape), len(rhs.shape))
-    args = tuple(
-        [x if len(x.shape) == rank else reshaped(x, (1,) * (rank - len(x.shape)) + x.shape) for x in (lhs, rhs)]
-    )
-    product = Value("pointwise", args, tuple(map(max, args[0].shape, args[1].shape)), lhs.dtype, _CALLS[op])
+    args = [x if len(x.shape) == rank else reshaped(x, (1,) * (rank - len(x.shape)) + x.shape) for x in (lhs, rhs)]
+    product = Value("pointwise", tuple(args), tuple(map(max, args[0].shape, args[1].shape)), lhs.dtype, _CALLS[op])
     return rules.summed(product, 1, True, lhs.dtype) if op == "dot" and rank else product
 
 

@@ -35,7 +35,8 @@ def _rule(*functions: Any) -> Callable[[Rule], Rule]:
 
 
 def _first_value(operands: Sequence[Any]) -> Value:
-    return [operand for operand in reversed(operands) if isinstance(operand, Value)].pop()
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    return values[0]
 
 
 def _target_beside(x: Value, other: Value | Tensor) -> int | None:
@@ -74,9 +75,9 @@ def _result_dtype(call: Call, probes: tuple[Any, ...], device: torch.device, aut
 def _broadcast(shapes: Sequence[Shape], rank: int) -> Shape | None:
     padded = [((1,) * rank + shape)[len(shape) :] for shape in shapes]
     sizes = [set(axis) - {1} for axis in zip(*padded, strict=True)]
-    return (
-        None if any([len(size) > 1 or 0 in size for size in sizes]) else tuple([max(size, default=1) for size in sizes])
-    )
+    if any([len(size) > 1 or 0 in size for size in sizes]):
+        return None
+    return tuple([max(size, default=1) for size in sizes])
 
 
 def _probe(operand: Any) -> tuple[torch.dtype, Shape] | None:
@@ -137,9 +138,9 @@ def _mean(x: Value, dim: int | Sequence[int], keepdim: bool = False) -> Value | 
 
 def _view(function: Any, x: Value, *args: Any, **kwargs: Any) -> Value | None:
     """torch works out the shape, on a tensor without memory."""
-    edges = x.relation.num_edges
-    view = function(torch.empty((edges, *x.shape), dtype=x.dtype, device="meta"), *args, **kwargs)
-    return reshaped(x, tuple(view.shape[1:])) if view.shape[:1] == (edges,) and view.dtype is x.dtype else None
+    view = function(torch.empty(x.full_shape, dtype=x.dtype, device="meta"), *args, **kwargs)
+    keeps_rows = view.shape[:1] == x.full_shape[:1] and view.dtype is x.dtype
+    return reshaped(x, tuple(view.shape[1:])) if keeps_rows else None
 
 
 _VIEWS = (

@@ -11,7 +11,9 @@ from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.fusion import log
+from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_traced
+from dgl_hip_ops.runtime import Tuning
 
 
 class Mode(enum.Enum):
@@ -59,15 +61,39 @@ def mode() -> Mode:
     return Mode.EVERYWHERE if _is_set("DGL_HIP_OPS_FUSE") else Mode.ONE_CALL
 
 
+def _is_large(relation: Adjacency) -> bool:
+    """Whether the edges repay the time that fusing takes, in Python and in copying node tables."""
+    num_src, num_dst, nnz = relation.sizes
+    return nnz >= Tuning.fuse_from_edges and 2 * nnz >= num_src and 2 * nnz >= num_dst
+
+
 def is_worthwhile(relation: Adjacency) -> bool:
-    """Whether the kernels run, and the edges repay the time that fusing takes in Python and in copying node tables."""
-    driver, (num_src, num_dst, nnz) = runtime.find_driver(relation.device), relation.sizes
-    return driver is not None and nnz >= max(driver.tuning.fuse_from_edges, num_src // 2, num_dst // 2)
+    """Without the kernels, nothing would be gained."""
+    if not _is_large(relation):
+        log.debug("nothing is fused on as few as %d edges", relation.num_edges)
+        return False
+    return runtime.find_driver(relation.device) is not None
 
 
 def mode_for(relation: Adjacency) -> Mode:
     """The mode for new expressions on these edges."""
     return mode() if not is_traced() and is_worthwhile(relation) else Mode.OFF
+
+
+def _may_break_the_graph() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    tracer = InstructionTranslator.current_tx()
+    is_whole = tracer.one_graph or tracer.export or getattr(tracer, "error_on_graph_break", False)
+    return not (is_whole or _is_set("DGL_HIP_OPS_NO_FUSE"))
+
+
+vars(_may_break_the_graph)["_dynamo_marked_constant"] = True  # torch.compile then calls it, and does not trace it
+
+
+def is_better_uncompiled(relation: Adjacency) -> bool:
+    """Whether torch.compile is tracing a layer that gains more from fusion, and may leave it out of its graph."""
+    return is_dynamo_compiling() and _is_large(relation) and _may_break_the_graph()
 
 
 class Scope(contextlib.ContextDecorator):
@@ -83,6 +109,11 @@ class Scope(contextlib.ContextDecorator):
     def __exit__(self, *_: object) -> None:
         if not is_dynamo_compiling():
             _this_thread.scopes.pop()
+
+
+# torch.compile may trace through these. But when it runs their caller plainly, it must run them plainly too.
+for _method in (Scope.__enter__, Scope.__exit__):
+    del vars(hide_from_dynamo(_method))["_torchdynamo_disable"]
 
 
 def fuse(enabled: bool = True) -> Scope:

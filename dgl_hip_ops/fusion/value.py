@@ -71,6 +71,10 @@ class Value:
         return self.args[0].base if self.op == "reshape" else self
 
     @property
+    def full_shape(self) -> Shape:
+        return (self.relation.num_edges, *self.shape)
+
+    @property
     def is_held(self) -> bool:
         return self.handle is not None and self.handle() is not None
 

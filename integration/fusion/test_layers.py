@@ -19,6 +19,7 @@ from dgl_hip_ops.operators.fused_messages import source
 from dgl_hip_ops.runtime import Tuning
 from integration import test_layers
 from integration.helpers import assert_same, python, random_graph, typed_graph
+from integration.test_compilers import ours, with_gradient
 from integration.test_layers import LAYERS, D, E, N, kinds, nodes, outputs_and_gradients
 from integration.test_waits import batch_with_formats, our_waits, step
 
@@ -201,6 +202,24 @@ def test_it_can_be_turned_off(device, how, log, monkeypatch):
     with dgl_hip_ops.fuse(how != "fuse(False)"):
         nn.GATConv(D, 3, 2).to(device)(batch().to(device), torch.ones(N, D).to(device))
     assert not log()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("fullgraph", "enabled"), [(False, True), (False, False), (True, True)])
+def test_torch_compile_leaves_a_layer_fused_if_it_may_break_the_graph(fullgraph, enabled, log, monkeypatch):
+    def model(x):
+        with dgl_hip_ops.fuse(enabled), g.local_scope():
+            g.ndata["x"] = layer(g, x.cos())
+            g.update_all(lambda edges: {"m": edges.src["x"].tanh()}, fn.sum("m", "y"))
+            return g.ndata["y"]
+
+    torch.compiler.reset()
+    monkeypatch.setattr(Tuning, "fuse_from_edges", 1)
+    g = ours(batch())
+    layer, x = nn.GATv2Conv(D, 3, 2).to(g.device), torch.randn(N, D).to(g.device)
+    actual = with_gradient(torch.compile(model, fullgraph=fullgraph, backend="aot_eager"), x)
+    assert ("softmax" in log()) == (enabled and not fullgraph)
+    assert_same(actual, with_gradient(model, x), None, 1e-4)
 
 
 def test_run_passes_fuse_on_to_the_program():

@@ -8,7 +8,7 @@ from torch.nn.modules import module
 
 from dgl_hip_ops.fusion import scope, typed
 from dgl_hip_ops.fusion.deferred import open_value
-from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_traced
 from dgl_hip_ops.operators.common.sparse import SRC
 from dgl_hip_ops.plugin.edge_batch import AllEdges
 from dgl_hip_ops.plugin.index import DeviceIndex
@@ -28,14 +28,21 @@ def _is_watched(layer: torch.nn.Module) -> bool:
     return any([getattr(module, f"_global{hooks}") or any([part[hooks] for part in parts]) for hooks in _HOOKS])
 
 
-def _forward(stock: Any, shows_edges: bool, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
-    index = getattr(g, "_graph", None)
-    if type(index) is not DeviceIndex or scope.mode_for(index.graph.relations[0]) is scope.Mode.OFF:
-        return stock(layer, g, *rest, **options)
-    if not getattr(layer, "message", stock).__module__.startswith("dgl."):  # a subclass's own is the user's code
+@hide_from_dynamo
+def _fused_forward(stock: Any, shows_edges: bool, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+    is_the_users = not getattr(layer, "message", stock).__module__.startswith("dgl.")
+    if is_the_users or scope.mode() is scope.Mode.OFF:
         return stock(layer, g, *rest, **options)
     with scope.Scope(scope.Mode.OFF if shows_edges or _is_watched(layer) else scope.Mode.LAYER):
         return stock(layer, g, *rest, **options)
+
+
+def _forward(stock: Any, shows_edges: bool, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+    if type(getattr(g, "_graph", None)) is DeviceIndex:
+        relation = g._graph.graph.relations[0]
+        if scope.is_better_uncompiled(relation) or scope.mode_for(relation) is not scope.Mode.OFF:
+            return _fused_forward(stock, shows_edges, layer, g, *rest, **options)
+    return stock(layer, g, *rest, **options)
 
 
 @overrides(*_forwards("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv"))
