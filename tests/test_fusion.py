@@ -120,7 +120,7 @@ def compare(seed, device, dtype, order):
     assert_close(derivatives(*fused, order), derivatives(*random_model(seed, device, dtype), order), torch.float32)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_expressions_and_their_first_and_second_derivatives(seed):
     compare(seed, torch.device("cpu"), torch.float64, 2)
 

@@ -14,10 +14,6 @@ from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.value import Value, table, walk
 
 
-def _tables_with_gradients(value: Value) -> list[Tensor]:
-    return [part.detail.tensor for part in walk(value) if part.op == "table" and part.requires_grad]
-
-
 def _on_views(root: Value) -> Value:
     """A copy whose tables are new views. One table may come from another, and autograd would then count it twice."""
     copies: dict[Value, Value] = {}
@@ -46,7 +42,7 @@ class _FromTables(torch.autograd.Function):
             )
         with value.as_written():
             copy = _on_views(value)
-        tables = _tables_with_gradients(copy)
+        tables = [rows.tensor for rows in copy.trained]
         return None, None, *torch.autograd.grad(tensor_of(copy), tables, gradient, create_graph=is_differentiated)
 
 
@@ -63,7 +59,7 @@ class _FromTensor(torch.autograd.Function):
 
 def with_history(make: Callable[[Value], Tensor], value: Value) -> Any:
     """make(value), with a history that computes the value's gradients from its tables."""
-    return _FromTables.apply(make, value, *_tables_with_gradients(value)) if value.requires_grad else make(value)
+    return _FromTables.apply(make, value, *[rows.tensor for rows in value.trained]) if value.trained else make(value)
 
 
 def follow(deferred: Tensor, tensor: Tensor) -> None:

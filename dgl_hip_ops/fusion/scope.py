@@ -53,11 +53,13 @@ def _is_set(variable: str) -> bool:
 
 def mode() -> Mode:
     """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
-    if is_traced() or _is_set("DGL_HIP_OPS_NO_FUSE"):
+    if is_traced():
         return Mode.OFF
     scopes = _this_thread.scopes
     if scopes and scopes[-1][1] == region():
         return scopes[-1][0]
+    if _is_set("DGL_HIP_OPS_NO_FUSE"):
+        return Mode.OFF
     return Mode.EVERYWHERE if _is_set("DGL_HIP_OPS_FUSE") else Mode.ONE_CALL
 
 
@@ -104,7 +106,7 @@ class Scope(contextlib.ContextDecorator):
 
     def __enter__(self) -> None:
         if not is_dynamo_compiling():
-            _this_thread.scopes.append((self._mode, region()))
+            _this_thread.scopes.append((Mode.OFF if _is_set("DGL_HIP_OPS_NO_FUSE") else self._mode, region()))
 
     def __exit__(self, *_: object) -> None:
         if not is_dynamo_compiling():

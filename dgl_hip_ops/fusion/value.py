@@ -1,9 +1,10 @@
 """A value on each edge, as the expression that would compute it."""
 
 import contextlib
+import dataclasses
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,14 +12,14 @@ from torch import Tensor
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.operators.common.memo import TensorMemo
-from dgl_hip_ops.operators.common.sparse import EDGE
 from dgl_hip_ops.operators.fused_messages.terms import SHARED
 from dgl_hip_ops.runtime.streams import Shared
 
 Shape = tuple[int, ...]
 
 
-class Rows(NamedTuple):
+@dataclasses.dataclass(eq=False, slots=True)
+class Rows:
     """A tensor with a row for each source, destination or edge of a relation, or one for all."""
 
     shared: Shared[Tensor]
@@ -30,10 +31,6 @@ class Rows(NamedTuple):
     @property
     def tensor(self) -> Tensor:
         return self.shared.get()
-
-    @property
-    def requires_grad(self) -> bool:
-        return self.tensor.requires_grad
 
 
 class Value:
@@ -60,9 +57,13 @@ class Value:
     ) -> None:
         self.op, self.args, self.detail = op, args, detail
         self.shape, self.dtype = shape, dtype  # of one edge's features
-        sources: Any = [detail] if op == "table" else [arg for arg in args if arg.op != "number"]
-        self.relation: Adjacency = sources and sources[0].relation
-        self.requires_grad: bool = any([source.requires_grad for source in sources])
+        operands = [arg for arg in args if arg.op != "number"]
+        self.relation: Adjacency = detail.relation if op == "table" else operands and operands[0].relation
+        # The tables that its gradient goes to, as an ordered set.
+        self.trained: dict[Rows, None] = {rows: None for arg in operands for rows in arg.trained}
+        if op == "table" and detail.tensor.requires_grad:
+            self.trained[detail] = None
+        self.requires_grad = bool(self.trained)
         self.height: int = 1 + max([arg.height for arg in args], default=0)
 
     @property
@@ -136,11 +137,11 @@ _identities: TensorMemo[object] = TensorMemo()
 def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     """As `table`, for a tensor that may be changed in place before the value is used, or before the backward pass.
 
-    It is a copy, but for edge features in DGL's layers, which would otherwise lose all that fusion saves.
+    It is a copy, except in DGL's layers: they change nothing in place, and their arguments are copied on the way in.
     """
     if (identity := _identities.get(tensor)) is None:
         _identities.put(tensor, identity := object())
-    if target != EDGE or scope.mode() is not scope.Mode.LAYER:
+    if scope.mode() is not scope.Mode.LAYER:
         tensor = tensor.clone(memory_format=torch.contiguous_format)
     elif not torch.is_grad_enabled():
         tensor = tensor.detach()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.operators.common.backend import backend
-from dgl_hip_ops.operators.common.examples import EDGES, NODES, features, skewed_graph
+from dgl_hip_ops.operators.common.examples import NODES, features, skewed_graph
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats
 from dgl_hip_ops.operators.fused_messages import launch, reference
 from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes
@@ -63,6 +63,7 @@ def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tabl
 
 def examples() -> Iterator[tuple[Any, ...]]:
     """Attention with dropout, a maximum, and a value for each edge. `doctor` runs them, as it does an operator's."""
+    edges = 1500  # enough for a hub that is split
     for reduce, target, dtype, depth, id_dtype in (
         ("softmax", DST, torch.float32, 12, torch.int64),
         ("max", DST, torch.float16, 8, torch.int32),
@@ -75,6 +76,6 @@ def examples() -> Iterator[tuple[Any, ...]]:
             terms.append(at_depth(apply("sigmoid", u - v) * shared, 1))
         acc_dtype = torch.promote_types(dtype, torch.float32)
         work = Pass(DST, 2, tuple(Output(term, target, dtype) for term in terms), acc_dtype, reduce)
-        shapes = (NODES, 2, depth), (NODES, 2, depth), (2, depth), (EDGES,)
+        shapes = (NODES, 2, depth), (NODES, 2, depth), (2, depth), (edges,)
         tables = [features(*shape, dtype=dtype).requires_grad_() for shape in shapes]
-        yield work, skewed_graph(id_dtype), (0.25,), *tables, torch.tensor([7])
+        yield work, skewed_graph(id_dtype, edges), (0.25,), *tables, torch.tensor([7])

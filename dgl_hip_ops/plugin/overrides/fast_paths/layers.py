@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.modules import module
+from torch.utils._pytree import tree_map_only
 
 from dgl_hip_ops.fusion import scope, typed
 from dgl_hip_ops.fusion.deferred import open_value
@@ -15,11 +16,10 @@ from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides, traceable
 
 _CONV = "dgl.nn.pytorch.conv"
+# These pass their features through a dense layer first, and their last argument is get_attention.
+_ATTENTION = ("DotGatConv", "EdgeGATConv", "GATConv", "GATv2Conv")
+_OTHERS = ("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-
-
-def _forwards(*layers: str) -> list[str]:
-    return [f"{_CONV}.{layer.lower()}:{layer}.forward" for layer in layers]
 
 
 def _is_watched(layer: torch.nn.Module) -> bool:
@@ -29,34 +29,31 @@ def _is_watched(layer: torch.nn.Module) -> bool:
 
 
 @hide_from_dynamo
-def _fused_forward(stock: Any, shows_edges: bool, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
     is_the_users = not getattr(layer, "message", stock).__module__.startswith("dgl.")
     if is_the_users or scope.mode() is scope.Mode.OFF:
         return stock(layer, g, *rest, **options)
-    with scope.Scope(scope.Mode.OFF if shows_edges or _is_watched(layer) else scope.Mode.LAYER):
+    attends = stock.__qualname__.partition(".")[0] in _ATTENTION
+    if (attends and rest[-1]) or _is_watched(layer):
+        with scope.Scope(scope.Mode.OFF):
+            return stock(layer, g, *rest, **options)
+    if torch.is_grad_enabled() and not attends:
+        # The backward pass reads the node features again, and the caller may change them first, as in h += conv(g, h).
+        edges = (g.num_edges(),)
+        rest = tree_map_only(Tensor, lambda x: x.clone() if x.is_floating_point() and x.shape[:1] != edges else x, rest)
+    with scope.Scope(scope.Mode.LAYER):
         return stock(layer, g, *rest, **options)
 
 
-def _forward(stock: Any, shows_edges: bool, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+@overrides(*[f"{_CONV}.{layer.lower()}:{layer}.forward" for layer in (*_ATTENTION, *_OTHERS)])
+@traceable
+def forward(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+    """DGL's stores a tensor of edges x features at each step. Those that do not leave the layer can be fused."""
     if type(getattr(g, "_graph", None)) is DeviceIndex:
         relation = g._graph.graph.relations[0]
         if scope.is_better_uncompiled(relation) or scope.mode_for(relation) is not scope.Mode.OFF:
-            return _fused_forward(stock, shows_edges, layer, g, *rest, **options)
+            return _fused(stock, layer, g, *rest, **options)
     return stock(layer, g, *rest, **options)
-
-
-@overrides(*_forwards("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv"))
-@traceable
-def forward(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
-    """DGL's stores a tensor of edges x features at each step. None of those leaves the layer, so they can be fused."""
-    return _forward(stock, False, layer, g, *rest, **options)
-
-
-@overrides(*_forwards("DotGatConv", "EdgeGATConv", "GATConv", "GATv2Conv"))
-@traceable
-def forward_with_attention(stock: Any, layer: Any, g: Any, *rest: Any) -> Any:
-    """As for DGL's other layers, unless the last argument, get_attention, asks for an edge value."""
-    return _forward(stock, rest[-1], layer, g, *rest)
 
 
 def _weights(linear: Any) -> Tensor:
