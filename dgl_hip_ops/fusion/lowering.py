@@ -80,9 +80,8 @@ def _other_factor(product: Term) -> Term:
     has_it = [bool(_softmaxes(arg)) for arg in product.args]
     if (product.op, has_it) not in (("mul", [True, False]), ("mul", [False, True]), ("div", [True, False])):
         raise _UnfitError
-    return terms.apply(
-        product.op, *[_other_factor(x) if has else x for x, has in zip(product.args, has_it, strict=True)]
-    )
+    factors = [_other_factor(arg) if has else arg for arg, has in zip(product.args, has_it, strict=True)]
+    return terms.apply(product.op, *factors)
 
 
 def _pass(nodes: tuple[Node, ...], heads: int, reduce: str | None) -> Pass:
@@ -95,9 +94,8 @@ def _pass(nodes: tuple[Node, ...], heads: int, reduce: str | None) -> Pass:
         return Pass(DST, heads, (Output(value, DST, acc_dtype), Output(score, DST, acc_dtype)), acc_dtype, "softmax")
     if reduce in ("max", "min"):
         return Pass(DST, heads, (Output(root if reduce == "max" else -root, DST, dtype),), acc_dtype, "max")
-    return Pass(
-        DST, heads, (Output(root, DST if reduce else EDGE, acc_dtype if reduce == "mean" else dtype),), acc_dtype
-    )
+    output = Output(root, DST if reduce else EDGE, acc_dtype if reduce == "mean" else dtype)
+    return Pass(DST, heads, (output,), acc_dtype)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -58,7 +58,8 @@ class Value:
         self.op, self.args, self.detail = op, args, detail
         self.shape, self.dtype = shape, dtype  # of one edge's features
         operands = [arg for arg in args if arg.op != "number"]
-        self.relation: Adjacency = detail.relation if op == "table" else operands and operands[0].relation
+        if op != "number":
+            self.relation: Adjacency = detail.relation if op == "table" else operands[0].relation
         # The tables that its gradient goes to, as an ordered set.
         self.trained: dict[Rows, None] = {rows: None for arg in operands for rows in arg.trained}
         if op == "table" and detail.tensor.requires_grad:

@@ -76,6 +76,12 @@ def a_custom_function_after_requires_grad(g, x):
 
 
 @case
+def torchscript_and_torch_func(g, x):
+    traced = torch.jit.trace(lambda value: value.sin() * value, torch.ones(1, device=g.device))
+    return total(g, traced(on_edges(g, x)) + torch.vmap(torch.fliplr)(on_edges(g, x).view(-1, 2, 2)).flatten(1))
+
+
+@case
 def hooks(g, x):
     value, module = on_edges(g, x), torch.nn.Sigmoid()
     value.register_hook(lambda gradient: gradient * 3)

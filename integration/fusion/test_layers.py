@@ -13,6 +13,8 @@ from dgl import nn
 from torch.nn import Linear
 
 import dgl_hip_ops
+from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion.scope import is_worthwhile
 from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.operators import fused_messages
 from dgl_hip_ops.operators.fused_messages import source
@@ -22,6 +24,7 @@ from integration.helpers import assert_same, python, random_graph, typed_graph
 from integration.test_compilers import ours, with_gradient
 from integration.test_layers import LAYERS, D, E, N, kinds, nodes, outputs_and_gradients
 from integration.test_waits import batch_with_formats, our_waits, step
+from tests.support.graphs import assert_close
 
 
 def among_all(*names):
@@ -194,6 +197,29 @@ def test_nothing_waits(device, make, call, monkeypatch):
     with our_waits(device, monkeypatch) as waits:
         step(*arguments)
     assert all("segment_mm/reference.py" in line for line in waits)  # only where there are no kernels
+
+
+def test_a_small_graph_is_left_alone_and_the_log_says_so(device, log, monkeypatch):
+    monkeypatch.setattr(scope, "is_worthwhile", is_worthwhile)
+    nn.GATConv(D, 3, 2).to(device)(batch().to(device), torch.ones(N, D).to(device))
+    assert "nothing is fused on as few as 240 edges" in log()
+    assert "softmax" not in log()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_large_graph_under_autocast_takes_less_than_one_edge_tensor(device, dtype, monkeypatch):
+    monkeypatch.setattr(scope, "is_worthwhile", is_worthwhile)
+    g = dgl.graph(tuple((torch.rand(2, 1 << 21, device=device) ** 2 * 5000).long()))
+    layer, x = nn.GATv2Conv(8, 32, 4).to(device), torch.randn(g.num_nodes(), 8, device=device)
+    model = torch.autocast("cuda", dtype)(lambda x: layer(g, x))
+    expected, before = with_gradient(dgl_hip_ops.fuse(False)(model), x), torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    actual = with_gradient(model, x)
+    assert torch.cuda.max_memory_allocated() - before < g.num_edges() * 128 * dtype.itemsize / 8
+    for pair in zip(actual, expected, strict=True):
+        assert_close(*pair, torch.bfloat16)
+    assert actual[0].dtype is dtype
 
 
 @pytest.mark.parametrize("how", ["DGL_HIP_OPS_NO_FUSE", "fuse(False)"])

@@ -28,3 +28,8 @@ def test_fields_are_packed_by_name_in_the_order_declared():
 def test_a_misspelt_field_is_refused():
     with pytest.raises(TypeError, match=r"Inner.*'c'"):
         make_packer(SOURCE, "Inner", id, id)(c=1)
+
+
+def test_an_array_is_given_as_its_first_items():
+    pack = make_packer("struct Args { const void* tables[2]; double numbers[3]; };", "Args", None, lambda tensor: 64)
+    assert struct.unpack("2q3d", pack(tables=[torch.ones(1)], numbers=(0.5, 2))) == (64, 0, 0.5, 2, 0)

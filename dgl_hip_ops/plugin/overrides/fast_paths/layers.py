@@ -30,6 +30,7 @@ def _is_watched(layer: torch.nn.Module) -> bool:
 
 @hide_from_dynamo
 def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
+    """A subclass's own message function is the user's code, and is fused only as any other is."""
     is_the_users = not getattr(layer, "message", stock).__module__.startswith("dgl.")
     if is_the_users or scope.mode() is scope.Mode.OFF:
         return stock(layer, g, *rest, **options)
@@ -83,20 +84,15 @@ def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: b
 def hgt_message(stock: Any, layer: Any, edges: Any) -> Any:
     """DGL's takes the heads one by one, and looks up each edge's prior, whose gradient is slow to scatter."""
     types = edges.data["etype"]
-    if (
-        type(edges) is not AllEdges
-        or is_traced()
-        or not typed.are_edge_types(types, edges.relation)
-        or _is_watched(layer)
-    ):
+    is_ours = type(edges) is AllEdges and not is_traced()
+    if not (is_ours and typed.are_edge_types(types, edges.relation)) or _is_watched(layer):
         return stock(layer, edges)
     priors = torch.stack(list(layer.relation_pri), 1)[:, :, None, None] / layer.sqrt_d
-    of_keys, of_values = (
-        torch.cat(list(map(_weights, heads)), 1) for heads in (layer.relation_att, layer.relation_msg)
-    )
+    of_keys = torch.cat([_weights(head) for head in layer.relation_att], 1) * priors
+    of_values = torch.cat([_weights(head) for head in layer.relation_msg], 1)
     hoists = scope.mode_for(edges.relation) is scope.Mode.LAYER and typed.can_hoist(edges.relation, len(priors))
     features = edges._graph.srcdata if hoists else edges.src
-    factors = (features["k"].flatten(1), of_keys * priors), (features["v"].flatten(1), of_values)
+    factors = (features["k"].flatten(1), of_keys), (features["v"].flatten(1), of_values)
     products = typed.on_nodes(edges.relation, types, *factors) if hoists else typed.on_edges(types, *factors)
     keys, values = (product.unflatten(1, (layer.num_heads, -1)) for product in products)
     return {"a": (keys * edges.dst["q"]).sum(-1), "m": values}
