@@ -218,8 +218,11 @@ CALLS = {
     "dgl.topological_nodes_generator": on_host(lambda g: dgl.topological_nodes_generator(tree(g))),
     "dgl.unbatch": native(lambda g: dgl.unbatch(pair(g))),
     "dgl.sampling.global_uniform_negative_sampling": native(lambda g: g.global_uniform_negative_sampling(5), False),
-    "dgl.sampling.node2vec_random_walk": round_trip(lambda g: sampling.node2vec_random_walk(g, g.nodes(), 1, 2, 0)),
-    "dgl.sampling.pack_traces": round_trip(lambda g: sampling.pack_traces(g.nodes().view(8, 5), g.nodes()[:5])),
+    "dgl.sampling.node2vec_random_walk": native(lambda g: sampling.node2vec_random_walk(g, ids(g), 1, 2, 3), False),
+    "dgl.sampling.pack_traces": native(lambda g: sampling.pack_traces(g.nodes().view(8, 5), g.nodes()[:5])),
+    "dgl.sampling.RandomWalkNeighborSampler": native(
+        lambda g: sampling.RandomWalkNeighborSampler(g, 2, 0.5, 4, 3)(ids(g)), exact=False
+    ),
     "dgl.sampling.random_walk": native(lambda g: sampling.random_walk(g, ids(g), length=3, return_eids=True), False),
     "dgl.sampling.sample_etype_neighbors": native(
         lambda g: g.sample_etype_neighbors(ids(g), [0, 90, EDGES], torch.tensor([1, 2], device="cpu")), exact=False
@@ -232,7 +235,7 @@ CALLS = {
     "dgl.sampling.sample_neighbors_fused": round_trip(lambda g: g.sample_neighbors_fused(ids(g), -1).in_degrees()),
     "dgl.sampling.select_topk": native(lambda g: g.select_topk(2, "w", ids(g))),
     "dgl.geometry.farthest_point_sampler": native(lambda g: geometry.farthest_point_sampler(g.ndata["x"][None], 5, 0)),
-    "dgl.geometry.neighbor_matching": round_trip(lambda g: geometry.neighbor_matching(dgl.to_bidirected(g)), False),
+    "dgl.geometry.neighbor_matching": native(lambda g: geometry.neighbor_matching(g, g.edata["w"], False), False),
     "DGLGraph.add_edges": native(lambda g: after(g, lambda g: g.add_edges(ids(g), ids(g)))),
     "DGLGraph.add_nodes": native(lambda g: after(g, lambda g: g.add_nodes(2))),
     "DGLGraph.adj": native(lambda g: g.adj().to_dense()),

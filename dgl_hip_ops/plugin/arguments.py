@@ -90,6 +90,13 @@ def checked_weights(graph: Graph, given: list[Any]) -> list[Tensor | None]:
     ]
 
 
+def walk_weights(graph: Graph, given: list[Any]) -> list[Tensor | None]:
+    """As `checked_weights`, but DGL's walks refuse a column."""
+    if shapes := [tuple(part.shape) for part in given if part is not None and part.dim() != 1]:
+        raise InputError(f"prob must be one-dimensional for a random walk, but has shape {shapes[0]}")
+    return checked_weights(graph, given)
+
+
 def check_has_feature(g: Any, prob: object) -> None:
     """Raises unless `prob` names a feature of some edge type."""
     if not isinstance(prob, str):

@@ -81,11 +81,13 @@ class Tuning:
     # Point clouds.
     knn_queries: int = reasoned(4)  # for each wave: they share its reads of the points
     farthest_points_block: int = reasoned(512)
+    matching_rounds_a_wait: int = reasoned(4)  # a round with nothing left to match costs less than a wait
 
     # Sampling.
     weighted_block: int = reasoned(64)
     max_weighted_fanout: int = reasoned(256)  # a wave reads a row once for each wave of picks; beyond, sorting wins
     walk_block: int = reasoned(64)  # a walk is one long chain of loads, so spread them over the compute units
+    summed_rows_a_step: int = reasoned(2)  # a step that sums its own row reads it twice; beyond, that is still less
     hop_tile_step: int = reasoned(512)
     threads_a_hop_tile: int = reasoned(64)  # of those resident: a few tiles for each block that can run
     hop_relations_apart: int = reasoned(8)  # beyond it, a hop's structure is views, which cost a third of allocations

@@ -47,4 +47,4 @@ def split_for_scan(driver: Driver, count: int, step: int) -> tuple[int, int]:
 
 def upload(structs: Iterable[bytes], device: torch.device) -> Tensor:
     """Packed structs, end to end on the device."""
-    return torch.from_numpy(np.frombuffer(bytearray().join(structs), np.int64)).to(device)
+    return torch.from_numpy(np.frombuffer(bytearray().join(structs), np.int64)).to(device, non_blocking=True)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
@@ -70,16 +69,17 @@ def sample_labors(
 def random_walk(
     graph: Graph, starts: Tensor, metapath: Tensor, weights: list[Tensor], restart: Tensor | float = 0.0
 ) -> tuple[Tensor, ...]:
-    path = metapath.tolist()
-    if shapes := [tuple(part.shape) for part in weights if part.dim() != 1]:
-        raise InputError(f"prob must be one-dimensional for a random walk, but has shape {shapes[0]}")
-    stops = restart.flatten().tolist() if isinstance(restart, Tensor) else [restart] * len(path)
-    if wrong := [stop for stop in stops if not 0 <= stop <= 1]:
-        raise InputError(f"restart_prob must be from 0 to 1, but is {wrong[0]}")
-    found = walks.random_walks(
-        graph, graph.as_ids("nodes", starts), path, arguments.checked_weights(graph, weights), stops
-    )
-    return *found, torch.tensor(walks.node_types_along(graph, path)).to(graph.device, graph.id_dtype)
+    """For a program that imported DGL's random_walk by name before the plugin was on."""
+    checked = arguments.walk_weights(graph, weights)
+    return walks.random_walks(graph, graph.as_ids("nodes", starts), metapath.tolist(), checked, restart, True)
+
+
+@handles("DGLSamplingSelectPinSageNeighbors")
+def most_visited(visits: Tensor, seeds: Tensor, visits_a_seed: int, k: int) -> tuple[Tensor, ...]:
+    if visits_a_seed < 1 or k < 0:
+        raise InputError(f"a seed needs a traversal and 0 or more neighbors, but has {visits_a_seed} and {k}")
+    owners, nodes, counts = walks.most_visited(visits.reshape(-1, visits_a_seed), k)
+    return nodes, seeds[::visits_a_seed][owners], counts
 
 
 @handles("DGLGlobalUniformNegativeSampling")

@@ -22,13 +22,6 @@ repair(
     "node_ids.to(g.device, g.idtype), relabel",
 )
 
-# pack_traces runs on the CPU only, and all that is needed of it here is to drop the padding.
-repair(
-    "dgl.dataloading.graphsaint:SAINTSampler.walk_sampler",
-    "sampled_nodes, _, _, _ = pack_traces(traces, types)",
-    "sampled_nodes = traces[traces >= 0]",
-)
-
 # choice runs on the CPU only, so each batch would copy a probability for every edge there.
 repair(
     "dgl.dataloading.graphsaint:SAINTSampler.edge_sampler",

@@ -40,8 +40,6 @@ def on_host(stock: Any, first: Any, *args: Any) -> Any:
     "dgl.partition:metis_partition_assignment",
     "dgl.partition:partition_graph_with_halo",
     "dgl.sampling.neighbor:sample_neighbors_fused",
-    "dgl.sampling.node2vec_randomwalk:node2vec_random_walk",
-    "dgl.sampling.randomwalks:pack_traces",
     "dgl.transforms.functional:adj_product_graph",
     "dgl.transforms.functional:adj_sum_graph",
 )

@@ -37,13 +37,12 @@ def sample_neighbors(stock: Any, g: Any, nodes: Any, fanout: Any, *options: Any)
     return results.frontier(g, part, copy_ndata, copy_edata, _dist_training, output_device)
 
 
-@overrides("dgl.sampling.labor:_sample_labors", "dgl.sampling.randomwalks:random_walk")
-def with_known_prob(stock: Any, g: Any, nodes: Any, *args: Any, **options: Any) -> Any:
+@overrides("dgl.sampling.labor:_sample_labors")
+def with_known_prob(stock: Any, g: Any, nodes: Any, fanout: Any, edge_dir: str, prob: Any, *options: Any) -> Any:
     """DGL's samples uniformly if `prob` is misspelt."""
-    prob = args[2] if args else options["prob"]  # LABOR's comes after fanout and edge_dir
     if isinstance(prob, str | Tensor) and graph_for(g, nodes) is not None:
         arguments.check_has_feature(g, prob)
-    return stock(g, nodes, *args, **options)
+    return stock(g, nodes, fanout, edge_dir, prob, *options)
 
 
 def _joined_weights(graph: Graph, starts: list[int], prob: Any) -> Tensor | None:

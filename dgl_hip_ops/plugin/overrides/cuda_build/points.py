@@ -1,4 +1,4 @@
-"""Point clouds. Every `algorithm` of the nearest neighbours is the same exact search here."""
+"""Point clouds and coarsening. Every `algorithm` of the nearest neighbours is the same exact search here."""
 
 from typing import Any
 
@@ -10,11 +10,21 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.operators.common.checks import as_ids, check_choice, check_device
-from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.operators.common.checks import (
+    ID_DTYPES,
+    WEIGHT_DTYPES,
+    as_edge_values,
+    as_ids,
+    check_choice,
+    check_device,
+)
+from dgl_hip_ops.operators.common.keys import next_key
+from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.farthest_points import farthest_points
 from dgl_hip_ops.operators.knn import knn
+from dgl_hip_ops.operators.neighbor_matching import neighbor_matching
 from dgl_hip_ops.operators.segment_reduce import known_totals
+from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
 
@@ -124,3 +134,19 @@ def farthest_point_sampler(stock: Any, pos: Tensor, npoints: int, start_idx: int
     else:
         raise InputError(f"start_idx must be at least 0 and below {count}, but is {start_idx}")
     return farthest_points(_as_floats(pos), starts, int(npoints))
+
+
+@overrides("dgl.geometry.edge_coarsening:neighbor_matching")
+def match_neighbors(stock: Any, g: Any, e_weights: Tensor | None, relabel_idx: bool) -> Any:
+    """DGL's calls kernels that only its CUDA build has, and reads the weights in the CSR's order, not by edge id."""
+    if (graph := device_graph(g)) is None or not g.is_homogeneous:
+        return stock(g, e_weights, relabel_idx)
+    csr = graph.relations[0].csr(SRC)
+    if e_weights is not None:
+        check_device("e_weights", e_weights, graph.device)
+        e_weights = as_edge_values("e_weights", e_weights, csr.nnz, WEIGHT_DTYPES + ID_DTYPES).double()
+    labels = neighbor_matching(csr, e_weights, next_key())
+    if not relabel_idx:
+        return labels
+    ranks = (labels == graph.arange(labels.shape[0])).cumsum(0) - 1
+    return ranks[labels].cpu()  # where DGL's CUDA build leaves them too
