@@ -290,7 +290,7 @@ BAD_CALLS = [
     (lambda g: select_topk(with_weights(g, [[1.0, 1], [1, 1]]), 1, "w"), r"shape \(2, 2\)"),
     (lambda g: select_topk(g, 1, "typo"), "'typo'"),
     (lambda g: random_walk(g, [3], length=1), "nodes holds 3"),
-    (lambda g: random_walk(with_weights(g, [1.0, -1]), [1], length=1, prob="w"), "is -1.0 for edge 1"),
+    (lambda g: random_walk(with_weights(g, [1.0, -1]), [2], length=1, prob="w"), "is -1.0 for edge 1"),
     (lambda g: random_walk(g, [1], length=1, prob="typo"), "'typo'"),
     (lambda g: random_walk(g, [1], length=2, restart_prob=torch.zeros(1)), "each of 2 steps"),
     (lambda g: sample_labors(g, [3], 1), "nodes holds 3"),
