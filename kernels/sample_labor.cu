@@ -7,8 +7,8 @@
 //
 // Parameters: index_t, table_key_t, weight_t.
 #include "compaction.cuh"
-#include "random.cuh"
 #include "search.cuh"
+#include "shared_noise.cuh"
 #include "weights.cuh"
 
 // A table's labels are floats with their bits flipped: EMPTY is zero, and atomicMin keeps the largest.
@@ -20,8 +20,7 @@ struct Neighborhoods {
   const i64* offsets;       // of each of `rows` among the candidates; the last is -1 if a row is out of range
   i64 count, fanout;
   double* scales;  // null for fanout / degree
-  u64 first_key, last_key;
-  double first_share, last_share;  // of the two keys' normal variates; their squares sum to 1
+  Noise noise;
   i64 has_table;
   Compaction compaction;
 
@@ -38,16 +37,10 @@ struct Neighborhoods {
     return lesser(1.0, (scales ? scales[seed] : (double)fanout / degree(seed)) * priority(node, weight));
   }
 
-  DEVICE double noise(index_t node) const {
-    const double first = unit(derive(first_key, node));
-    if (first_key == last_key) return first;
-    return normcdf(first_share * normcdfinv(first) + last_share * normcdfinv(unit(derive(last_key, node))));
-  }
-
   DEVICE Candidate operator[](i64 i) const {
     const i64 seed = row_of(offsets, count, i), entry = indptr[rows[seed]] + (i - offsets[seed]);
     const index_t node = indices[entry], id = id_at(entry);
-    return {noise(node) < chance(seed, node, weight(id)), (index_t)seed, node, id};
+    return {noise.of(node) < chance(seed, node, weight(id)), (index_t)seed, node, id};
   }
 };
 

@@ -10,8 +10,8 @@ from dgl_hip_ops.graph.graph import Graph, PerType
 from dgl_hip_ops.graph.neighbors import Rule, seeded_rows
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.operators.common.checks import as_fanout
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.sample_labor import sample_labor
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
 
 
 def sample_labors(

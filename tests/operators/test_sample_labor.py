@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import Csr
 from dgl_hip_ops.operators.sample_labor import reference, sample_labor
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from tests.support.device import tune
 from tests.support.graphs import ascending_csr, edge_lists
 from tests.support.variants import WEIGHT_TYPES, combinations

@@ -14,9 +14,10 @@ from torch import Tensor
 from dgl_hip_ops.operators.common.backend import backend
 from dgl_hip_ops.operators.common.examples import EDGES, NODES, skewed_csr
 from dgl_hip_ops.operators.common.library import register, unknown_size
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import Csr
 from dgl_hip_ops.operators.sample_labor import launch, reference
-from dgl_hip_ops.operators.sample_labor.definitions import LaborPicks, Noise
+from dgl_hip_ops.operators.sample_labor.definitions import LaborPicks
 from dgl_hip_ops.operators.sample_rows import naming_bad_values
 
 

@@ -7,36 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.operators.common.keys import derive_key
-from dgl_hip_ops.operators.common.random import derive, unit
-
 _MAX_ROUNDS = 200
 _LEAST_GAIN = 1e-4
-
-
-class Noise(NamedTuple):
-    """A random number for each node. They move smoothly from one seed's to the other's as `blend` goes from 0 to 1."""
-
-    first_seed: int
-    last_seed: int
-    blend: float
-
-    def keys(self) -> tuple[int, int]:
-        """For `derive`."""
-        return derive_key(self.first_seed, 0), derive_key(self.last_seed, 0)
-
-    def shares(self) -> tuple[float, float]:
-        """The factors of the two seeds' normal variates."""
-        return math.cos(math.pi / 2 * self.blend), math.sin(math.pi / 2 * self.blend)
-
-    def of(self, nodes: Tensor) -> Tensor:
-        """Doubles in [0, 1) for (n,) nodes."""
-        draws = [unit(derive(key, nodes.long())) for key in dict.fromkeys(self.keys())]
-        if len(draws) == 1:
-            return draws[0]
-        first, last = (share * torch.special.ndtri(draw) for share, draw in zip(self.shares(), draws, strict=True))
-        blended: Tensor = torch.special.ndtr(first + last)
-        return blended
 
 
 class LaborPicks(NamedTuple):

@@ -9,8 +9,9 @@ from dgl_hip_ops import runtime
 from dgl_hip_ops.operators import offsets
 from dgl_hip_ops.operators.common.compaction import Compaction
 from dgl_hip_ops.operators.common.launching import C_TYPES
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import Csr
-from dgl_hip_ops.operators.sample_labor.definitions import LaborPicks, Noise, run_rounds
+from dgl_hip_ops.operators.sample_labor.definitions import LaborPicks, run_rounds
 
 
 def sample_labor(
@@ -28,7 +29,6 @@ def sample_labor(
     compaction = new_compaction()
     program = compaction.program
     scales = rows.new_empty(count, dtype=torch.float64) if rounds or weights is not None else None
-    (first_key, last_key), (first_share, last_share) = noise.keys(), noise.shares()
     neighborhoods = functools.partial(
         program.Neighborhoods,
         indptr=csr.indptr,
@@ -40,10 +40,7 @@ def sample_labor(
         count=count,
         fanout=fanout,
         scales=scales,
-        first_key=first_key,
-        last_key=last_key,
-        first_share=first_share,
-        last_share=last_share,
+        noise=program.Noise(**noise.fields()),
     )
     near, block_a_seed = neighborhoods(compaction=compaction.packed), program.blocks_for(count * program.block)
 

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import BadValuesError
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import Csr
-from dgl_hip_ops.operators.sample_labor.definitions import LaborPicks, Noise, run_rounds
+from dgl_hip_ops.operators.sample_labor.definitions import LaborPicks, run_rounds
 from dgl_hip_ops.operators.sample_rows import whole_rows
 
 _LEAST_PRIORITY = 1e-30  # as in the kernel

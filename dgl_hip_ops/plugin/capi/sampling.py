@@ -10,8 +10,8 @@ from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.operators.common.keys import next_key
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.operators.sample_non_edges import Draws, sample_non_edges
 from dgl_hip_ops.plugin import arguments
 from dgl_hip_ops.plugin.registry import handles

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.operators.common.checks import as_edge_values, as_ids
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.pick import Picks
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.graphbolt import sampling, state
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors

@@ -8,9 +8,9 @@ from torch import Tensor
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.hops import Fanouts, HopEdges, Hops, sample_hops
 from dgl_hip_ops.graph.neighbors import PerType, Rule
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.operators.relabel import number_ids
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin.graphbolt import sampling
 from dgl_hip_ops.plugin.graphbolt.topology import Schema, Topology

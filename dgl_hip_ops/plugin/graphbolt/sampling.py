@@ -10,9 +10,10 @@ from torch.utils.data import get_worker_info
 from dgl_hip_ops.operators import sample_weighted
 from dgl_hip_ops.operators.common import keys
 from dgl_hip_ops.operators.common.checks import as_fanout, check_weights
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import Csr
+from dgl_hip_ops.operators.least_noise import least_in_groups, least_noise
 from dgl_hip_ops.operators.pick import Picks
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.operators.sample_rows import whole_rows
 from dgl_hip_ops.operators.validate import check_ranges
 
@@ -57,6 +58,8 @@ def sample(
     fanouts = [as_fanout("a fanout", fanout, replace, len(seeds)) for fanout in fanouts]
     if len(fanouts) == 1 and noise is None and allowed is None:
         return sample_weighted.sample(csc, seeds, weights, fanouts[0], replace, next_key(), "nodes")
+    if len(fanouts) == 1 and noise is not None and allowed is None and fanouts[0] > 0:
+        return least_noise(csc, seeds, weights, fanouts[0], noise)
 
     every = whole_rows(csc, seeds, "nodes")
     owners = torch.repeat_interleave(every.offsets.diff(), output_size=len(every.cols))
@@ -76,7 +79,8 @@ def sample(
         kept = _draw(groups, len(seeds), fanouts, replace, weights)
     else:
         priorities = noise.of(every.cols) if weights is None else noise.of(every.cols) / weights
-        kept = _least(groups, len(seeds), fanouts, priorities)
+        wanted = groups.new_tensor([len(groups) if fanout < 0 else fanout for fanout in fanouts])
+        kept = least_in_groups(groups, wanted.repeat_interleave(len(seeds)), priorities)
     return Picks(torch.searchsorted(kept, every.offsets), every.rows[kept], every.cols[kept], every.edge_ids[kept])
 
 
@@ -97,16 +101,3 @@ def _draw(groups: Tensor, seeds: int, fanouts: Sequence[int], replace: bool, wei
         for rows, fanout in zip(steps[:-1].view(len(fanouts), seeds), fanouts, strict=True)
     ]
     return torch.cat(picks).sort().values
-
-
-def _least(groups: Tensor, seeds: int, fanouts: Sequence[int], priorities: Tensor) -> Tensor:
-    """As _draw, but takes the least finite priorities, which are doubles and not negative."""
-    # Such doubles are ordered as their bits are. The lowest make way for the group, so that one sort serves.
-    group_bits = (len(fanouts) * seeds).bit_length()
-    keys, order = (groups << 63 - group_bits | priorities.abs().view(torch.int64) >> group_bits).sort(stable=True)
-    groups = keys >> 63 - group_bits
-    starts = torch.searchsorted(groups, torch.arange(len(fanouts) * seeds, device=groups.device))
-    ends = starts.view(len(fanouts), seeds) + starts.new_tensor([[len(keys) if f < 0 else f] for f in fanouts])
-    is_among_first = torch.arange(len(keys), device=keys.device) < ends.flatten()[groups]
-    is_kept = torch.empty_like(is_among_first).scatter_(0, order, is_among_first)
-    return (is_kept & priorities.isfinite()).nonzero().flatten()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.graph.hops import HopEdges, Hops, nodes_by_hop
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.plugin.graphbolt import features, hops, sampling
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors

@@ -12,8 +12,8 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph import blocks, hops, labor
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
+from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import DST
-from dgl_hip_ops.operators.sample_labor.definitions import Noise
 from dgl_hip_ops.plugin import arguments, results
 from dgl_hip_ops.plugin.arrays import handed_out
 from dgl_hip_ops.plugin.pinned import graph_for
