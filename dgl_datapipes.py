@@ -37,24 +37,27 @@ def replace_dp(graph: DataPipeGraph, old: DataPipe, new: DataPipe) -> DataPipeGr
     return traverse_dps(new if last is old else last)
 
 
+def prefetch(source: IterDataPipe[Any], buffer_size: int) -> IterDataPipe[Any]:
+    """`source` in a thread, if it samples or fetches. Only slicing seeds is quicker than a handover between threads."""
+    has_work = any(isinstance(stage, Mapper) for stage in get_all_graph_pipes(traverse_dps(source)))
+    return Prefetcher(source, buffer_size) if has_work else source
+
+
 class Prefetcher(IterDataPipe[Any]):
     """Runs the stages before it in a thread, `buffer_size` batches ahead."""
 
     def __init__(self, source: IterDataPipe[Any], buffer_size: int) -> None:
         self.source, self.buffer_size = source, buffer_size
-        # Sampling and fetching are Mappers. Only slicing seeds is quicker than a handover between threads.
-        self.has_work = any(isinstance(stage, Mapper) for stage in get_all_graph_pipes(traverse_dps(source)))
 
     def __iter__(self) -> Iterator[Any]:
         batches = iter(self.source)
-        if not self.has_work:
-            yield from batches
-            return
+        batch = next(batches, _END)  # it may fork workers, which fail to exit if a pool's thread does that
         with ThreadPoolExecutor(1) as thread:
-            pending = deque(thread.submit(next, batches, _END) for _ in range(self.buffer_size))
-            while (batch := pending.popleft().result()) is not _END:
+            pending = deque(thread.submit(next, batches, _END) for _ in range(self.buffer_size - 1))
+            while batch is not _END:
                 pending.append(thread.submit(next, batches, _END))
                 yield batch
+                batch = pending.popleft().result()
 
 
 def torchdata_modules() -> dict[str, ModuleType]:
@@ -64,7 +67,7 @@ def torchdata_modules() -> dict[str, ModuleType]:
         "torchdata.dataloader2": [],
         "torchdata.dataloader2.graph": [find_dps, replace_dp, traverse_dps],
         "torchdata.datapipes": [],
-        "torchdata.datapipes.iter": [IterDataPipe, Prefetcher],
+        "torchdata.datapipes.iter": [IterDataPipe],
     }
     modules = {name: ModuleType(name) for name in contents}
     for name, module in modules.items():
@@ -72,7 +75,9 @@ def torchdata_modules() -> dict[str, ModuleType]:
         parent, _, child = name.rpartition(".")
         if parent:
             setattr(modules[parent], child, module)
-    vars(modules["torchdata.datapipes.iter"]).update(IterableWrapper=IterableWrapper, Mapper=Mapper)
+    vars(modules["torchdata.datapipes.iter"]).update(
+        IterableWrapper=IterableWrapper, Mapper=Mapper, Prefetcher=prefetch
+    )
     return modules
 
 

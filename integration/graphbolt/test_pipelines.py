@@ -1,6 +1,7 @@
 """GraphBolt's pipelines, from items to blocks."""
 
 import itertools
+import multiprocessing
 
 import dgl
 import dgl.graphbolt as gb
@@ -89,7 +90,7 @@ def test_three_hops_their_features_and_their_blocks_wait_once(kernel_device):
     assert WAITS.total() - before == 1
 
 
-@pytest.mark.parametrize(("indptr_dtype", "dtype"), itertools.permutations([torch.int32, torch.int64]))
+@pytest.mark.parametrize(("indptr_dtype", "dtype"), [(torch.int32, torch.int64), (torch.int64, torch.int32)])
 @pytest.mark.parametrize("stage", STAGES)
 def test_ids_keep_their_types(device, stage, indptr_dtype, dtype):
     graph = gb.fused_csc_sampling_graph(torch.tensor([0, 1, 2], dtype=indptr_dtype), torch.tensor([1, 0], dtype=dtype))
@@ -193,6 +194,15 @@ def test_workers_share_the_items_and_draw_their_own_numbers():
     found = [*loader, *loader]
     assert len({tuple(batch.input_nodes.tolist()) for batch in found}) == len(found) == 8
     assert all(torch.equal(batch.node_features["x"].flatten().long(), batch.input_nodes) for batch in found)
+
+
+def test_workers_end_with_their_loader():
+    others, store = set(multiprocessing.active_children()), gb.BasicFeatureStore({})
+    loader = gb.DataLoader(items(torch.arange(2)).fetch_feature(store).copy_to("cpu"), num_workers=1)
+    assert len(list(loader)) == 1
+    (worker,) = set(multiprocessing.active_children()) - others
+    del loader
+    assert worker.exitcode == 0
 
 
 def test_an_epoch_that_was_cut_short_leaves_nothing_behind(device):

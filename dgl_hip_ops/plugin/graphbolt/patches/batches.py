@@ -1,23 +1,32 @@
 """The stages that make a batch and move it, less the work that would cost more than sampling on a GPU does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dgl
 import dgl.graphbolt as gb
+import numpy as np
 import torch
 from dgl.graphbolt.item_sampler import ItemShufflerAndBatcher
 from torch import Tensor
 
-from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.plugin.graphbolt.patches import replaces
 
 _MODEL_INPUTS = ("labels", "sampled_subgraphs", "node_features", "edge_features")
 
 
-@adds(ItemShufflerAndBatcher, "__deepcopy__")
-def share_items(batcher: Any, memo: Any) -> Any:
-    """Each epoch makes a new batcher and then copies it, with all the items, which it only reads."""
-    return batcher
+@replaces(gb.ItemSampler, "__iter__")
+def item_batches(stock: Any, sampler: Any) -> Iterator[Any]:
+    """Stock builds two more stages for each epoch, of which one copies all the items."""
+    if not sampler._use_indexing:
+        yield from stock(sampler)
+        return
+    batching = (sampler._shuffle, sampler._batch_size, sampler._drop_last, sampler._buffer_size)
+    sharing = (sampler._distributed, sampler._drop_uneven_inputs, sampler._world_size, sampler._rank)
+    # One draw an epoch keeps the workers' copies of the sampler in step, however much each of them shuffles.
+    rng = np.random.default_rng(sampler._rng.integers(2**31))
+    for items in ItemShufflerAndBatcher(sampler._item_set, *batching, *sharing, rng):
+        yield sampler._minibatcher(items, names=sampler._names)
 
 
 @replaces(ItemShufflerAndBatcher, "_collate_batch")

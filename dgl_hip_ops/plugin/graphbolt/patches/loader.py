@@ -1,5 +1,6 @@
-"""gb.DataLoader overlaps a stage with training only where that gains something."""
+"""gb.DataLoader: little Python between the stages, and overlap with training only where that gains something."""
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,12 @@ def _reads_over_the_bus(fetcher: Any) -> bool:
     )
 
 
+def _release_workers(wrappers: list[Any]) -> None:
+    """Stages refer to themselves. Left to the cycle collector, each worker would take a timeout of 5 s to stop."""
+    for wrapper in wrappers:
+        wrapper.dataloader._iterator = None
+
+
 @replaces(gb.DataLoader, "__init__")
 def make_loader(
     stock: Any,
@@ -41,6 +48,8 @@ def make_loader(
     fetchers = find_dps(traverse_dps(datapipe), gb.FeatureFetcher)
     gains = any(fetcher.overlap_fetch and _reads_over_the_bus(fetcher) for fetcher in fetchers)
     stock(loader, datapipe, num_workers, persistent_workers, overlap_feature_fetch and gains, False, max_uva_threads)
+    wrappers = find_dps(traverse_dps(loader.dataset), MultiprocessingWrapper)
+    weakref.finalize(loader, _release_workers, wrappers).atexit = False
 
 
 @adds(gb.DataLoader, "__iter__")
@@ -49,6 +58,14 @@ def all_batches(loader: Any) -> Iterator[Any]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.utils.data.DataLoader.__iter__(loader)
     return (batch if type(batch) is gb.MiniBatch else loader.collate_fn(batch) for batch in loader.dataset._datapipe)
+
+
+@adds(gb.MiniBatchTransformer, "__iter__")
+def transformed_batches(stage: Any) -> Iterator[Any]:
+    """Without torch's bookkeeping around every batch, which takes longer than most stages do."""
+    stage.reset()
+    for batch in stage.datapipe:
+        yield stage.fn(batch)
 
 
 @replaces(MultiprocessingWrapper, "__iter__")
