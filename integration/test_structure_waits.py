@@ -31,6 +31,7 @@ WAITS = {
     "clone": (0, lambda g, ids: g.clone()),
     "softmax_nodes": (0, lambda g, ids: dgl.softmax_nodes(g, "x")),
     "to_homogeneous": (0, lambda g, ids: dgl.to_homogeneous(g)),
+    "topk_nodes": (0, lambda g, ids: dgl.topk_nodes(g, "x", 3, sortby=0)),
     "add_edges": (1, lambda g, ids: dgl.add_edges(g, ids, ids)),
     "add_reverse_edges": (1, lambda g, ids: dgl.add_reverse_edges(g)),
     "compact_graphs": (1, lambda g, ids: dgl.compact_graphs(g)),
@@ -52,7 +53,6 @@ WAITS = {
     "slice_batch": (1, lambda g, ids: dgl.slice_batch(g, 1)),
     "unbatch": (1, lambda g, ids: dgl.unbatch(g)),
     "subgraph": (1, lambda g, ids: g.subgraph(ids)),
-    "topk_nodes": (1, lambda g, ids: dgl.topk_nodes(g, "x", 3, sortby=0)),
     # Each of these needs one answer before it can ask for the next.
     "pull": (2, lambda g, ids: g.pull(ids, COPY, SUM)),
     "ShaDow": (2, lambda g, ids: dgl.dataloading.ShaDowKHopSampler([2, 2, 2]).sample(g, ids)),
