@@ -12,6 +12,7 @@ from dgl_hip_ops.fusion.deferred import defer
 from dgl_hip_ops.fusion.value import Value, snapshot
 from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
 from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.plugin.results import frame_like
 
 
 class _DeferredColumn(Column):
@@ -39,11 +40,12 @@ class AllEdges(EdgeBatch):
         self._dst_data = self._at_end(g._node_frames[graph.endpoints[0][DST]], DST, defers)
 
     def _at_end(self, nodes: Any, side: int, defers: bool) -> Any:
-        frame = nodes.subframe(self.relation.ids(side))
+        ids = self.relation.ids(side)
+        columns = {name: column.subcolumn(ids) for name, column in nodes._columns.items()}
         for name, column in nodes._columns.items() if defers else ():
             if type(column) is Column and column.scheme.dtype in FEATURE_DTYPES and all(column.scheme.shape):
-                frame._columns[name] = _DeferredColumn(frame._columns[name], column, side, self.relation)
-        return frame
+                columns[name] = _DeferredColumn(columns[name], column, side, self.relation)
+        return frame_like(nodes, columns, self.relation.num_edges)
 
     @property
     def _eid(self) -> Tensor:
