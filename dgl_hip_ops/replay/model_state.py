@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable, Iterator
 from itertools import chain
-from operator import is_
+from operator import attrgetter, is_, methodcaller
 from typing import Any
 
 import torch
@@ -13,8 +13,8 @@ from dgl_hip_ops.replay.arguments import CONSTANTS
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _IDLE = vars(torch.nn.Module()).keys() - {"training", "_parameters", "_buffers", "_modules", *_HOOKS}
-_CACHES = ("_flat_weights", "_flat_weight_refs")  # an RNN renews these when it is given other parameters
 _LONGEST_WATCHED = 1000  # a longer list or dict would cost more to watch than a replay saves
+_address, _requires_grad, _version = methodcaller("data_ptr"), attrgetter("requires_grad"), attrgetter("_version")
 
 
 class _Identity:
@@ -31,8 +31,6 @@ class _Identity:
 
 
 def _frozen(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return _Identity(value), _is_dense(value) and _mark(value)
     if isinstance(value, tuple) or (_is_watched(value) and not isinstance(value, dict)):
         return tuple(map(_frozen, value))
     if _is_watched(value):
@@ -42,11 +40,6 @@ def _frozen(value: Any) -> Any:
 
 def _is_dense(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout is torch.strided and not torch.nn.parameter.is_lazy(value)
-
-
-def _mark(tensor: Tensor) -> Hashable:
-    """A recording holds the address of a tensor on the GPU, but the value of one on the host."""
-    return tensor.data_ptr(), tensor.requires_grad, tensor.is_cpu and (tensor.is_inference() or tensor._version)
 
 
 def _is_watched(value: object) -> bool:
@@ -70,7 +63,12 @@ class ModelState:
         self._views.append([object()])  # a last item, which is out of place if a container's length changes
         self._items = list(chain.from_iterable(self._views))
         self.tensors = list({id(x): x for x in self._items if _is_dense(x)}.values())
-        self._marks = list(map(_mark, self.tensors))
+        self._on_host = [x for x in self.tensors if x.is_cpu and not x.is_inference()]
+        self._marks = self._current_marks()
+
+    def _current_marks(self) -> list[int]:
+        """A recording holds the address of a tensor on the GPU, but the value of one on the host."""
+        return [*map(_address, self.tensors), *map(_requires_grad, self.tensors), *map(_version, self._on_host)]
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
         for prefix, module in self.modules.items():
@@ -79,14 +77,15 @@ class ModelState:
     @functools.cached_property
     def key(self) -> frozenset[tuple[str, Hashable]]:
         """Equal for states that one recording can serve. It must first be read while the state is current."""
-        return frozenset((name, _frozen(value)) for name, value in self._attributes() if not name.endswith(_CACHES))
+        attributes = [(name, _frozen(value)) for name, value in self._attributes()]
+        return frozenset([*attributes, ("the memory of a tensor", tuple(self._marks))])
 
     def is_current(self) -> bool:
         """Whether nothing has been set, added, removed or moved since. It runs at every step."""
         return (
             all(map(is_, chain.from_iterable(self._views), self._items))
             and not any(self._empty)
-            and list(map(_mark, self.tensors)) == self._marks
+            and self._current_marks() == self._marks
         )
 
     def hooked(self) -> str | None:

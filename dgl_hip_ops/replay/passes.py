@@ -1,6 +1,7 @@
 """Runs a model's Python on stand-ins for its arguments and parameters, and leaves the model as it was."""
 
 import contextlib
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -29,6 +30,9 @@ class Call:
 
     def __init__(self, model: torch.nn.Module, state: ModelState, batch: Batch, device: torch.device) -> None:
         self.model, self.state, self.device, self.library = model, state, device, batch.library
+        self.generator = (
+            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        )
         self.has_gradients, self.autocasts, self.autocast_dtype = torch_modes()
         self.parameters = [x for x in model.parameters() if x.requires_grad]
         self.nest, self._specs = batch.nest, batch.specs
@@ -51,11 +55,6 @@ class Call:
             for x, needs_gradient in zip(tensors, self._need_gradients, strict=True)
         ]
 
-    def random_state(self) -> Tensor:
-        """Of the device's generator."""
-        state: Tensor = torch.get_device_module(self.device).get_rng_state(self.device)
-        return state
-
     @contextlib.contextmanager
     def rehearsal(self, random_state: Tensor | None = None) -> Iterator[list[Tensor]]:
         """Afterwards, restores the random stream and the model's tensors, such as running statistics. Yields those."""
@@ -66,13 +65,12 @@ class Call:
             and not (x.requires_grad or x.is_inference())
             and (x.nbytes <= _ALWAYS_SAVED_BYTES or x._version)
         ]
-        saved, before = [tensor.clone() for tensor in tensors], self.random_state()
-        generator = torch.get_device_module(self.device)
-        generator.set_rng_state(before if random_state is None else random_state, self.device)
+        saved, before = [tensor.clone() for tensor in tensors], self.generator.get_state()
+        self.generator.set_state(before if random_state is None else random_state)
         try:
             yield tensors
         finally:
-            generator.set_rng_state(before, self.device)
+            self.generator.set_state(before)
             for tensor, values in zip(tensors, saved, strict=True):
                 tensor.copy_(values)
 
@@ -134,6 +132,9 @@ class Pass:
             call.state.restore()
             for module in call.state.modules.values():
                 module._parameters.update({name: stand_ins.get(x, x) for name, x in module._parameters.items()})
+                if isinstance(module, torch.nn.RNNBase):  # or it would notice, and move the new leaves
+                    module._flat_weights = [getattr(module, name) for name in module._flat_weights_names]
+                    module._flat_weight_refs = [weakref.ref(x) for x in module._flat_weights]
                 if isinstance(module, torch.nn.Dropout) and not self._mode.drops_out:
                     module.p = 0.0  # a fused layer reads it, and does not call the module
             yield

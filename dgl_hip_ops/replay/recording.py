@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import CannotReplayError
-from dgl_hip_ops.operators.pad import pad, pad_into
+from dgl_hip_ops.operators.pad import pad
 from dgl_hip_ops.replay.arguments import Batch, unflatten
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.padded_mode import PaddedMode
@@ -18,19 +18,21 @@ from dgl_hip_ops.replay.verify import Signature, Values, difference
 
 
 class _Passes:
-    """The two functions that are recorded."""
+    """The two functions that are recorded. `seeds` has the buffer for each output's gradient, if it gets one."""
 
-    def __init__(self, call: Call, buffers: Buffers) -> None:
-        self._call, self._buffers = call, buffers
-        self.seeds: list[Tensor | None] = []
+    def __init__(self, call: Call, buffers: Buffers, seeds: list[Tensor | None]) -> None:
+        self._call, self._buffers, self._seeds = call, buffers, seeds
 
     def forward(self) -> list[Tensor]:
         call, buffers = self._call, self._buffers
+        for seed in self._seeds:
+            if seed is not None and seed.shape[:1] and len(seed) in buffers.layout.padded:
+                seed.zero_()  # then only its real rows need be set
         self._last = Pass(call, call.as_leaves(buffers.tensors), buffers.graphs(), PaddedMode(buffers, drops_out=True))
         return [x.detach() for x in self._last.outputs]
 
     def backward(self) -> list[Tensor | None]:
-        gradients = self._last.gradients(self.seeds)
+        gradients = self._last.gradients(self._seeds)
         del self._last
         return [None if x is None else x.contiguous() for x in gradients]
 
@@ -44,30 +46,7 @@ class Recording:
         self.holder: Callable[[], Batch | None] = _nobody  # the batch whose backward pass is still to come
         self.seeded_instead: list[bool] | None = None  # the outputs that a backward pass really started from
         self.was_differentiated_twice = False
-        passes, recorder, before = _Passes(call, buffers), RECORDERS[call.device.type](call.device), call.random_state()
-
-        with call.rehearsal():  # operators check their ids, and wait, the first time that they see them
-            _Passes(call, buffers).forward()
-        with call.rehearsal() as statistics, recorder.refusing_waits():
-            outputs = passes.forward()
-            self.is_random = not torch.equal(before, call.random_state())
-            self._seeds = passes.seeds = [
-                torch.randn(x.shape, dtype=x.dtype, device=x.device) if is_seeded else None
-                for x, is_seeded in zip(outputs, signature.seeded, strict=True)
-            ]
-            expected = Values(outputs, [x.clone() for x in statistics], passes.backward())
-        buffers.note_checks()
-        with call.rehearsal():
-            self._forward, self._outputs = recorder.record(passes.forward)
-            self._backward, gradients = (
-                recorder.record(passes.backward) if any(signature.seeded) else (_nobody, expected.gradients)
-            )
-        with call.rehearsal() as statistics:
-            self._forward()
-            self._backward()
-            if name := difference(call, Values(self._outputs, statistics, gradients), expected):
-                raise CannotReplayError(f"a replay gives other {name} than the pass that it recorded")
-
+        gradients = self._record()
         tensors, padded = len(buffers.tensors), buffers.layout.padded
         self._arguments = [at for at in signature.reached if at < tensors]
         self._parameters = [call.parameters[at - tensors] for at in signature.reached if at >= tensors]
@@ -75,6 +54,39 @@ class Recording:
         self._gradients = [x for at in signature.reached if (x := gradients[at]) is not None]
         with_gradients = [at for at in self._arguments if gradients[at] is not None]
         self._cuts = [(slot, at) for slot, at in enumerate(with_gradients) if buffers.layout.capacities[at] in padded]
+
+    def _record(self) -> Sequence[Tensor | None]:
+        """Raises unless a replay agrees with an ordinary pass. Returns the buffers of the inputs' gradients."""
+        call, buffers, seeded = self.call, self.buffers, self.signature.seeded
+        recorder, before = RECORDERS[call.device.type](call.device), call.generator.get_state()
+        with call.rehearsal():  # operators check their ids, and wait, the first time that they see them
+            outputs = _Passes(call, buffers, []).forward()
+            self.is_random = not torch.equal(before, call.generator.get_state())
+            noise = [torch.randn_like(x) if flag else None for x, flag in zip(outputs, seeded, strict=True)]
+        buffers.note_checks()
+        self._seeds = [None if x is None else x.new_empty(x.shape) for x in noise]
+        passes = _Passes(call, buffers, self._seeds)
+        with call.rehearsal() as statistics, recorder.refusing_waits():
+            outputs = passes.forward()
+            self._seed(noise)
+            expected = Values(outputs, [x.clone() for x in statistics], passes.backward())
+        with call.rehearsal():
+            self._forward, self._outputs = recorder.record(passes.forward)
+            self._backward, gradients = (
+                recorder.record(passes.backward) if any(seeded) else (_nobody, expected.gradients)
+            )
+        with call.rehearsal() as statistics:
+            self._forward()
+            self._seed(noise)
+            self._backward()
+            if name := difference(call, Values(self._outputs, statistics, gradients), expected):
+                raise CannotReplayError(f"a replay gives other {name} than the pass that it recorded")
+        return gradients
+
+    def _seed(self, seeds: Sequence[Tensor | None]) -> None:
+        for seed, out, position in zip(seeds, self._seeds, self.signature.rows, strict=True):
+            if seed is not None and out is not None:
+                (out if position is None else out[: seed.shape[0]]).copy_(seed)
 
     def run(self, batch: Batch) -> Any:
         """What the model would return for a batch that fits. Writes the features that the model would."""
@@ -100,8 +112,7 @@ class Recording:
 
     def backward(self, sizes: list[int], seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Copies of the gradients of the inputs that are reached. It overwrites what the forward pass saved."""
-        pairs = zip(seeds, self._seeds, strict=True)
-        pad_into([(seed, out, "zeros", 0, 0) for seed, out in pairs if seed is not None and out is not None])
+        self._seed(seeds)
         self._backward()
         gradients = self._gradients.copy()
         for slot, position in self._cuts:
@@ -143,7 +154,7 @@ def _versions(batch: Batch) -> list[int]:
 class _Replay(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, recording: Recording, batch: Batch, *inputs: Tensor) -> tuple[Tensor, ...]:
-        random_state = recording.call.random_state() if recording.is_random else None
+        random_state = recording.call.generator.get_state() if recording.is_random else None
         ctx.replayed = recording, batch, _versions(batch), random_state
         recording.holder = weakref.ref(batch)
         outputs = recording.forward(batch.sizes)
@@ -160,15 +171,17 @@ class _Replay(torch.autograd.Function):
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.replayed = None  # a loss that is kept must not keep its batch
         seeded = [seed is not None for seed in seeds]
-        if torch.is_grad_enabled():
+        is_held, create_graph = recording.holder() is batch, torch.is_grad_enabled()
+        replays = is_held and not create_graph and seeded == recording.signature.seeded
+        if (recording.buffers.layout.fixed_tensors or not replays) and versions != _versions(batch):
+            raise RuntimeError("an argument of a captured model was changed in place before its backward pass")
+        if create_graph:
             recording.was_differentiated_twice = True
-        elif recording.holder() is batch:
+        elif is_held:
             recording.holder = _nobody
-            if seeded == recording.signature.seeded:
+            if replays:
                 return None, None, *recording.backward(batch.sizes, seeds)
             recording.seeded_instead = seeded
-        if versions != _versions(batch):
-            raise RuntimeError("an argument of a captured model was changed in place before its backward pass")
         return None, None, *recording.recompute(batch, seeds, random_state)
 
 

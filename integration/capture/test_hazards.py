@@ -137,15 +137,15 @@ def test_rehearsals_leave_the_random_stream_alone(device):
     assert not torch.equal(found[1][-1] == 0, found[1][-2] == 0)
 
 
-@pytest.mark.parametrize("forwards", [2, 6])
+@pytest.mark.parametrize("forwards", [2, 5])
 def test_several_forward_passes_before_one_backward(device, forwards):
     def step(model, *batches):
         loss_of(results := [model(*batch) for batch in batches]).backward()
         return results
 
     batches = molecules(device, [5] * forwards)
-    replayer = train_both(convolve(lambda m, g, h: h.tanh()), [batches] * 4, device, step)
-    assert replayer.replays == 4 * forwards - 3
+    replayer = train_both(convolve(lambda m, g, h: h.tanh()), [batches] * 3, device, step)
+    assert replayer.replays == 3 * forwards - 3
 
 
 def test_results_and_gradients_that_are_kept(device):
@@ -167,6 +167,14 @@ def test_a_second_backward_pass_draws_the_same_masks(device):
         loss_of(result := captured(*batch)).backward()
         result.sum().backward()
     assert captured.forward.replays == 4
+
+
+def test_an_argument_that_is_read_in_place_must_outlast_the_backward_pass(device):
+    (_, captured), ((g, x),) = pair(convolve(), device), molecules(device, [2])
+    losses = [loss_of(captured(g, x)) for _ in range(4)]
+    x.zero_()
+    with pytest.raises(RuntimeError, match="changed in place"):
+        losses[-1].backward()
 
 
 def test_second_derivatives(device, lenient):

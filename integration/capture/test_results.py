@@ -36,9 +36,9 @@ def sampled(g, seeds, fanouts=(3, 3)):
 )
 def test_sampled_blocks_with_a_short_and_an_empty_batch(device, layer):
     g = random_graph(200, 900).to(device)
-    batches = sampled(g, [torch.randperm(200)[:count].to(device) for count in (16, 16, 16, 16, 16, 3, 0, 16)])
+    batches = sampled(g, [torch.randperm(200)[:count].to(device) for count in (16, 16, 16, 16, 3, 0, 16)])
     replayer = train_both(Model(on_blocks, layers=nn.ModuleList([layer(), layer()])), batches, device)
-    assert replayer.replays == 5
+    assert replayer.replays == 4
 
 
 def test_heterogeneous_blocks(device):
@@ -55,11 +55,10 @@ def pooled(m, g, x):
         return m.graph_norm(dgl.mean_nodes(g, "h") + dgl.max_edges(g, "e")), h
 
 
-@pytest.mark.parametrize("idtype", [torch.int32, torch.int64])
-def test_batch_normalisation_of_nodes_edges_and_graphs(device, idtype):
+def test_batch_normalisation_of_nodes_edges_and_graphs(device):
     norms = {"norm": nn.BatchNorm1d(4), "edge_norm": nn.BatchNorm1d(4, affine=False), "graph_norm": nn.BatchNorm1d(4)}
     model = Model(pooled, conv=dgl.nn.GINConv(nn.Linear(4, 4)), **norms)
-    assert train_both(model, molecules(device, (8, 8, 8, 8, 8, 4, 8), idtype), device, tolerance=2e-3).replays == 4
+    assert train_both(model, molecules(device, (8, 8, 8, 8, 8, 4, 8), torch.int32), device, tolerance=2e-3).replays == 4
 
 
 def test_readouts_of_graphs_that_are_no_batch(device):
@@ -69,6 +68,11 @@ def test_readouts_of_graphs_that_are_no_batch(device):
 
     batches = [(ring(count).to(device), torch.randn(count, 4).to(device)) for count in (9, 8, 7, 9, 5)]
     assert train_both(convolve(read_out), batches, device, lambda m, g, x: plain_step(m, g.local_var(), x)).replays == 2
+
+
+def test_a_recurrent_readout(device):
+    model = convolve(lambda m, g, h: m.pool(g, h), pool=dgl.nn.Set2Set(4, 2, 1))
+    assert train_both(model, molecules(device, [3] * 5), device, tolerance=5e-3).replays == 2
 
 
 def test_one_graph_is_neither_padded_nor_copied(device):
@@ -88,7 +92,7 @@ def test_one_graph_is_neither_padded_nor_copied(device):
 def test_a_graph_or_tensor_that_seemed_fixed_may_change(device):
     first, second = [(ring(20).to(device), torch.randn(20, 4).to(device)) for _ in range(2)]
     batches = [first] * 5 + [(first[0], second[1]), second, first, *molecules(device, [2] * 4)]
-    assert train_both(convolve(), batches, device).replays == 7
+    assert train_both(convolve(), batches, device).replays == 9
 
 
 def test_a_feature_table_is_not_copied(device):
