@@ -2,6 +2,7 @@
 
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.buffers import Buffers
@@ -64,6 +66,7 @@ class PaddedMode(TorchFunctionMode):
         self._buffers, self.drops_out = buffers, drops_out
         self._padded = buffers.layout.padded if buffers else {}
         self.suspect = ""  # the first line that turned padded rows into something else
+        self.seen: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()  # every operand, by id
         self.takes_gradients = self.frees_graph = False
 
     def _is_padded(self, value: Any) -> bool:
@@ -76,6 +79,7 @@ class PaddedMode(TorchFunctionMode):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         if name == "backward" or (getattr(function, "__module__", None) or "").startswith("torch.distributed"):
             raise CannotReplayError(f"it calls {name}{model_line()}")
+        self.seen.update({id(x): x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)})
         if function is torch.autograd.grad:
             self.takes_gradients = True
             self.frees_graph |= not (kwargs["create_graph"] or kwargs["retain_graph"])

@@ -102,9 +102,8 @@ class Pass:
                 raise CannotReplayError(f"its forward pass changes {name}")
         if versions != [x.is_inference() or x._version for x in self.inputs]:
             raise CannotReplayError("it changes an argument or a parameter in place")
-        if [library.graph(g) for g in wrappers] != list(graphs) or not _holds_the_same(
-            call.nest, (args, kwargs), tensors
-        ):
+        has_its_graphs = [library.graph(g) for g in wrappers] == list(graphs)
+        if not (has_its_graphs and _holds_the_same(call.nest, (args, kwargs), tensors)):
             raise CannotReplayError("it changes a graph, list or dict that it is given")
 
         returned = Batch(result, library)
@@ -112,15 +111,18 @@ class Pass:
             raise CannotReplayError("it returns a graph")
         self.nest, self.outputs = returned.nest, list(returned.tensors)
         self.writes: list[tuple[int, Hashable, int | None]] = []  # the graph, the feature, and its output if it has one
-        for index, (g, old) in enumerate(zip(wrappers, before, strict=True)):
-            new = library.features(g)
-            self.writes += [(index, feature, None) for feature in old if feature not in new]
-            for feature, values in new.items():
-                if values is not old.get(feature):
-                    self.outputs += [] if any(values is x for x in self.outputs) else [values]
-                    self.writes.append((index, feature, [values is x for x in self.outputs].index(True)))
+        for index, g in enumerate(wrappers):
+            self._note_writes(index, before[index], library.features(g))
         self.outputs = [real(x, "capture") for x in self.outputs]  # what is put off would miss the recording
         self.returned = [at < len(returned.tensors) for at in range(len(self.outputs))]
+
+    def _note_writes(self, graph: int, old: dict[Hashable, Any], new: dict[Hashable, Any]) -> None:
+        self.writes += [(graph, feature, None) for feature in old if feature not in new]
+        for feature, values in new.items():
+            if values is not old.get(feature):
+                if not any(values is x for x in self.outputs):
+                    self.outputs.append(values)
+                self.writes.append((graph, feature, [values is x for x in self.outputs].index(True)))
 
     @contextlib.contextmanager
     def _borrowed_model(self) -> Iterator[None]:
@@ -133,8 +135,8 @@ class Pass:
             for module in call.state.modules.values():
                 module._parameters.update({name: stand_ins.get(x, x) for name, x in module._parameters.items()})
                 if isinstance(module, torch.nn.RNNBase):  # or it would notice, and move the new leaves
-                    module._flat_weights = [getattr(module, name) for name in module._flat_weights_names]
-                    module._flat_weight_refs = [weakref.ref(x) for x in module._flat_weights]
+                    weights = [getattr(module, name) for name in module._flat_weights_names]
+                    module._flat_weights, module._flat_weight_refs = weights, [weakref.ref(x) for x in weights]
                 if isinstance(module, torch.nn.Dropout) and not self._mode.drops_out:
                     module.p = 0.0  # a fused layer reads it, and does not call the module
             yield

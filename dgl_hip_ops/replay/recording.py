@@ -28,7 +28,8 @@ class _Passes:
         for seed in self._seeds:
             if seed is not None and seed.shape[:1] and len(seed) in buffers.layout.padded:
                 seed.zero_()  # then only its real rows need be set
-        self._last = Pass(call, call.as_leaves(buffers.tensors), buffers.graphs(), PaddedMode(buffers, drops_out=True))
+        self.mode = PaddedMode(buffers, drops_out=True)
+        self._last = Pass(call, call.as_leaves(buffers.tensors), buffers.graphs(), self.mode)
         return [x.detach() for x in self._last.outputs]
 
     def backward(self) -> list[Tensor | None]:
@@ -46,6 +47,7 @@ class Recording:
         self.holder: Callable[[], Batch | None] = _nobody  # the batch whose backward pass is still to come
         self.seeded_instead: list[bool] | None = None  # the outputs that a backward pass really started from
         self.was_differentiated_twice = False
+        self.freed: list[object] = []  # not empty once a tensor that it reads has been replaced
         gradients = self._record()
         tensors, padded = len(buffers.tensors), buffers.layout.padded
         self._arguments = [at for at in signature.reached if at < tensors]
@@ -60,12 +62,12 @@ class Recording:
         call, buffers, seeded = self.call, self.buffers, self.signature.seeded
         recorder, before = RECORDERS[call.device.type](call.device), call.generator.get_state()
         with call.rehearsal():  # operators check their ids, and wait, the first time that they see them
-            outputs = _Passes(call, buffers, []).forward()
+            outputs = (passes := _Passes(call, buffers, [])).forward()
             self.is_random = not torch.equal(before, call.generator.get_state())
             noise = [torch.randn_like(x) if flag else None for x, flag in zip(outputs, seeded, strict=True)]
         buffers.note_checks()
         self._seeds = [None if x is None else x.new_empty(x.shape) for x in noise]
-        passes = _Passes(call, buffers, self._seeds)
+        first_seen, passes = passes.mode.seen, _Passes(call, buffers, self._seeds)
         with call.rehearsal() as statistics, recorder.refusing_waits():
             outputs = passes.forward()
             self._seed(noise)
@@ -81,6 +83,9 @@ class Recording:
             self._backward()
             if name := difference(call, Values(self._outputs, statistics, gradients), expected):
                 raise CannotReplayError(f"a replay gives other {name} than the pass that it recorded")
+        # The operands that two passes share include those that the model finds for itself, such as globals.
+        shared = [x for key, x in passes.mode.seen.items() if first_seen.get(key) is x]
+        self._operands = [(weakref.ref(x, self.freed.append), x.data) for x in shared]
         return gradients
 
     def _seed(self, seeds: Sequence[Tensor | None]) -> None:

@@ -69,7 +69,7 @@ class Series:
         if recordings and recordings[-1].seeded_instead and not self._seeded:
             self._seeded = recordings[-1].seeded_instead
             recordings.clear()
-        if not recordings or not recordings[0].buffers.layout.fits(batch):
+        if not recordings or recordings[0].freed or not recordings[0].buffers.layout.fits(batch):
             return self._record_anew(batch, make_room)
         if recordings[-1].holder() is None:
             return recordings[-1]

@@ -223,6 +223,22 @@ def test_a_change_to_the_model_is_seen(device, change):
     assert (replayer.replays, replayer.recorded) == (2, 2)
 
 
+def test_a_feature_of_a_graph_that_the_model_holds_is_replaced(device):
+    g, (x, y) = ring(9).to(device), torch.randn(2, 9, 4).to(device)
+
+    def forward(m):
+        g.ndata["h"] = m.conv(g, g.ndata["x"])
+        return g.ndata["h"]
+
+    found = []
+    for model in pair(Model(forward, conv=dgl.nn.GraphConv(4, 4)), device):
+        for values in (x, y):
+            g.ndata["x"] = values.clone()
+            found.append([plain_step(model).detach() for _ in range(5)])
+    assert_same(found[2:], found[:2])
+    assert (model.forward.replays, model.forward.recorded) == (7, 2)
+
+
 def test_buffers_grow_in_few_steps(device):
     replayer = train_both(convolve(), molecules(device, range(2, 120, 6)), device, tolerance=2e-3)
     assert replayer.replays == 17
