@@ -11,6 +11,7 @@ from torch import nn
 
 from dgl_hip_ops.errors import StrictModeError
 from dgl_hip_ops.replay import replayer as limits
+from dgl_hip_ops.runtime import Tuning
 from integration.capture.helpers import Model, convolve, loss_of, molecules, pair, plain_step, ring, train_both
 from integration.helpers import assert_same
 
@@ -158,8 +159,10 @@ def test_results_and_gradients_that_are_kept(device):
     assert_same(*found, tolerance=1e-4)
 
 
-def test_a_second_backward_pass_draws_the_same_masks(device):
-    _, captured = pair(dropping_out(), device)
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_second_backward_pass_draws_the_same_masks(device, monkeypatch, is_fused):
+    monkeypatch.setattr(Tuning, "fuse_from_edges", 1)
+    _, captured = pair(dgl.nn.GATConv(4, 2, 2, attn_drop=0.5) if is_fused else dropping_out(), device)
     for batch in molecules(device):
         loss, parameters = loss_of(captured(*batch)), list(captured.parameters())
         assert_same(torch.autograd.grad(loss, parameters, retain_graph=True), torch.autograd.grad(loss, parameters))
