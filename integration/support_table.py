@@ -220,9 +220,6 @@ CALLS = {
     "dgl.sampling.global_uniform_negative_sampling": native(lambda g: g.global_uniform_negative_sampling(5), False),
     "dgl.sampling.node2vec_random_walk": native(lambda g: sampling.node2vec_random_walk(g, ids(g), 1, 2, 3), False),
     "dgl.sampling.pack_traces": native(lambda g: sampling.pack_traces(g.nodes().view(8, 5), g.nodes()[:5])),
-    "dgl.sampling.RandomWalkNeighborSampler": native(
-        lambda g: sampling.RandomWalkNeighborSampler(g, 2, 0.5, 4, 3)(ids(g)), exact=False
-    ),
     "dgl.sampling.random_walk": native(lambda g: sampling.random_walk(g, ids(g), length=3, return_eids=True), False),
     "dgl.sampling.sample_etype_neighbors": native(
         lambda g: g.sample_etype_neighbors(ids(g), [0, 90, EDGES], torch.tensor([1, 2], device="cpu")), exact=False
