@@ -24,7 +24,7 @@ _CALLS = {
 
 def defers(relation: Adjacency) -> bool:
     """Whether a new value on these edges stays an expression, also outside an update_all."""
-    return scope.mode_for(relation) in (scope.Mode.LAYER, scope.Mode.EVERYWHERE)
+    return not scope.is_default() and scope.mode_for(relation) in (scope.Mode.LAYER, scope.Mode.EVERYWHERE)
 
 
 def _value_on(relation: Adjacency, x: Any) -> Value | None:
@@ -43,7 +43,7 @@ def _binary(op: str, lhs: Value, rhs: Value) -> Value:
 def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
     """Any SpMM or SDDMM, but for a product. The operands and the result are (rows of their target, *F)."""
     to_edges = message.out_target == EDGE
-    if is_traced() or not (type(lhs) is Deferred or type(rhs) is Deferred or (to_edges and defers(relation))):
+    if not (type(lhs) is Deferred or type(rhs) is Deferred or (to_edges and defers(relation))) or is_traced():
         return messages.pass_messages(relation, message, lhs, rhs)
     check_operands(lhs, rhs, relation.sizes, relation.device, message)
     given = [(lhs, message.lhs_target)] + ([] if rhs is None else [(rhs, message.rhs_target)])

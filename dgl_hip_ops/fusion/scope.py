@@ -63,6 +63,11 @@ def mode() -> Mode:
     return Mode.EVERYWHERE if _is_set("DGL_HIP_OPS_FUSE") else Mode.ONE_CALL
 
 
+def is_default() -> bool:
+    """Whether nothing has asked for more than ONE_CALL. A lone operator learns that faster here than from its mode."""
+    return is_traced() or not (_this_thread.scopes or _is_set("DGL_HIP_OPS_FUSE"))
+
+
 def _is_large(relation: Adjacency) -> bool:
     """Whether the edges repay the time that fusing takes, in Python and in copying node tables."""
     num_src, num_dst, nnz = relation.sizes
