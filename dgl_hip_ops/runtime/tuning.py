@@ -58,7 +58,9 @@ class Tuning:
     # Narrower values are cheap to store, and faster to write in the order of the edges than row by row.
     fused_store_from_width: int = reasoned(16)
     typed_rows_an_edge: int = reasoned(2)  # on the edges, a typed product needs a gathered copy beside its result
-    fuse_from_edges: int = reasoned(1 << 17)  # below it a layer is bound by Python, where fusing adds a quarter
+    # Fusing adds up to a third to a layer's time in Python. With 128 features, the GPU repaid that from these sizes.
+    fuse_from_edges: int = measured(1 << 19)
+    fuse_scores_from_edges: int = reasoned(1 << 22)  # where edges have only a score a head: no gain yet at 2.3 million
 
     # COO to CSR.
     sort_items: int = reasoned(16, cdna=14)  # for each thread; with 14, a third block fits in 64 KiB of shared memory

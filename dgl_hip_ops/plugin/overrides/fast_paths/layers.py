@@ -14,11 +14,13 @@ from dgl_hip_ops.operators.common.sparse import SRC
 from dgl_hip_ops.plugin.edge_batch import AllEdges
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides, traceable
+from dgl_hip_ops.runtime import Tuning
 
 _CONV = "dgl.nn.pytorch.conv"
 # These pass their features through a dense layer first, and their last argument is get_attention.
 _ATTENTION = ("DotGatConv", "EdgeGATConv", "GATConv", "GATv2Conv")
 _OTHERS = ("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv")
+_ONLY_SCORES = ("AGNNConv", "DotGatConv", "GATConv")  # on the edges, so there is less to gain
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -28,6 +30,11 @@ def _is_watched(layer: torch.nn.Module) -> bool:
     return any([getattr(module, f"_global{hooks}") or any([part[hooks] for part in parts]) for hooks in _HOOKS])
 
 
+def _gains(layer: Any, g: Any) -> bool:
+    has_only_scores = any([kind.__name__ in _ONLY_SCORES for kind in type(layer).__mro__])
+    return not has_only_scores or g._graph.num_edges(0) >= Tuning.fuse_scores_from_edges
+
+
 @hide_from_dynamo
 def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
     """A subclass's own message function is the user's code, and is fused only as any other is."""
@@ -35,7 +42,7 @@ def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
     if is_the_users or scope.mode() is scope.Mode.OFF:
         return stock(layer, g, *rest, **options)
     attends = stock.__qualname__.partition(".")[0] in _ATTENTION
-    if (attends and rest[-1]) or _is_watched(layer):
+    if (attends and rest[-1]) or not _gains(layer, g) or _is_watched(layer):
         with scope.Scope(scope.Mode.OFF):
             return stock(layer, g, *rest, **options)
     if torch.is_grad_enabled() and not attends:
@@ -52,7 +59,8 @@ def forward(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
     """DGL's stores a tensor of edges x features at each step. Those that do not leave the layer can be fused."""
     if type(getattr(g, "_graph", None)) is DeviceIndex:
         relation = g._graph.graph.relations[0]
-        if scope.is_better_uncompiled(relation) or scope.mode_for(relation) is not scope.Mode.OFF:
+        leaves_the_graph = scope.is_better_uncompiled(relation) and _gains(layer, g)
+        if leaves_the_graph or scope.mode_for(relation) is not scope.Mode.OFF:
             return _fused(stock, layer, g, *rest, **options)
     return stock(layer, g, *rest, **options)
 
