@@ -9,7 +9,7 @@ from typing import Any
 from dgl_hip_ops.round_trips import fallbacks
 from dgl_hip_ops.switch import disable, enable
 
-__all__ = ["capture", "disable", "enable", "fallbacks"]
+__all__ = ["capture", "disable", "enable", "fallbacks", "fuse"]
 __version__ = "0.1.0"
 
 
