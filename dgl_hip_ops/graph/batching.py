@@ -33,8 +33,9 @@ def end_to_end(relations: Sequence[Adjacency], starts: Sequence[Sequence[int]], 
     check_count("the number of edges", sum(sizes), first.id_dtype)
     ends = [torch.cat([relation.ids(side) for relation in relations]) for side in (SRC, DST)]
     if any(map(any, starts)):
-        for ids, shifts in zip(ends, repeat_each(starts, sizes, first.id_dtype, first.device), strict=True):
-            ids += shifts
+        shifts = repeat_each(starts[: 1 + (starts[SRC] != starts[DST])], sizes, first.id_dtype, first.device)
+        ends[SRC] += shifts[0]
+        ends[DST] += shifts[-1]
     return Adjacency.from_coo(ends[SRC], ends[DST], *shape)
 
 

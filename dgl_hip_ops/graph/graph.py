@@ -125,8 +125,9 @@ class Graph:
         relations = []
         for etype, relation in enumerate(self.relations):
             kept = [name for name in self.created(etype) if name in allowed] or allowed[:1]
-            scratch = copy_formats(relation, [name for name in FORMATS if has_format(relation, name)])
-            relations.append(copy_formats(scratch, kept))
+            if not has_format(relation, kept[0]):  # building it must not show in this graph
+                relation = copy_formats(relation, [name for name in FORMATS if has_format(relation, name)])
+            relations.append(copy_formats(relation, kept))
         return Graph(self.endpoints, self.num_nodes, relations, allowed)
 
     def converted(self, convert: Callable[[Tensor], Tensor]) -> "Graph":
