@@ -5,6 +5,7 @@ import dgl.function as fn
 import pytest
 import torch
 
+from dgl_hip_ops.runtime import Tuning
 from integration.helpers import assert_same, random_graph, star, typed_graph
 
 
@@ -245,6 +246,21 @@ def test_an_upload_checks_ids_on_the_host_or_on_the_device(kernel_device, num_no
     assert relation.has_zero_degree(1)
     with pytest.raises(dgl.DGLError, match="dst holds -7"):
         dgl.add_edges(g, [0], [-7]).to(kernel_device)
+
+
+def test_hops_whose_repeats_are_removed(kernel_device, monkeypatch):
+    monkeypatch.setattr(Tuning, "expand_repeats_up_to", 0)
+    g = random_graph(60, 120)
+    assert_same(g.to(kernel_device).khop_in_subgraph([5, 2, 5], 4), g.khop_in_subgraph([5, 2, 5], 4), kernel_device)
+
+
+@pytest.mark.parametrize("features", [{}, {"z": torch.ones(30, 4)}, {"x": torch.ones(30, 4).double()}])
+def test_a_batch_of_unlike_features_is_refused(device, features):
+    g, other = random_graph(), random_graph()
+    other.ndata.clear()
+    other.ndata.update(features)
+    with pytest.raises(dgl.DGLError, match="same schema"):
+        dgl.batch([g.to(device), other.to(device)])
 
 
 def test_filters(device):

@@ -121,19 +121,19 @@ def node_subgraph(graph: Graph, nodes: Sequence[Tensor]) -> Subgraph:
 
 def within_hops(graph: Graph, seeds: Sequence[Tensor], side: int, hops: int) -> list[Tensor]:
     """Each type's (n,) seeds, and then the nodes that `hops` edges lead to from that side. They may repeat."""
-    reached, frontier = list(seeds), list(seeds)
+    reached, frontier = [[ids] for ids in seeds], list(seeds)
     most_edges = max([relation.max_degree(side) for relation in graph.relations]) if hops > 1 else 0
     for hop in range(hops):
         found: list[list[Tensor]] = [[] for _ in seeds]
         for etype, pair in enumerate(graph.endpoints):
             found[pair[1 - side]].append(queries.incident_edges(graph, etype, side, frontier[pair[side]])[1 - side])
-        for node_type, (known, parts) in enumerate(zip(reached, found, strict=True)):
-            if hop == hops - 1 or sum([ids.shape[0] for ids in parts]) * most_edges <= Tuning.expand_repeats_up_to:
-                reached[node_type] = graph.cat([known, *parts])
-            else:
-                reached[node_type] = number_ids(known, graph.cat(parts), graph.num_nodes[node_type], "nodes").nodes
-            frontier[node_type] = reached[node_type][known.shape[0] :]
-    return reached
+        frontier = list(map(graph.cat, found))
+        for node_type, ids in enumerate(frontier):
+            if hop < hops - 1 and ids.shape[0] * most_edges > Tuning.expand_repeats_up_to:
+                known = graph.cat(reached[node_type])
+                frontier[node_type] = number_ids(known, ids, graph.num_nodes[node_type], "nodes").nodes[len(known) :]
+            reached[node_type].append(frontier[node_type])
+    return list(map(graph.cat, reached))
 
 
 def compact(graphs: Sequence[Graph], always_keep: PerType) -> tuple[list[Graph], list[Tensor]]:

@@ -38,8 +38,17 @@ def _cat_sizes(parts: list[Tensor]) -> Tensor:
 
 def _join(frames: Sequence[Any], keys: Any, name: str, into: Any) -> None:
     """As in DGL, a graph without rows need not have the features."""
-    if keys is not None and any([frame._columns for frame in frames]):
-        into.update(_batch_feat_dicts([frame for frame in frames if frame._num_rows] or frames, keys, name))
+    if keys is None or not any([frame._columns for frame in frames]):
+        return
+    frames = [frame for frame in frames if frame._num_rows] or frames
+    columns = {key: [frame._columns.get(key) for frame in frames] for key in frames[0]._columns}
+    is_alike = {len(frame._columns) for frame in frames} == {len(columns)} and all(
+        [column is not None and column.scheme == parts[0].scheme for parts in columns.values() for column in parts]
+    )
+    if is_all(keys) and is_alike:
+        into.update({key: torch.cat([column.data for column in parts]) for key, parts in columns.items()})
+    else:  # DGL's makes a dict of schemes for each graph, and has the errors
+        into.update(_batch_feat_dicts(frames, keys, name))
 
 
 def _are_alike(graphs: Sequence[Any]) -> bool:

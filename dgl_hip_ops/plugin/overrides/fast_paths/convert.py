@@ -25,13 +25,15 @@ def _is_gpu_pair(data: Any, idtype: Any) -> bool:
     return is_pair and (idtype or data[0].dtype) in ID_DTYPES
 
 
+def _as_ids(name: str, ids: Tensor, idtype: Any, first: Tensor) -> Tensor:
+    return as_ids(name, narrow_ids(name, ids, idtype) if idtype else ids, idtype or first.dtype, first.device).data
+
+
 def _index(pairs: Mapping[str, Any], endpoints: Endpoints, counts: Sequence[Any], idtype: Any) -> DeviceIndex:
     """Of each relation's (src, dst), under the prefix that an error gives them. A type's node count may be None."""
-    names, arrays = [f"{prefix}{end}" for prefix in pairs for end in ("src", "dst")], []
+    names = [f"{prefix}{end}" for prefix in pairs for end in ("src", "dst")]
     given = [ids for pair in pairs.values() for ids in pair]
-    for name, ids in zip(names, given, strict=True):
-        ids = narrow_ids(name, ids, idtype) if idtype else ids
-        arrays.append(as_ids(name, ids, idtype or given[0].dtype, given[0].device).data)
+    arrays = [_as_ids(name, ids, idtype, given[0]) for name, ids in zip(names, given, strict=True)]
     stats, num_nodes = id_stats(arrays, count_repeats=True), [int(count or 0) for count in counts]
     for node_type, ids, found in zip([end for pair in endpoints for end in pair], arrays, stats, strict=True):
         if counts[node_type] is None and ids.shape[0]:
@@ -50,7 +52,13 @@ def graph_from_data(stock: Any, data: Any, *, num_nodes: Any, idtype: Any, devic
     """DGL's waits twice to count the nodes."""
     if not _is_gpu_pair(data, idtype):
         return stock(data, num_nodes=num_nodes, idtype=idtype, device=device, **flags)
-    return dgl.DGLGraph(_index({"": data}, ((0, 0),), [num_nodes], idtype)).to(device)
+    # The whole call costs little more than its wait, so it goes without the lists that several relations need.
+    src = _as_ids("src", data[SRC], idtype, data[SRC])
+    stats = id_stats([src, dst := _as_ids("dst", data[DST], idtype, src)], count_repeats=True)
+    if num_nodes is None:
+        num_nodes = max(stats[SRC].extreme, stats[DST].extreme, 0) + 1 if src.shape[0] else 0
+    relation = checked_coo(src, dst, (int(num_nodes), int(num_nodes)), stats=stats)
+    return dgl.DGLGraph(DeviceIndex(Graph.single(relation, False))).to(device)
 
 
 def _are_gpu_pairs(data: Any, idtype: Any) -> bool:

@@ -38,6 +38,11 @@ def _simple_graph(g: Any, function: Any, etype: Any) -> Graph | None:
 def _pass_messages(g: Any, graph: Graph, function: Any, reducer: str | None) -> Tensor:
     ((source, destination),) = graph.endpoints
     frames = (g._node_frames[source], g._node_frames[destination], g._edge_frames[0])
+    return built_in_messages(graph, frames, function, reducer)
+
+
+def built_in_messages(graph: Graph, frames: tuple[Any, Any, Any], function: Any, reducer: str | None) -> Tensor:
+    """(rows, *F) on one relation, reduced or for each edge, from the frames of its sources, destinations and edges."""
     if type(function) is CopyMessageFunction:
         values = frames[function.target][function.in_field]
         return gspmm_or_gsddmm(graph, "copy_lhs", values, None, _TARGETS[function.target], "e", reducer)

@@ -1,7 +1,7 @@
 """Messages into some of a graph's nodes, into each degree's nodes in turn, and over each relation in turn."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import dgl
@@ -21,7 +21,7 @@ from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
 from dgl_hip_ops.operators.sample_rows import whole_rows
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.index import DeviceIndex
-from dgl_hip_ops.plugin.overrides.corrections.messages import gspmm_or_gsddmm
+from dgl_hip_ops.plugin.overrides.fast_paths.messages import built_in_messages
 from dgl_hip_ops.plugin.registry import overrides
 from dgl_hip_ops.plugin.results import frame_like, subframes
 
@@ -37,13 +37,8 @@ def _are_built_in(functions: Any) -> bool:
     )
 
 
-def _reduce(relation: Adjacency, frames: Sequence[Any], function: Any, reducer: Any) -> dict[str, Tensor]:
-    if type(function) is CopyMessageFunction:
-        op, operands = "copy_lhs", (frames[function.target][function.in_field], None, "uve"[function.target], "e")
-    else:
-        lhs, rhs = frames[function.lhs][function.lhs_field], frames[function.rhs][function.rhs_field]
-        op, operands = function.binary_op, (lhs, rhs, "uve"[function.lhs], "uve"[function.rhs])
-    return {reducer.out_field: gspmm_or_gsddmm(Graph.single(relation, True), op, *operands, reducer.name)}
+def _reduce(relation: Adjacency, frames: tuple[Any, Any, Any], function: Any, reducer: Any) -> dict[str, Tensor]:
+    return {reducer.out_field: built_in_messages(Graph.single(relation, True), frames, function, reducer.name)}
 
 
 @overrides("dgl.heterograph:DGLGraph.multi_update_all")

@@ -82,7 +82,7 @@ def khop_subgraph(stock: Any, g: Any, nodes: Any, k: int, **options: Any) -> Any
     part = node_subgraph(None, g, kept, **options)
     if not options["relabel_nodes"]:
         return part
-    positions = {name: torch.searchsorted(kept[name], ids).to(part.device) for name, ids in seeds.items()}
+    positions = {name: torch.searchsorted(kept[name], ids).to(options["output_device"]) for name, ids in seeds.items()}
     return part, {name: positions[name] for name in nodes} if isinstance(nodes, Mapping) else positions[g.ntypes[0]]
 
 
