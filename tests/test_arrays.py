@@ -83,7 +83,7 @@ def model(coo, rows, cols, nodes, lengths):
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.toolchain)])
 def test_torch_compile_takes_the_whole_graph(backend, monkeypatch):
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # probing the CPU takes long
+    monkeypatch.setattr("torch._inductor.config.cpp.simdlen", 1)  # the CPU's vector headers take long to compile
     device = accelerator() if torch.cuda.is_available() else "cpu"
     compiled = torch.compile(model, fullgraph=True, backend=backend)
     for _ in range(2):

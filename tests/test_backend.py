@@ -17,7 +17,9 @@ from tests.support.graphs import random_edges
 def gpu_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(gpu_driver, "_properties", lambda index: runtime.Properties("a GPU", "sm_90", 32, 1024))
-    monkeypatch.setattr(runtime, "find_driver", registry._Drivers().__getitem__)
+    find_driver = registry._Drivers().__getitem__
+    for module in (runtime, registry):
+        monkeypatch.setattr(module, "find_driver", find_driver)
     monkeypatch.setattr(registry, "_failures", {})
     monkeypatch.setattr(backend, "_warned", set())
     return torch.device("cuda", 0)

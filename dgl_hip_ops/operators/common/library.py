@@ -63,15 +63,13 @@ def _unaliased(results: list[Any], arguments: Iterable[Any]) -> list[Any]:
     """torch.library requires that each result starts a storage of its own."""
     seen = {argument.untyped_storage() for argument in arguments if isinstance(argument, Tensor)}
 
-    def own(result: Any) -> Any:
-        if isinstance(result, list):
-            return list(map(own, result))
+    def own(result: Tensor) -> Tensor:  # a closure that called itself would be a cycle, and keep `seen` alive
         if result.storage_offset() or result.untyped_storage() in seen:
             return result.clone()
         seen.add(result.untyped_storage())
         return result
 
-    return list(map(own, results))
+    return [list(map(own, result)) if isinstance(result, list) else own(result) for result in results]
 
 
 class Operator(Generic[Parameters, Result]):
