@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.operators.common.launching import C_TYPES, ceil_div, upload
@@ -25,8 +26,9 @@ class _Plan(NamedTuple):
     has_weights: bool
 
 
-# A plan holds addresses and sizes, never values, so it serves any call that has the same ones.
-_plans: dict[object, _Plan | None] = {}
+# A plan holds addresses and sizes, never values, so it serves any call that has the same ones. They are kept
+# under a graph's first indptr, and are freed with it.
+_plans = WeakIdKeyDictionary()
 
 
 def _capacity(count: int) -> int:
@@ -65,12 +67,13 @@ def _plan_for(driver: runtime.Driver, graph: Relations, seeds: list[Tensor | Non
     sizes = (*graph.max_degree, *graph.src_type, *graph.dst_type, *graph.num_nodes, *capacities, *rule.fanouts)
     addresses = tuple([None if array is None else (array.data_ptr(), array.dtype, array.numel()) for array in arrays])
     key = (driver, addresses, len(seeds), sizes, rule.replace, rule.expand_once)
+    plans: dict[object, _Plan | None] = _plans.setdefault(graph.indptr[0], {})
     try:
-        return _plans[key]
+        return plans[key]
     except KeyError:
-        if len(_plans) >= _MAX_PLANS:
-            _plans.clear()
-        made = _plans[key] = _make_plan(driver, graph, capacities, rule)
+        if len(plans) >= _MAX_PLANS:
+            plans.clear()
+        made = plans[key] = _make_plan(driver, graph, capacities, rule)
         return made
 
 
