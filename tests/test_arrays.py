@@ -82,10 +82,10 @@ def model(coo, rows, cols, nodes, lengths):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.toolchain)])
-def test_torch_compile_takes_the_whole_graph(backend, monkeypatch):
-    monkeypatch.setattr("torch._inductor.config.cpp.simdlen", 1)  # the CPU's vector headers take long to compile
+def test_torch_compile_takes_the_whole_graph(backend):
+    options = {"cpp.simdlen": 1} if backend == "inductor" else None  # the CPU's vector headers take long to compile
     device = accelerator() if torch.cuda.is_available() else "cpu"
-    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    compiled = torch.compile(model, fullgraph=True, backend=backend, options=options)
     for _ in range(2):
         coo, nodes = random_edges(40, 9, 9).coo(device), torch.randn(9, 3, device=device, requires_grad=True)
         arguments = (coo, coo.rows, coo.cols, nodes, torch.tensor([3, 0, 2, 4, 0, 0, 0, 0, 0], device=device))
