@@ -248,6 +248,23 @@ def test_torch_compile_leaves_a_layer_fused_if_it_may_break_the_graph(fullgraph,
     assert_same(actual, with_gradient(model, x), None, 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_message_function_may_call_code_that_is_compiled_whole():
+    def gate(a, b):
+        return a.sigmoid() * b
+
+    def model(gate, x):
+        g.ndata["x"] = x
+        g.update_all(lambda edges: {"m": gate(edges.src["x"], edges.dst["x"])}, fn.sum("m", "y"))
+        return g.ndata["y"]
+
+    torch.compiler.reset()
+    g, compiled = ours(batch()), torch.compile(gate, fullgraph=True, backend="aot_eager")
+    for x in torch.randn(10, N, D).to(g.device):  # more calls than torch would compile again for
+        found, expected = (with_gradient(functools.partial(model, how), x) for how in (compiled, gate))
+        assert_same(found, expected, None, 1e-4)
+
+
 def test_run_passes_fuse_on_to_the_program():
     program = "import os, sys; print(os.environ['DGL_HIP_OPS_FUSE'], sys.argv[1:])"
     assert python("-m", "dgl_hip_ops", "run", "--fuse", "-c", program, "--fuse").stdout == "1 ['--fuse']\n"

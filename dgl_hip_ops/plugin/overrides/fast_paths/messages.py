@@ -71,10 +71,22 @@ def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, or
     return stock(graph, eid, etype, func, orig_eid=orig_eid)
 
 
+def _call_deferred(function: Any, g: Any, ids: Tensor | None) -> Any:
+    """Code that is compiled with fullgraph=True refuses a deferred tensor, so it gets a second call with real ones."""
+    try:
+        return function(AllEdges(g, True, ids))
+    except RuntimeError as error:
+        if not type(error).__module__.startswith("torch._dynamo"):
+            raise
+    with scope.Scope(scope.Mode.OFF):
+        return function(AllEdges(g, False, ids))
+
+
 def _reduce_messages(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
     """For a user's message function."""
     may_fuse = scope.mode_for(graph.relations[0]) is not scope.Mode.OFF
-    messages = function(AllEdges(g, may_fuse, g._edge_frames[0].get(EID)))[reducer.msg_field]
+    ids = g._edge_frames[0].get(EID)
+    messages = (_call_deferred(function, g, ids) if may_fuse else function(AllEdges(g, False, ids)))[reducer.msg_field]
     if not may_fuse or (value := open_value(messages)) is None:
         return gspmm_or_gsddmm(graph, "copy_rhs", None, messages, "u", "e", reducer.name)
     del messages  # if it still exists, the function has kept it, and autograd must see it
