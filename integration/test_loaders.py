@@ -6,6 +6,7 @@ import os
 import weakref
 
 import dgl
+import numpy as np
 import pytest
 import torch
 from dgl import dataloading as load
@@ -270,3 +271,21 @@ def test_the_feature_cache(device):
         cache.replace(missing_keys, table[missing_keys])
         assert_same(values, table[keys])
     assert 0 < cache.miss_rate < 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("typed", [False, True])
+def test_many_ids_are_shuffled_on_the_gpu_by_numpys_seed(device, typed):
+    g = dgl.rand_graph(20_000, 10).to(device)
+    ids = {"_N": g.nodes()} if typed else g.nodes()
+    loader = load.DataLoader(g, ids, load.NeighborSampler([1]), batch_size=7000, shuffle=True)
+
+    def epoch():
+        return torch.cat([blocks[0].dstdata[dgl.NID] for *_, blocks in loader])
+
+    np.random.seed(1)
+    first, second = epoch(), epoch()
+    np.random.seed(1)
+    assert torch.equal(epoch(), first)
+    assert not torch.equal(first, second)
+    assert torch.equal(first.sort().values, g.nodes())

@@ -311,3 +311,15 @@ def test_a_hub_is_summed_in_the_same_order_once_its_degree_is_known(kernel_devic
     first = dgl.ops.copy_u_sum(g, x)[0].tolist()
     assert g._graph.graph.relations[0].max_degree(1) == 270_000
     assert dgl.ops.copy_u_sum(g, x)[0].tolist() == first
+
+
+@pytest.mark.parametrize(("reducer", "sign"), [(fn.max, 1), (fn.min, -1)])
+@pytest.mark.parametrize("on", ["device", "kernel_device"])
+def test_update_all_turns_an_infinite_extreme_into_zero_without_a_gradient(request, on, reducer, sign):
+    device = request.getfixturevalue(on)
+    g = dgl.graph(([0, 1, 1, 2, 3], [0, 0, 1, 2, 3]), num_nodes=5).to(device)
+    x = (sign * torch.tensor([math.inf, 1, -math.inf, 6e4, 0])).half().to(device).requires_grad_()
+    g.ndata["x"], g.edata["w"] = x, torch.full((5,), 2.0).half().to(device)
+    g.update_all(fn.u_mul_e("x", "w", "m"), reducer("m", "y"))  # node 3 overflows only as it is stored
+    g.ndata["y"].sum().backward()
+    assert (g.ndata["y"].tolist(), x.grad.tolist()) == ([0, 2 * sign, 0, 0, 0], [0, 2, 0, 0, 0])

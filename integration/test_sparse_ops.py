@@ -47,3 +47,22 @@ def test_sparse_relations_are_joined(device, reducer):
         graph.update_all(fn.u_mul_e("x", "w", "m"), getattr(fn, reducer)("m", "y"))
     assert on_device._graph.graph.flattened
     assert_same(on_device.nodes["a"].data["y"], g.nodes["a"].data["y"], device)
+
+
+@pytest.mark.parametrize("idtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("edges", [0, 60])
+@pytest.mark.parametrize("is_sum", [False, True])
+def test_products_and_sums_of_adjacency_matrices(device, is_sum, idtype, edges):
+    graphs = [dgl.to_simple(random_graph(12, count, idtype), None) for count in (edges, 40)]
+    weights = [torch.rand(g.num_edges()).to(device).requires_grad_() for g in graphs]
+
+    def dense(g, values):
+        return values.new_zeros(12, 12).index_put([ids.long().to(device) for ids in g.edges()], values)
+
+    moved = [g.to(device) for g in graphs]
+    moved[0].edata["w"], moved[1].edata["w"] = weights
+    result = dgl.adj_sum_graph([*moved, moved[0]], "w") if is_sum else dgl.adj_product_graph(*moved, "w")
+    a, b = map(dense, graphs, weights)
+    found, expected = dense(result, result.edata["w"]), 2 * a + b if is_sum else a @ b
+    assert (result.idtype, result.num_edges()) == (idtype, int(expected.count_nonzero()))
+    assert_same(*[[x, torch.autograd.grad(x.sin().sum(), weights)] for x in (found, expected)])

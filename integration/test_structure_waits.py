@@ -40,6 +40,7 @@ WAITS = {
     "edge_subgraph": (1, lambda g, ids: g.edge_subgraph(ids)),
     "find_edges": (1, lambda g, ids: g.find_edges(ids)),
     "graph": (1, lambda g, ids: dgl.graph(g.edges())),
+    "graph from a CSC": (1, lambda g, ids: dgl.graph(("csc", g.adj_tensors("csc")), num_nodes=40)),
     "has_edges_between": (1, lambda g, ids: g.has_edges_between(ids, ids)),
     "heterograph": (1, lambda g, ids: typed(g)),
     "in_subgraph": (1, lambda g, ids: g.in_subgraph(ids)),

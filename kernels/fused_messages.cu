@@ -2,7 +2,7 @@
 // or stores it. The expression is spliced in by operators/fused_messages/source.py.
 //
 // Threads map to rows as in spmm.cu, and to features as shares.cuh describes. The chunks of a long row
-// leave their states in `partials`, to be merged in order. There are no atomics, so the result is
+// leave their states in `chunk_states`, to be merged in order. There are no atomics, so the result is
 // deterministic.
 //
 // Parameters: index_t, scalar_t (float or double), VEC, HEADS, HEAD_LANES, IN_FLIGHT, and
@@ -47,23 +47,19 @@ DEVICE void merge_slices(State& state, const LaneGroups& groups) {
 struct FusedArgs {
   i64 first_thread;
   const index_t *indptr, *indices, *edge_ids;
-  i64 num_rows, nnz;
-  i64 lane_bits, slice_bits, chunk_bits, num_chunks, spread_bits;
-  State* partials;  // each chunk's states, and then each chunk's row or NO_ROW
+  RowLayout layout;
+  State* chunk_states;
   const void* tables[24];
   double numbers[16];
   void* results[12];
 
-  DEVICE Rows rows() const { return {indptr, (u32)num_rows, (u32)nnz, (u32)num_chunks, (int)chunk_bits}; }
-  DEVICE u32* row_of_chunk() const { return (u32*)(partials + num_chunks * COLUMNS); }
+  DEVICE Partials<State> partials() const { return {chunk_states, layout.num_chunks, COLUMNS}; }
 };
 
 KERNEL fused_messages(FusedArgs args) {
-  const Rows rows = args.rows();
-  const LaneGroups groups{args.num_chunks + args.num_rows, COLUMNS, (int)args.lane_bits, (int)args.slice_bits};
-  const i64 thread = groups.interleaved(args.first_thread + thread_id(), args.num_chunks, (int)args.spread_bits);
-  const Member me = groups.member(thread);
-  const Span span = me.idle ? Span{} : rows.span(me.item);
+  const LaneGroups groups = args.layout.groups(COLUMNS);
+  const Member me = groups.member(args.layout.interleaved(groups, args.first_thread + thread_id()));
+  const Span span = me.idle ? Span{} : args.layout.rows(args.indptr).span(me.item);
   const int head = me.column / HEAD_LANES;
 
   Batch batch{me.slice, (int)span.length, groups.slices()};
@@ -90,31 +86,26 @@ KERNEL fused_messages(FusedArgs args) {
   merge_slices(state, groups);
 
   if (STATE_WORDS == 0 || me.idle || me.slice != 0) return;
-  if (!span.is_split) {
-    state.finish(args.results, {span.row, span.length, head, args.edge_ids});
-  } else if (me.item < rows.num_chunks) {
-    if (span.length) args.partials[me.item * COLUMNS + me.column] = state;
-    if (me.column == 0) args.row_of_chunk()[me.item] = span.length ? span.row : NO_ROW;
-  }
+  if (span.is_split) args.partials().store(me, span, state);
+  else state.finish(args.results, {span.row, span.length, head, args.edge_ids});
 }
 
 struct MergeArgs {
   i64 first_thread;
-  FusedArgs fused;
-  i64 lane_bits, slice_bits, step_bits, run_bits;
+  FusedArgs reduction;
+  MergeLayout layout;
 };
 
-KERNEL merge_states(MergeArgs args) {
-  const FusedArgs& fused = args.fused;
-  const i64 items = (fused.num_chunks + (1ll << args.step_bits) - 1) >> args.step_bits;
-  const LaneGroups groups{items, COLUMNS, (int)args.lane_bits, (int)args.slice_bits};
+KERNEL merge_chunks(MergeArgs args) {
+  const FusedArgs& fused = args.reduction;
+  const LaneGroups groups = args.layout.groups(COLUMNS);
   const Member me = groups.member(args.first_thread + thread_id());
-  const MergeRun run = run_of(me, fused.rows(), fused.row_of_chunk(), args.step_bits, args.run_bits);
+  const MergeRun run = run_of(me, fused.layout.rows(fused.indptr), fused.partials().row_of_chunk(), args.layout);
   if (!any_lane(run.count)) return;
 
   State state;
-  State* mine = fused.partials + run.leader * COLUMNS + me.column;
-  for (i64 i = me.slice; i < run.count; i += groups.slices()) state.merge(mine[i * COLUMNS << args.step_bits]);
+  State* mine = fused.partials().at(run.leader, me.column);
+  for (i64 i = me.slice; i < run.count; i += groups.slices()) state.merge(mine[i * COLUMNS << args.layout.step_bits]);
   merge_slices(state, groups);
   if (!run.count || me.slice != 0) return;
   if (run.is_whole) state.finish(fused.results, {run.span.row, run.span.length, me.column / HEAD_LANES, fused.edge_ids});

@@ -58,8 +58,8 @@ DEVICE void write_dots(Messages& messages, Batch batch, int lanes, int depth, Re
 struct SddmmArgs {
   i64 first_thread;
   const index_t *indptr, *edge_ids;
-  i64 num_rows, nnz;
-  i64 lane_bits, slice_bits, chunk_bits, num_chunks, columns;
+  RowLayout layout;
+  i64 columns;
   Broadcast broadcast;  // of a dot product, before it is summed
   i64 depth, dot_bits;  // each `depth` products make one dot product, and 2^dot_bits lanes share that work
   const scalar_t *lhs, *rhs;
@@ -72,12 +72,10 @@ struct SddmmArgs {
 KERNEL sddmm(SddmmArgs args) {
   constexpr bool SUMS = FORM == DOT || FORM == DOT_WITH_ROW;
   const Broadcast& broadcast = args.broadcast;
-  const Rows rows{args.indptr, (u32)args.num_rows, (u32)args.nnz, (u32)args.num_chunks, (int)args.chunk_bits};
-  const i64 items = args.num_chunks + args.num_rows;
-  const LaneGroups groups{items, (int)args.columns, (int)args.lane_bits, (int)args.slice_bits};
+  const LaneGroups groups = args.layout.groups(args.columns);
 
   const Member me = groups.member(args.first_thread + thread_id());
-  const Span span = me.idle ? Span{} : span_of(rows, me.item);
+  const Span span = me.idle ? Span{} : span_of(args.layout.rows(args.indptr), me.item);
   const u32 result = SUMS ? me.column >> args.dot_bits : me.column * VEC;
   const u32 column = SUMS ? result * (u32)args.depth : result;
   const u32 width = SUMS ? args.columns >> args.dot_bits : broadcast.width;
@@ -94,10 +92,11 @@ KERNEL sddmm(SddmmArgs args) {
   for (; !SUMS && batch.any(); batch = batch.next()) {
     Vec<acc_t> values[IN_FLIGHT];
     results.find(batch);
-    messages.compute(batch, values);
     if (FORM == ARGMAX_ONLY) {
       ArgmaxMask{{args.mask + column, args.mask_index, width, true, span}, args.edge_ids, span.begin}
-          .apply(batch, values);
+          .compute(messages, batch, values);
+    } else {
+      messages.compute(batch, values);
     }
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
       if (!batch.live(i)) continue;

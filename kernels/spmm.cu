@@ -2,7 +2,7 @@
 // the first half of edge softmax.
 //
 // Threads map to rows and columns as lane_groups.cuh describes. The chunks of a long row leave their
-// states in `partials`, and one or two short launches merge those in order. There are no atomics,
+// states in `chunk_states`, and one or two short launches merge those in order. There are no atomics,
 // so the result is deterministic.
 //
 // Parameters: index_t, scalar_t, VEC, ALIGN, Reducer, FORM, IN_FLIGHT.
@@ -24,15 +24,15 @@ enum ReduceOp : i64 { SUM, MEAN, PROD, MAX, MIN };
 struct SpmmArgs {
   i64 first_thread;
   const index_t *indptr, *edge_ids;
-  i64 num_rows, nnz;
-  i64 lane_bits, slice_bits, chunk_bits, num_chunks, spread_bits;
+  RowLayout layout;
   Broadcast broadcast;
   const scalar_t *lhs, *rhs;
   const index_t *lhs_index, *rhs_index;  // the row that each entry reads; see Axes for what null means
   ReduceOp reduce;
   double empty;  // the max or min of no messages
+  i64 finite;    // an infinite max or min becomes 0, and has no argmax
   scalar_t* out;
-  Vec<Reducer>* partials;  // each chunk's states, and then each chunk's row or NO_ROW
+  Vec<Reducer>* chunk_states;
 
   u32* argmax;              // for ArgMax: the edge that each value came from
   Softmax* softmax_states;  // for Softmax, in place of `out`
@@ -41,9 +41,8 @@ struct SpmmArgs {
   const scalar_t* row_features;  // for WEIGHTED_AND_DOTS
   scalar_t* weight_gradients;
 
-  DEVICE Rows rows() const { return {indptr, (u32)num_rows, (u32)nnz, (u32)num_chunks, (int)chunk_bits}; }
   DEVICE i64 columns() const { return (broadcast.width + VEC - 1) / VEC; }
-  DEVICE u32* row_of_chunk() const { return (u32*)(partials + (u32)num_chunks * columns()); }
+  DEVICE Partials<Vec<Reducer>> partials() const { return {chunk_states, layout.num_chunks, columns()}; }
 };
 
 template <class R> constexpr bool COMPARES = false;
@@ -53,12 +52,23 @@ template <> constexpr bool COMPARES<ArgMax> = true;
 // A minimum is the maximum of the negated values.
 DEVICE acc_t sign_of(const SpmmArgs& args) { return COMPARES<Reducer> && args.reduce == MIN ? -1 : 1; }
 
+DEVICE acc_t extreme(acc_t value, const SpmmArgs& args) {
+  return value == value ? value * sign_of(args) : (acc_t)args.empty;
+}
+
+// A half type may overflow only as it is stored.
+DEVICE bool becomes_zero(acc_t value, const SpmmArgs& args) {
+  scalar_t stored;
+  narrow(extreme(value, args), stored);
+  return args.finite && (widen(stored) == infinity() || widen(stored) == -infinity());
+}
+
 // Each `finish` stores the states of a whole row of `degree` entries.
 template <class R> DEVICE void finish(const Vec<R>& states, const SpmmArgs& args, u32 degree, i64 at) {
   Vec<acc_t> values;
   UNROLL for (int v = 0; v < VEC; ++v) values.at[v] = states.at[v].value;
   if (COMPARES<R>) {
-    UNROLL for (acc_t& value : values.at) value = value == value ? value * sign_of(args) : (acc_t)args.empty;
+    UNROLL for (acc_t& value : values.at) value = becomes_zero(value, args) ? 0 : extreme(value, args);
   } else if (args.reduce == MEAN && degree > 1) {
     UNROLL for (acc_t& value : values.at) value /= (acc_t)degree;
   }
@@ -69,7 +79,7 @@ DEVICE void finish(const Vec<ArgMax>& states, const SpmmArgs& args, u32 degree, 
   finish<ArgMax>(states, args, degree, at);
   Vec<u32> edges;
   UNROLL for (int v = 0; v < VEC; ++v) {
-    const u32 entry = states.at[v].entry;
+    const u32 entry = becomes_zero(states.at[v].value, args) ? NO_ARGMAX : states.at[v].entry;
     edges.at[v] = args.edge_ids && entry != NO_ARGMAX ? (u32)args.edge_ids[entry] : entry;
   }
   *(Vec<u32>*)(args.argmax + at) = edges;
@@ -121,14 +131,11 @@ DEVICE u32 first_column(const Member& me, i64 width) {
 KERNEL spmm(SpmmArgs args) {
   constexpr bool FIXED = FORM != ANY_MESSAGE && FORM != ARGMAX_ONLY;
   const Broadcast& broadcast = args.broadcast;
-  const Rows rows = args.rows();
-  const i64 columns = args.columns();
-  const LaneGroups groups{args.num_chunks + args.num_rows, (int)columns, (int)args.lane_bits, (int)args.slice_bits};
+  const LaneGroups groups = args.layout.groups(args.columns());
   const acc_t sign = sign_of(args);
 
-  const i64 thread = groups.interleaved(args.first_thread + thread_id(), args.num_chunks, (int)args.spread_bits);
-  const Member me = groups.member(thread);
-  const Span span = me.idle ? Span{} : rows.span(me.item);
+  const Member me = groups.member(args.layout.interleaved(groups, args.first_thread + thread_id()));
+  const Span span = me.idle ? Span{} : args.layout.rows(args.indptr).span(me.item);
   const u32 column = first_column(me, broadcast.width);
   const i64 at = span.row * broadcast.width + column;
   Messages messages{operand(args.lhs, args.lhs_index, broadcast.lhs, column, span),
@@ -149,12 +156,11 @@ KERNEL spmm(SpmmArgs args) {
       Reader<scalar_t> gradients{args.weight_gradients + broadcast.rhs.column(column), args.rhs_index,
                                  (u32)broadcast.rhs.width, false, span};
       weigh_and_dot(messages, batch, row_features, (int)broadcast.rhs.stride / VEC, gradients, values);
+    } else if (FORM == ARGMAX_ONLY) {
+      ArgmaxMask{{args.mask + column, args.mask_index, (u32)broadcast.width, true, span}, args.edge_ids, span.begin}
+          .compute(messages, batch, values);
     } else {
       messages.compute(batch, values);
-    }
-    if (FORM == ARGMAX_ONLY) {
-      ArgmaxMask{{args.mask + column, args.mask_index, (u32)broadcast.width, true, span}, args.edge_ids, span.begin}
-          .apply(batch, values);
     }
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
       // Taking an entry twice does no harm to a maximum.
@@ -167,31 +173,26 @@ KERNEL spmm(SpmmArgs args) {
   merge_slices(states, groups);
 
   if (me.idle || me.slice != 0) return;
-  if (!span.is_split) {
-    finish(states, args, span.length, at);
-  } else if (me.item < rows.num_chunks) {
-    if (span.length) args.partials[me.item * columns + me.column] = states;
-    if (me.column == 0) args.row_of_chunk()[me.item] = span.length ? span.row : NO_ROW;
-  }
+  if (span.is_split) args.partials().store(me, span, states);
+  else finish(states, args, span.length, at);
 }
 
 struct MergeArgs {
   i64 first_thread;
-  SpmmArgs spmm;
-  i64 lane_bits, slice_bits, step_bits, run_bits;
+  SpmmArgs reduction;
+  MergeLayout layout;
 };
 
 KERNEL merge_chunks(MergeArgs args) {
-  const SpmmArgs& spmm = args.spmm;
-  const i64 columns = spmm.columns(), step_bits = args.step_bits, width = spmm.broadcast.width;
-  const i64 items = (spmm.num_chunks + (1ll << step_bits) - 1) >> step_bits;
-  const LaneGroups groups{items, (int)columns, (int)args.lane_bits, (int)args.slice_bits};
+  const SpmmArgs& spmm = args.reduction;
+  const i64 columns = spmm.columns(), step_bits = args.layout.step_bits, width = spmm.broadcast.width;
+  const LaneGroups groups = args.layout.groups(columns);
   const Member me = groups.member(args.first_thread + thread_id());
-  const MergeRun run = run_of(me, spmm.rows(), spmm.row_of_chunk(), step_bits, args.run_bits);
+  const MergeRun run = run_of(me, spmm.layout.rows(spmm.indptr), spmm.partials().row_of_chunk(), args.layout);
   if (!any_lane(run.count)) return;
 
   Vec<Reducer> states = start();
-  Vec<Reducer>* mine = spmm.partials + run.leader * columns + me.column;
+  Vec<Reducer>* mine = spmm.partials().at(run.leader, me.column);
   for (Batch batch{me.slice, run.count, groups.slices()}; batch.any(); batch = batch.next()) {
     Vec<Reducer> loaded[IN_FLIGHT];
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = mine[batch.position(i) * (columns << step_bits)];

@@ -25,14 +25,13 @@ struct ProbeArgs {
 };
 KERNEL probe(ProbeArgs args) {
   const SpmmArgs& spmm = args.spmm;
-  const i64 items = spmm.num_chunks + spmm.num_rows;
-  const LaneGroups groups{items, (int)args.columns, (int)spmm.lane_bits, (int)spmm.slice_bits};
+  const LaneGroups groups = spmm.layout.groups(args.columns);
   FOR_EACH(block, args.blocks) {
-    const i64 first = groups.interleaved(block * BLOCK, spmm.num_chunks, (int)spmm.spread_bits);
+    const i64 first = spmm.layout.interleaved(groups, block * BLOCK);
     args.renumbered[block] = first / BLOCK;
     for (i64 thread = first; thread < first + BLOCK; thread += groups.lanes() * groups.slices()) {
       const Member me = groups.member(thread);
-      if (!me.idle) args.entries[block] += spmm.rows().span(me.item).length;
+      if (!me.idle) args.entries[block] += spmm.layout.rows(spmm.indptr).span(me.item).length;
     }
   }
 }
@@ -59,11 +58,8 @@ def program():
 def test_no_die_gets_more_than_a_tenth_above_its_share(program, kind, mean, columns):
     indptr = torch.nn.functional.pad(degrees_of(kind, mean).cumsum(0), (1, 0))
     nnz = int(indptr[-1])
-    groups = lane_groups.over_rows(MI300X, Csr(indptr, None, None, nnz), columns, IN_FLIGHT, gathers=True)
-    shape = {name: value for name, value in groups._asdict().items() if name != "threads"}
-    spread_bits = lane_groups.spread_bits(groups.num_chunks, NODES)
-    spmm = program.SpmmArgs(indptr=indptr, num_rows=NODES, nnz=nnz, spread_bits=spread_bits, **shape)
-    blocks = program.blocks_for(groups.threads)
+    layout = lane_groups.over_rows(MI300X, program, Csr(indptr, None, None, nnz), columns, IN_FLIGHT, gathers=True)
+    spmm, blocks = program.SpmmArgs(indptr=indptr, layout=layout.packed), program.blocks_for(layout.threads)
     entries, renumbered = torch.zeros(2, blocks, dtype=torch.int64)
     arguments = program.ProbeArgs(spmm=spmm, columns=columns, blocks=blocks, entries=entries, renumbered=renumbered)
     program.launch("probe", 1, arguments)

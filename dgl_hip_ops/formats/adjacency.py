@@ -11,6 +11,7 @@ from dgl_hip_ops.operators.common.library import build_to_keep, is_jit_traced, i
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Csr, Formats
 from dgl_hip_ops.operators.coo_to_csr import compress_rows, coo_to_csr, csr_transpose, expand_rows, in_edge_order
 from dgl_hip_ops.operators.degrees import degrees
+from dgl_hip_ops.runtime import Tuning
 from dgl_hip_ops.runtime.streams import Shared, is_capturing
 
 Value = TypeVar("Value")
@@ -116,13 +117,20 @@ class Adjacency:
         num_src, num_dst, nnz = self.sizes
         if is_jit_traced():
             return Formats(num_src, num_dst, nnz, self.csr(SRC), self.csr(DST), self.ids(SRC), self.ids(DST))
-        to_edges = EDGE in targets  # any format serves, and a CSR that exists may be the fastest
-        csr = self.csr(SRC) if SRC in targets or (to_edges and self.has_csr(SRC)) else None
-        csc = self.csr(DST) if DST in targets or (to_edges and self.has_csr(DST)) else None
-        is_in_edge_order = (csr is not None and csr.edge_ids is None) or (csc is not None and csc.edge_ids is None)
-        if to_edges and (self.has_coo() or not is_in_edge_order):
-            return Formats(num_src, num_dst, nnz, csr, csc, self.ids(SRC), self.ids(DST))
-        return Formats(num_src, num_dst, nnz, csr, csc)
+        csr, csc = self.csr(SRC) if SRC in targets else None, self.csr(DST) if DST in targets else None
+        if EDGE not in targets:
+            return Formats(num_src, num_dst, nnz, csr, csc)
+        # Any format serves for the edges, and a CSR that exists may be the fastest.
+        sources, destinations = self.sides
+        if csr is None and sources.csr is not None:
+            csr = sources.csr.get()
+        if csc is None and destinations.csr is not None:
+            csc = destinations.csr.get()
+        if sources.ids is not None and destinations.ids is not None:
+            return Formats(num_src, num_dst, nnz, csr, csc, sources.ids.get(), destinations.ids.get())
+        if (csr is not None and csr.edge_ids is None) or (csc is not None and csc.edge_ids is None):
+            return Formats(num_src, num_dst, nnz, csr, csc)
+        return Formats(num_src, num_dst, nnz, csr, csc, self.ids(SRC), self.ids(DST))
 
     def max_degree(self, side: int) -> int:
         """An upper bound. Unless one is known, this waits once to find the exact one."""
@@ -142,9 +150,9 @@ class Adjacency:
 
     def degrees(self, side: int) -> Tensor:
         """(num_nodes,). A new tensor each time, since callers change it in place."""
-        if side == DST or self.has_csr(side) or is_jit_traced():
+        if side == DST or self.has_csr(side) or self.num_edges <= Tuning.small_sort_size or is_jit_traced():
             return degrees(self.csr(side).indptr)
-        # Counting is cheaper than the sort, which a first layer's backward pass never needs.
+        # Counting is cheaper than a large sort, which a first layer's backward pass never needs.
         ids = self.ids(side)
         return ids.new_zeros(self.sizes[side]).index_add_(0, ids, torch.ones_like(ids))
 

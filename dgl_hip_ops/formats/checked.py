@@ -44,13 +44,26 @@ def checked_csr(
     """From the matrix whose rows are `side`. The (nnz,) edge ids must be a permutation."""
     nnz = indices.shape[0]
     _check_counts(shape, nnz, indptr.dtype)
-    indptr = checked_ids(indptr, "indptr", nnz, True)
-    if indptr.shape[0] - 1 != shape[side]:
-        raise InputError(f"indptr has {len(indptr) - 1} rows, but there are {shape[side]} nodes")
-    indices = checked_ids(indices, "indices", shape[1 - side], False)
-    if edge_ids is not None:
-        _check_permutation(edge_ids, nnz)
+    if is_traced() or not _is_valid(indptr, indices, edge_ids, shape[side], shape[1 - side]):
+        indptr = checked_ids(indptr, "indptr", nnz, True)
+        if indptr.shape[0] - 1 != shape[side]:
+            raise InputError(f"indptr has {len(indptr) - 1} rows, but there are {shape[side]} nodes")
+        indices = checked_ids(indices, "indices", shape[1 - side], False)
+        if edge_ids is not None:
+            _check_permutation(edge_ids, nnz)
     return Adjacency.from_csr(side, Csr(indptr, indices, edge_ids, nnz), *shape)
+
+
+def _is_valid(indptr: Tensor, indices: Tensor, edge_ids: Tensor | None, num_rows: int, num_cols: int) -> bool:
+    """With one wait, where the checks that name a fault take five."""
+    nnz, arrays = indices.shape[0], [indptr, indptr[:1], indices]
+    if not nnz or indptr.shape[0] != num_rows + 1 or (edge_ids is not None and edge_ids.shape[0] != nnz):
+        return False
+    if edge_ids is not None:  # an id that is out of range or repeated leaves another unused
+        arrays.append(indices.new_ones(nnz + 2).index_fill_(0, edge_ids.clamp(-1, nnz).long(), 0)[:nnz])
+    offsets, first, columns, *unused = id_stats(arrays)
+    are_zero = not any([found.extreme for found in (first, *unused)])
+    return are_zero and offsets.is_sorted and offsets.extreme == nnz and 0 <= columns.extreme < num_cols
 
 
 def _check_permutation(edge_ids: Tensor, nnz: int) -> None:

@@ -57,7 +57,8 @@ def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tenso
     ]
     value = values[0] if rhs is None else _binary(message.op, *values)
     if not to_edges:
-        return compute.reduced(value, message)
+        total = compute.reduced(value, message._replace(finite=False))
+        return total.masked_fill(total.isinf(), 0) if message.finite else total
     return defer(Value("pointwise", (value,), value.shape, value.dtype, _CLONE) if value is opened[0] else value)
 
 

@@ -51,6 +51,10 @@ def _is_set(variable: str) -> bool:
     return os.environ.get(variable, "") not in ("", "0")
 
 
+# Read once, since each operator asks, and a lookup in os.environ takes a twentieth of its time.
+_FUSES_EVERYWHERE = _is_set("DGL_HIP_OPS_FUSE")
+
+
 def mode() -> Mode:
     """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
     if is_traced():
@@ -60,12 +64,12 @@ def mode() -> Mode:
         return scopes[-1][0]
     if _is_set("DGL_HIP_OPS_NO_FUSE"):
         return Mode.OFF
-    return Mode.EVERYWHERE if _is_set("DGL_HIP_OPS_FUSE") else Mode.ONE_CALL
+    return Mode.EVERYWHERE if _FUSES_EVERYWHERE else Mode.ONE_CALL
 
 
 def is_default() -> bool:
     """Whether nothing has asked for more than ONE_CALL. A lone operator learns that faster here than from its mode."""
-    return is_traced() or not (_this_thread.scopes or _is_set("DGL_HIP_OPS_FUSE"))
+    return is_dynamo_compiling() or not (_this_thread.scopes or _FUSES_EVERYWHERE)
 
 
 def _is_large(relation: Adjacency) -> bool:

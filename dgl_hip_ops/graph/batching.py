@@ -14,15 +14,19 @@ from dgl_hip_ops.formats.checked import checked_coo
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.runtime import Tuning
 
 
 def repeat_each(
     rows: Sequence[Sequence[int]], counts: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> list[Tensor]:
     """For each row of n numbers, (sum(counts),): each number as often as its count says. It does not wait."""
+    if (total := sum(counts)) <= Tuning.check_on_host_up_to:
+        repeated = torch.from_numpy(np.array(rows, np.int64).repeat(counts, 1))
+        return [row.to(device, dtype, non_blocking=True) for row in repeated.unbind()]
     table = torch.from_numpy(np.array([counts, *rows], np.int64)).to(device, non_blocking=True)
     counted, *values = table.unbind()
-    groups = torch.repeat_interleave(counted, output_size=sum(counts))
+    groups = torch.repeat_interleave(counted, output_size=total)
     return [row.to(dtype).index_select(0, groups) for row in values]
 
 

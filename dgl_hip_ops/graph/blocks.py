@@ -18,6 +18,12 @@ def block_endpoints(endpoints: Endpoints, types: int) -> Endpoints:
     return tuple((source, destination + types) for source, destination in endpoints)
 
 
+@functools.lru_cache(maxsize=256)
+def _relations_at(endpoints: Endpoints, node_type: int) -> tuple[list[int], ...]:
+    """Those that start at that node type, and those that end there."""
+    return tuple([etype for etype, pair in enumerate(endpoints) if pair[side] == node_type] for side in (SRC, DST))
+
+
 def to_block(
     graph: Graph, dst_nodes: Sequence[Tensor], include_dst_in_src: bool, src_nodes: Sequence[Tensor] | None
 ) -> Subgraph:
@@ -26,13 +32,22 @@ def to_block(
         queries.in_stored_order(graph, etype) if dst_nodes[pair[DST]].shape[0] else Edges(*[graph.no_ids()] * 3)
         for etype, pair in enumerate(graph.endpoints)
     ]
+    return block_of_edges(graph, edges, dst_nodes, include_dst_in_src, src_nodes)
+
+
+def block_of_edges(
+    graph: Graph,
+    edges: Sequence[Edges],
+    dst_nodes: Sequence[Tensor],
+    include_dst_in_src: bool,
+    src_nodes: Sequence[Tensor] | None,
+) -> Subgraph:
+    """As `to_block`, for those edges of each relation."""
     coos, found = [[part.src, part.dst] for part in edges], []
     for node_type, (limit, seeds) in enumerate(zip(graph.num_nodes, dst_nodes, strict=True)):
-        users = [
-            [coo for coo, pair in zip(coos, graph.endpoints, strict=True) if pair[side] == node_type]
-            for side in (SRC, DST)
-        ]
-        sources, targets = (graph.cat([coo[side] for coo in users[side]]) for side in (SRC, DST))
+        leaving, entering = _relations_at(graph.endpoints, node_type)
+        parts = [coos[etype][SRC] for etype in leaving], [coos[etype][DST] for etype in entering]
+        sources, targets = graph.cat(parts[SRC]), graph.cat(parts[DST])
         if src_nodes is None:
             nodes, sources, targets = number_block(seeds, sources, targets, limit, include_dst_in_src)
         else:
@@ -40,10 +55,9 @@ def to_block(
             sources = positions_in(nodes, sources, limit, True, "src_nodes")
             targets = positions_in(seeds, targets, limit, True, "dst_nodes")
         found.append(nodes)
-        for side, local in ((SRC, sources), (DST, targets)):
-            for coo, ids in zip(users[side], split_like(local, [coo[side] for coo in users[side]]), strict=True):
-                coo[side] = ids
+        for side, etypes, local in ((SRC, leaving, sources), (DST, entering, targets)):
+            for etype, ids in zip(etypes, split_like(local, parts[side]), strict=True):
+                coos[etype][side] = ids
     counts = [ids.shape[0] for ids in (*found, *dst_nodes)]
-    return Subgraph(
-        Graph.from_coos(block_endpoints(graph.endpoints, len(found)), counts, coos), found, [part.ids for part in edges]
-    )
+    block = Graph.from_coos(block_endpoints(graph.endpoints, len(found)), counts, coos)
+    return Subgraph(block, found, [part.ids for part in edges])

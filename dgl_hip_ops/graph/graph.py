@@ -11,6 +11,8 @@ from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.formats.named import FORMAT_SIDES, FORMATS, allowed_formats, copy_formats, create_format, has_format
 from dgl_hip_ops.operators.common.checks import as_ids, check_count
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
+from dgl_hip_ops.operators.sample_hops.arguments import Relations
+from dgl_hip_ops.runtime.streams import Shared
 
 Endpoints = tuple[tuple[int, int], ...]  # the source and destination node type of each relation
 PerType = Sequence[Tensor | None]  # by node type, or by relation
@@ -42,6 +44,7 @@ class Graph:
         self.device = relations[0].device
         self.flattened: dict[tuple[int, ...], Adjacency] = {}  # caches transforms.as_one_relation
         self.ascending: dict[int, Adjacency] = {}  # caches queries.ascending_csr
+        self.for_sampler: Shared[Relations] | None = None  # caches hops.as_relations
 
     @classmethod
     def from_coos(

@@ -14,6 +14,7 @@ from dgl_hip_ops.operators.common.keys import take_calls
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
 from dgl_hip_ops.operators.sample_hops import reference
 from dgl_hip_ops.operators.sample_hops.arguments import HopRule, Relations
+from dgl_hip_ops.runtime.streams import Shared
 
 Fanouts = tuple[tuple[int, ...], ...]  # [hop][relation], the seeds' hop first
 
@@ -46,16 +47,19 @@ def nodes_by_hop(hops: Hops) -> list[Sequence[Tensor]]:
 
 def as_relations(graph: Graph) -> Relations:
     """The graph as the sampler takes it. It may wait once, for the maximum degrees."""
-    cscs = [relation.csr(DST) for relation in graph.relations]
-    return Relations(
-        [csc.indptr for csc in cscs],
-        [csc.indices for csc in cscs],
-        [csc.edge_ids for csc in cscs],
-        [relation.max_degree(DST) for relation in graph.relations],
-        [pair[SRC] for pair in graph.endpoints],
-        [pair[DST] for pair in graph.endpoints],
-        list(graph.num_nodes),
-    )
+    if graph.for_sampler is None:
+        cscs = [relation.csr(DST) for relation in graph.relations]
+        made = Relations(
+            [csc.indptr for csc in cscs],
+            [csc.indices for csc in cscs],
+            [csc.edge_ids for csc in cscs],
+            [relation.max_degree(DST) for relation in graph.relations],
+            [pair[SRC] for pair in graph.endpoints],
+            [pair[DST] for pair in graph.endpoints],
+            list(graph.num_nodes),
+        )
+        graph.for_sampler = Shared(made, graph.device)
+    return graph.for_sampler.get()
 
 
 def sample_hops(

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.graph import queries, subgraphs
-from dgl_hip_ops.graph.graph import Graph, PerType
+from dgl_hip_ops.graph import queries
+from dgl_hip_ops.graph.graph import Edges, Graph, PerType
 from dgl_hip_ops.graph.neighbors import Rule, seeded_rows
-from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.operators.common.checks import as_fanout
 from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.sample_labor import sample_labor
@@ -16,8 +15,8 @@ from dgl_hip_ops.operators.sample_labor import sample_labor
 
 def sample_labors(
     graph: Graph, seeds: PerType, fanouts: Sequence[int], rule: Rule, rounds: int, noise: Noise
-) -> tuple[Subgraph, list[Tensor]]:
-    """From (n,) seeds of each type. Also returns each relation's importances, which are empty if all are alike."""
+) -> tuple[list[Edges], list[Tensor]]:
+    """From (n,) seeds of each type. Each relation's edges, and their importances, which are empty if all are alike."""
     edges, importances = [], []
     for etype, (csr, rows) in enumerate(seeded_rows(graph, seeds, rule.side)):
         fanout, weights, excluded = as_fanout("fanout", fanouts[etype]), rule.weights[etype], rule.excluded[etype]
@@ -32,4 +31,4 @@ def sample_labors(
                 picks = [values[kept] if values.shape[0] else values for values in picks]
         edges.append(queries.oriented(rule.side, rows.index_select(0, picks[0]), picks[1], picks[2]))
         importances.append(picks[3].to(dtype))
-    return subgraphs.of_edges(graph, edges), importances
+    return edges, importances

@@ -37,7 +37,7 @@ def _redirected(
     relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None, out_map: Tensor, out_size: int
 ) -> Tensor:
     """As pass_messages, but what is bound for row i goes to row out_map[i] of `out_size`."""
-    op, lhs_target, rhs_target, out_target, reduce, _ = message
+    op, lhs_target, rhs_target, out_target, reduce, *_ = message
     if out_target == EDGE:
         rows = distinct_ids(out_map, "without a reducer out_map")
     else:

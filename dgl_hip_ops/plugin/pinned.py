@@ -23,7 +23,8 @@ def on_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 def id_arrays(index: Any) -> list[Tensor]:
     """Every array of a stock index, as tensors on libdgl's memory."""
-    return [ids for formats in transfer.host_arrays(index) for arrays in formats.values() for ids in arrays]
+    relations = transfer.host_arrays(index, index.number_of_etypes())
+    return [ids for formats in relations for arrays in formats.values() for ids in arrays]
 
 
 class PinnedGraph:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from dgl import backend, heterograph_index, utils
+from dgl import heterograph_index, utils
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
@@ -24,13 +24,13 @@ Arrays = dict[str, tuple[Tensor, ...]]  # of one relation, by format
 Shape = tuple[int, int]
 
 _UNSIGNED = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
+_PROBED = 16  # ids, which nearly always show that an array is not sorted
 
 
 def _coo(relation: Any) -> tuple[Tensor, ...]:
-    """The two endpoints of each edge. `relation.edges` spends longer inspecting them than a small upload takes."""
-    arrays = heterograph_index._CAPI_DGLHeteroEdges(relation, 0, "eid")
-    convert = (lambda array: torch.from_dlpack(array.to_dlpack())) if relation.num_edges(0) else backend.from_dgl_nd
-    return convert(arrays(0)), convert(arrays(1))
+    """The two endpoints of each edge. Pickling hands them out as they are; `relation.edges` first makes edge ids."""
+    arrays = heterograph_index._CAPI_DGLHeteroPickleStatesGetArrays(heterograph_index._CAPI_DGLHeteroPickle(relation))
+    return torch._C._from_dlpack(arrays(0).to_dlpack()), torch._C._from_dlpack(arrays(1).to_dlpack())
 
 
 def _names(listed: Any) -> tuple[str, ...]:
@@ -47,17 +47,17 @@ def _created_arrays(relation: Any) -> Arrays:
     }
 
 
-def host_arrays(index: Any) -> list[Arrays]:
-    """Each relation's created formats, as Graph.arrays gives them, in libdgl's own memory."""
-    count = index.number_of_etypes()
+def host_arrays(index: Any, count: int) -> list[Arrays]:
+    """The created formats of each of its `count` relations, as Graph.arrays gives them, in libdgl's own memory."""
     return list(map(_created_arrays, [index] if count == 1 else map(index.get_relation_graph, range(count))))
 
 
 def _graph_of(index: Any, make_relations: Callable[[list[Arrays], list[Shape]], list[Adjacency]]) -> Graph:
-    on_host, counts = host_arrays(index), list(map(index.num_nodes, range(index.number_of_ntypes())))
+    types = index.metagraph
+    on_host, counts = host_arrays(index, types.num_edges()), list(map(index.num_nodes, range(types.num_nodes())))
     if not on_host:
         raise InputError("a graph on a GPU must have at least one edge type")
-    endpoints = ((0, 0),) * len(on_host) if len(counts) == 1 else endpoints_of(index.metagraph)
+    endpoints = ((0, 0),) * len(on_host) if len(counts) == 1 else endpoints_of(types)
     relations = make_relations(on_host, [(counts[source], counts[destination]) for source, destination in endpoints])
     return Graph(endpoints, counts, relations, _names(heterograph_index._CAPI_DGLHeteroGetAllowedFormats(index)))
 
@@ -98,9 +98,10 @@ def _checked_on_host(src: Tensor, dst: Tensor, shape: Shape, device: torch.devic
     for name, ids, known in zip(("src", "dst"), ends, relation.sides, strict=True) if relation.num_edges else ():
         extreme = ids.item(ids.view(_UNSIGNED[ids.itemsize]).argmax())  # a negative id outranks all others
         check_extreme(name, IdStats(extreme, False), relation.num_edges, known.num_nodes)
-        degrees = np.bincount(ids)
-        known.is_sorted, known.max_degree = not np.count_nonzero(ids[1:] < ids[:-1]), degrees.item(degrees.argmax())
-        known.has_zero_degree = int(np.count_nonzero(degrees)) < known.num_nodes
+        degrees, first = np.bincount(ids), ids[:_PROBED].tolist()
+        known.is_sorted = first == sorted(first) and not np.count_nonzero(ids[1:] < ids[:-1])
+        known.max_degree = degrees.item(degrees.argmax())
+        known.has_zero_degree = len(degrees) < known.num_nodes or not degrees.item(degrees.argmin())
     return relation
 
 

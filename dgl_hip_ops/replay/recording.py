@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.operators.common.library import lean_apply
 from dgl_hip_ops.operators.pad import pad
+from dgl_hip_ops.replay import engine
 from dgl_hip_ops.replay.arguments import Batch, unflatten
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.padded_mode import PaddedMode
@@ -161,6 +163,7 @@ class _Replay(torch.autograd.Function):
     def forward(ctx: Any, recording: Recording, batch: Batch, *inputs: Tensor) -> tuple[Tensor, ...]:
         random_state = recording.call.generator.get_state() if recording.is_random else None
         ctx.replayed = recording, batch, _versions(batch), random_state
+        ctx.thread = engine.stay_on_this_thread()
         recording.holder = weakref.ref(batch)
         outputs = recording.forward(batch.sizes)
         ctx.save_for_backward(*recording._parameters)
@@ -190,5 +193,4 @@ class _Replay(torch.autograd.Function):
         return None, None, *recording.recompute(batch, seeds, random_state)
 
 
-# Function.apply first looks through every argument on behalf of torch.func, under which nothing is replayed.
-_apply = super(torch.autograd.Function, _Replay).apply
+_apply = lean_apply(_Replay)

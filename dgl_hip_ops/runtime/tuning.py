@@ -16,7 +16,7 @@ def measured(nvidia: int, **amd: int) -> Any:
 reasoned = measured
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)  # so that it is quick to hash
 class Tuning:
     """A name that ends in `block` is in threads, and one that ends in `bits` is a base-2 logarithm."""
 
@@ -49,6 +49,7 @@ class Tuning:
     sddmm_row_dot_in_flight: int = reasoned(2)
     # Going row by row halves the gathers but scatters the results. That pays from a cache line a row.
     row_order_from_bytes: int = reasoned(128)
+    store_products_up_to: int = reasoned(1 << 22)  # in a batched product's gradient; fewer cost less than two copies
 
     # Fused messages.
     fused_block: int = reasoned(64)  # as for SpMM
@@ -96,6 +97,7 @@ class Tuning:
     hop_free_positions: int = reasoned(1 << 20)  # 12 MiB and a few microseconds, however few are used
     hop_stored_waste: int = reasoned(4)  # positions for each pick, beyond which picks are drawn again, not stored
     hop_waste: int = reasoned(32)  # positions for each row or pick, beyond which going hop by hop does less work
+    shuffle_on_device_from: int = reasoned(1 << 14)  # a loader's ids; NumPy shuffles fewer as quickly
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 
 

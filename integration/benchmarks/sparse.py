@@ -15,6 +15,12 @@ def spmm(g, adjacency):
     return lambda: a @ x, lambda: ops.u_mul_e_sum(g, x, weights)
 
 
+def bspmm(g, adjacency):
+    x, weights = features(g, g.num_nodes(), HEADS, 16), features(g, g.num_edges(), HEADS, 1)
+    a, heads_last = dgl.sparse.val_like(adjacency, weights.squeeze(2)), x.mT.contiguous()
+    return lambda: dgl.sparse.bspmm(a, heads_last).mT, lambda: ops.u_mul_e_sum(g, x, weights)
+
+
 def sddmm(g, adjacency):
     x, y, weights = features(g, g.num_nodes(), 64), features(g, g.num_nodes(), 64), features(g, g.num_edges())
     a, columns = dgl.sparse.val_like(adjacency, weights), y.T
@@ -52,6 +58,7 @@ def attention(g, adjacency):
 
 PAIRS = {
     "spmm 64": spmm,
+    "bspmm 4x16": bspmm,
     "sddmm 64": sddmm,
     "softmax 4": softmax,
     "sum": row_sums,

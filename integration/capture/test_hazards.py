@@ -287,3 +287,16 @@ def test_no_batch_is_kept_alive(device):
     del g, x
     gc.collect()
     assert not any(feature() is not None for feature in features[3:])
+
+
+def test_autograd_stays_on_this_thread_only_while_a_replayed_result_is_kept(device):
+    _, model = pair(convolve(), device)
+    with torch.autograd.set_multithreading_enabled(True):
+        with torch.autograd.set_multithreading_enabled(device.type == "cuda"):  # the simulated device has no threads
+            for batch in molecules(device):
+                model(*batch).sum().backward()
+        loss = model(*batch).sum()
+        assert not torch.autograd.is_multithreading_enabled()
+        loss.backward()
+        del loss
+        assert torch.autograd.is_multithreading_enabled()

@@ -94,6 +94,22 @@ struct LaneGroups {
   }
 };
 
+// How one launch deals out a matrix. operators/common/lane_groups.py chooses it.
+struct RowLayout {
+  i64 num_rows, nnz;
+  i64 lane_bits, slice_bits, chunk_bits, num_chunks, spread_bits;
+
+  DEVICE Rows rows(const index_t* indptr) const {
+    return {indptr, (u32)num_rows, (u32)nnz, (u32)num_chunks, (int)chunk_bits};
+  }
+  DEVICE LaneGroups groups(i64 columns) const {
+    return {num_chunks + num_rows, (int)columns, (int)lane_bits, (int)slice_bits};
+  }
+  DEVICE i64 interleaved(const LaneGroups& groups, i64 thread) const {
+    return groups.interleaved(thread, num_chunks, (int)spread_bits);
+  }
+};
+
 // The entries that a lane has in flight at once, as positions in its span. Those past the end repeat
 // the last, so that every load can be issued without a branch; `live` tells them apart.
 struct Batch {

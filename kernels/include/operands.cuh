@@ -111,12 +111,19 @@ struct ArgmaxMask {
   const index_t* edge_ids;
   u32 begin;
 
-  DEVICE void apply(const Batch& batch, Vec<acc_t> (&to)[IN_FLIGHT]) {
+  // As Messages::compute. Few values count, so a lane that has none reads row 0 instead, which is in the cache.
+  DEVICE void compute(Messages& messages, const Batch& batch, Vec<acc_t> (&to)[IN_FLIGHT]) {
     argmax.find(batch);
+    u32 counts[IN_FLIGHT] = {};  // a bit for each value
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
       const u32 entry = begin + batch.position(i), edge = edge_ids ? (u32)edge_ids[entry] : entry;
       const Vec<u32> best = load(argmax[i]);
-      UNROLL for (int v = 0; v < VEC; ++v) to[i].at[v] = best.at[v] == edge ? to[i].at[v] : 0;
+      UNROLL for (int v = 0; v < VEC; ++v) counts[i] |= (u32)(best.at[v] == edge) << v;
+    }
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) messages.lhs.rows[i] *= counts[i] != 0;
+    messages.compute(batch, to);
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
+      UNROLL for (int v = 0; v < VEC; ++v) to[i].at[v] = counts[i] >> v & 1 ? to[i].at[v] : 0;
     }
   }
 };

@@ -37,9 +37,9 @@ def check_sizes(sizes: tuple[int, int, int]) -> None:
 def targets_written(lhs: Tensor, rhs: Tensor | None, message: Message) -> list[int]:
     """Those that the call or any of its derivatives writes to, which decide the formats that it needs."""
     targets = [message.out_target]
-    if may_need_gradient(lhs):
+    if lhs.requires_grad and torch.is_grad_enabled():
         targets.append(message.lhs_target)
-    if rhs is not None and may_need_gradient(rhs):
+    if rhs is not None and rhs.requires_grad and torch.is_grad_enabled():
         targets.append(message.rhs_target)
     selects_sources = SRC in targets and message.reduce in ("max", "min")
     return [*targets, EDGE] if message.op == "dot" or message.reduce == "prod" or selects_sources else targets
@@ -47,9 +47,9 @@ def targets_written(lhs: Tensor, rhs: Tensor | None, message: Message) -> list[i
 
 def binary_reduce(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message) -> Tensor:
     """(rows of the out target, *F), for checked operands and a graph with the formats for `targets_written`."""
-    op, lhs_target, rhs_target, out_target, reduce, empty = message
+    op, lhs_target, rhs_target, out_target, reduce, _, _ = message
     if op == "dot" and (lhs.dim() == 1 or lhs.shape[-1] == 1):
-        op, message = "mul", Message("mul", lhs_target, rhs_target, out_target, reduce, empty)
+        op, message = "mul", Message("mul", *message[1:])
     if out_target == EDGE:
         return sddmm(lhs, rhs, graph, message, None)
     if op != "dot" and reduce in ("sum", "mean"):
@@ -58,7 +58,7 @@ def binary_reduce(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Mess
     needs_gradient = may_need_gradient(lhs) or (rhs is not None and may_need_gradient(rhs))
     if op == "dot" or (reduce == "prod" and needs_gradient):
         lhs, rhs = sddmm(lhs, rhs, graph, Message(op, lhs_target, rhs_target, EDGE), None), None
-        message = Message("copy", EDGE, EDGE, out_target, reduce, empty)
+        message = Message("copy", EDGE, EDGE, *message[3:])
     if reduce == "prod" and needs_gradient:
         return _product(lhs, graph)
     if reduce in ("max", "min") and needs_gradient:

@@ -71,7 +71,7 @@ def _setup_context(
 
 
 def _backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    graph, (op, lhs_target, rhs_target, out_target, reduce, _empty) = ctx.graph, ctx.message
+    graph, (op, lhs_target, rhs_target, out_target, reduce, _empty, _finite) = ctx.graph, ctx.message
     lhs, rhs, mask, out = ctx.saved_tensors
     wants_lhs, wants_rhs = ctx.needs_input_grad[:2]
     assert mask is not None or reduce not in ("max", "min"), "only spmm_argmax has a gradient for max and min"

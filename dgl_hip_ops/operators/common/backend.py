@@ -39,4 +39,4 @@ def backend(
     device: torch.device, launcher: Backend[Parameters, Result], reference: Backend[Parameters, Result]
 ) -> Backend[Parameters, Result]:
     """The launcher where the kernels run, and otherwise the reference, which is plain torch."""
-    return launcher if has_kernels(device) else reference
+    return launcher if runtime.find_driver(device) or has_kernels(device) else reference

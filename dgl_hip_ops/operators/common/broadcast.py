@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.operators.common.launching import widest_vector
+from dgl_hip_ops.operators.common.launching import VECTOR_BYTES, widest_vector
 from dgl_hip_ops.runtime import Program
 
 Shape = tuple[int, ...]
+Operands = tuple[tuple[Shape, Shape], torch.dtype, int]  # their feature shapes, their type, and their misalignment
 
 
 class Axes(NamedTuple):
@@ -52,6 +53,14 @@ class Broadcast(NamedTuple):
         """(rows, *F) to (rows, *shape)."""
         aligned = operand.view(len(operand), *[1] * (len(self.shape) + 1 - operand.dim()), *operand.shape[1:])
         return aligned.expand(-1, *self.shape).contiguous()
+
+
+def operands_of(lhs: Tensor, rhs: Tensor | None) -> Operands:
+    """All that the choice of a kernel depends on. A copy counts as having its one operand twice."""
+    shape = lhs.shape[1:]
+    if rhs is None:
+        return (shape, shape), lhs.dtype, lhs.data_ptr() % VECTOR_BYTES
+    return (shape, rhs.shape[1:]), lhs.dtype, (lhs.data_ptr() | rhs.data_ptr()) % VECTOR_BYTES
 
 
 def _axes(operand: Shape, message: Shape) -> Axes | None:

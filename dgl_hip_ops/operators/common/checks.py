@@ -69,7 +69,8 @@ def check_features(name: str, features: object, rows: int | None, device: torch.
     shape = features.shape
     if not shape or (rows is not None and shape[0] != rows):
         raise InputError(f"{name} must have {'some' if rows is None else rows} rows, but has shape {tuple(shape)}")
-    check_device(name, features, device)
+    if features.device != device:
+        check_device(name, features, device)
 
 
 def as_fanout(name: str, value: Any, replace: bool = False, rows: int = 1) -> int:

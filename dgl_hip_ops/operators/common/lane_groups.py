@@ -5,30 +5,22 @@ from typing import NamedTuple
 
 from dgl_hip_ops.operators.common.launching import ceil_div, ceil_log2
 from dgl_hip_ops.operators.common.sparse import Csr
-from dgl_hip_ops.runtime import Driver
+from dgl_hip_ops.runtime import Driver, Program, Properties, Tuning
 
 _UNLIMITED_BITS = 48
 
 
-class LaneGroups(NamedTuple):
+class Layout(NamedTuple):
+    """One launch over the rows or the edges of a matrix."""
+
+    packed: bytes  # a RowLayout
+    threads: int
+    num_chunks: int  # over rows, 0 if none is split
     lane_bits: int
-    slice_bits: int
+    tiles: int
     chunk_bits: int
-    num_chunks: int  # 0 if no row is split
-    threads: int
 
 
-class Merge(NamedTuple):
-    """One launch of merge_chunks."""
-
-    threads: int
-    lane_bits: int
-    slice_bits: int
-    step_bits: int
-    run_bits: int
-
-
-@functools.lru_cache(maxsize=1024)
 def _across(wave: int, columns: int) -> tuple[int, int, int]:
     """Lane bits, the bits of a wave that are left for slices, and tiles."""
     wave_bits = wave.bit_length() - 1
@@ -36,11 +28,23 @@ def _across(wave: int, columns: int) -> tuple[int, int, int]:
     return lane_bits, wave_bits - lane_bits, ceil_div(columns, 1 << lane_bits)
 
 
-def over_rows(driver: Driver, csr: Csr, columns: int, in_flight: int, gathers: bool) -> LaneGroups:
+def over_rows(driver: Driver, program: Program, csr: Csr, columns: int, in_flight: int, gathers: bool) -> Layout:
     """Groups as wide as `columns` vectors, and deep enough to take a row of mean degree in one batch."""
-    gpu, tuning = driver.properties, driver.tuning
-    nnz, rows, max_degree = csr.nnz, csr.indptr.shape[0] - 1, csr.max_degree or csr.nnz
-    lane_bits, spare_bits, tiles = _across(gpu.wave, columns)
+    sizes = csr.indptr.shape[0] - 1, csr.nnz, csr.max_degree or csr.nnz
+    return _over_rows(driver.properties, driver.tuning, program, sizes, columns, in_flight, gathers)
+
+
+@functools.lru_cache(maxsize=256)
+def _over_rows(
+    gpu: Properties,
+    tuning: Tuning,
+    program: Program,
+    sizes: tuple[int, int, int],
+    columns: int,
+    in_flight: int,
+    gathers: bool,
+) -> Layout:
+    (rows, nnz, max_degree), (lane_bits, spare_bits, tiles) = sizes, _across(gpu.wave, columns)
     slice_bits = spare_bits and min(ceil_log2(nnz // (rows * in_flight)), spare_bits)
     chunk_bits, chunks = _UNLIMITED_BITS, 0
     least_bits = tuning.gathered_chunk_bits if gathers else tuning.sequential_chunk_bits
@@ -49,31 +53,42 @@ def over_rows(driver: Driver, csr: Csr, columns: int, in_flight: int, gathers: b
         bits = max(least_bits, slice_bits + 5, ceil_log2(even_length))
         if max_degree > 1 << bits:
             chunk_bits, chunks = bits, ceil_div(nnz, 1 << bits)
-    return LaneGroups(lane_bits, slice_bits, chunk_bits, chunks, (chunks + rows) * tiles << lane_bits + slice_bits)
+    packed = program.RowLayout(
+        num_rows=rows,
+        nnz=nnz,
+        lane_bits=lane_bits,
+        slice_bits=slice_bits,
+        chunk_bits=chunk_bits,
+        num_chunks=chunks,
+        # The chunks' blocks are so far apart that they all start in the first half of the launch.
+        spread_bits=chunks and max((rows // chunks + 1).bit_length() - 2, 0),
+    )
+    return Layout(packed, (chunks + rows) * tiles << lane_bits + slice_bits, chunks, lane_bits, tiles, chunk_bits)
 
 
-def over_edges(driver: Driver, nnz: int, columns: int, in_flight: int) -> LaneGroups:
+@functools.lru_cache(maxsize=256)
+def over_edges(driver: Driver, program: Program, nnz: int, columns: int, in_flight: int) -> Layout:
     """A wave for each chunk of a COO, where a chunk is one batch."""
     wave = driver.properties.wave
     lane_bits, spare_bits, tiles = _across(wave, columns)
     chunk_bits = spare_bits + in_flight.bit_length() - 1
-    chunks = (nnz - 1 >> chunk_bits) + 1
-    return LaneGroups(lane_bits, spare_bits, chunk_bits, chunks, chunks * tiles * wave)
+    chunks = ceil_div(nnz, 1 << chunk_bits)
+    packed = program.RowLayout(
+        nnz=nnz, lane_bits=lane_bits, slice_bits=spare_bits, chunk_bits=chunk_bits, num_chunks=chunks
+    )
+    return Layout(packed, chunks * tiles * wave, chunks, lane_bits, tiles, chunk_bits)
 
 
-def spread_bits(chunks: int, rows: int) -> int:
-    """How far apart to stride the chunks' blocks, so that they all start in the first half of the launch."""
-    return max((rows // chunks + 1).bit_length() - 2, 0) if chunks else 0
-
-
-def over_partials(driver: Driver, csr: Csr, columns: int, groups: LaneGroups) -> list[Merge]:
-    """The launches that merge what the chunks of `groups` left. A lane group is a whole wave."""
+def merge_chunks(driver: Driver, program: Program, csr: Csr, layout: Layout, reduction: bytes) -> None:
+    """Merges what a launch with the arguments `reduction` left of its split rows. A lane group is a whole wave."""
     wave, run_bits = driver.properties.wave, driver.tuning.merge_run_bits
-    lane_bits, spare_bits, tiles = _across(wave, columns)
-    whole = Merge(groups.num_chunks * tiles * wave, lane_bits, spare_bits, 0, _UNLIMITED_BITS)
     # The maximum degree may be learnt late. It can save a launch, but must not change the order of the sums.
-    has_one_run = (csr.max_degree or csr.nnz) <= 1 << groups.chunk_bits + run_bits
-    if has_one_run or groups.num_chunks < driver.tuning.second_merge_from_chunks:
-        return [whole]
-    threads = ceil_div(groups.num_chunks, 1 << run_bits) * tiles * wave
-    return [whole._replace(run_bits=run_bits), whole._replace(threads=threads, step_bits=run_bits)]
+    has_one_run = (csr.max_degree or csr.nnz) <= 1 << layout.chunk_bits + run_bits
+    needs_one_launch = has_one_run or layout.num_chunks < driver.tuning.second_merge_from_chunks
+    for step, run in [(0, _UNLIMITED_BITS)] if needs_one_launch else [(0, run_bits), (run_bits, _UNLIMITED_BITS)]:
+        items, slice_bits = ceil_div(layout.num_chunks, 1 << step), wave.bit_length() - 1 - layout.lane_bits
+        merge = program.MergeLayout(
+            items=items, lane_bits=layout.lane_bits, slice_bits=slice_bits, step_bits=step, run_bits=run
+        )
+        args = program.MergeArgs(reduction=reduction, layout=merge)
+        program.launch_in_parts("merge_chunks", items * layout.tiles * wave, args)

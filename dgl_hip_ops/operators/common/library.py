@@ -7,6 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _disable_current_modes
@@ -23,7 +24,7 @@ OPERATORS: dict[str, "Operator"] = {}
 
 def is_traced() -> bool:
     """Whether torch is watching the operations: torch.compile, torch.export, torch.jit.trace or a dispatch mode."""
-    return is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _is_tracing()
 
 
 def hide_from_dynamo(function: Function) -> Function:
@@ -38,7 +39,7 @@ def hide_from_dynamo(function: Function) -> Function:
 
 def is_jit_traced() -> bool:
     """A jit trace is replayed in any mode and must come out the same each time, so it allows for everything."""
-    return not is_dynamo_compiling() and torch._C._is_tracing()
+    return not is_dynamo_compiling() and _is_tracing()
 
 
 def may_need_gradient(tensor: Tensor) -> bool:
@@ -57,6 +58,13 @@ def build_to_keep(build: Callable[Parameters, Result], *args: Parameters.args, *
             return build(*args, **kwargs)
     finally:
         set_trace(trace)
+
+
+def lean_apply(function: Any) -> Callable[..., Any]:
+    """The `apply` of an autograd function, without its search through the arguments on behalf of torch.func."""
+    core: Any = super(torch.autograd.Function, function)
+    apply, is_transformed = core.apply, torch._C._are_functorch_transforms_active
+    return lambda *args: function.apply(*args) if is_transformed() else apply(*args)
 
 
 def _unaliased(results: list[Any], arguments: Iterable[Any]) -> list[Any]:
@@ -133,7 +141,7 @@ class Operator(Generic[Parameters, Result]):
 
         methods = {"forward": staticmethod(hide_from_dynamo(forward)), "backward": staticmethod(padded_backward)}
         eager: Any = type(function.__name__.title().replace("_", ""), (torch.autograd.Function,), methods)
-        self._with_autograd = eager.apply
+        self._with_autograd = lean_apply(eager)
         self._definition.register_autograd(
             padded_backward,
             setup_context=lambda ctx, inputs, output: setup_context(ctx, output, *gather(self.arguments, inputs)),

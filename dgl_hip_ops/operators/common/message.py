@@ -21,6 +21,7 @@ class Message(NamedTuple):
     out_target: int = DST
     reduce: str = "sum"  # or mean, prod, max or min
     empty: float = 0.0  # the max or min of no messages
+    finite: bool = False  # as in DGL's update_all, an infinite max or min becomes 0 and has no gradient
 
 
 def message_shape(op: str, lhs: Tensor, rhs: Tensor | None) -> tuple[int, ...]:

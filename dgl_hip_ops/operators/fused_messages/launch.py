@@ -21,7 +21,7 @@ class Plan(NamedTuple):
     program: runtime.Program
     columns: int
     in_flight: int
-    ints_a_chunk: int  # of `partials`; 0 if nothing is reduced
+    ints_a_chunk: int  # of its states; 0 if nothing is reduced
 
 
 @functools.lru_cache(maxsize=1024)
@@ -41,35 +41,27 @@ def _aligned(table: Tensor) -> Tensor:
 def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
     """See the operator."""
     csr = csr_by(graph, work.side)
-    driver, num_rows = runtime.driver(csr.indptr.device), rows_at(graph, work.side)
+    driver = runtime.driver(csr.indptr.device)
     program, columns, in_flight, ints_a_chunk = _plan(driver, work, csr.indptr.dtype)
-    groups = lane_groups.over_rows(driver, csr, columns, in_flight, gathers=True)
-    chunks = groups.num_chunks
+    layout = lane_groups.over_rows(driver, program, csr, columns, in_flight, gathers=True)
     inputs = [_aligned(tables[term.detail.slot]) for term in work.reads]
     results = [
         csr.indptr.new_empty((rows_at(graph, target), work.heads, term.depth), dtype=dtype)
         for term, target, dtype in work.results
     ]
-    partials = csr.indptr.new_empty(chunks * ints_a_chunk, dtype=torch.int32) if chunks and ints_a_chunk else None
+    ints = layout.num_chunks * ints_a_chunk
+    partials = csr.indptr.new_empty(ints, dtype=torch.int32) if ints else None
     args = program.FusedArgs(
         indptr=csr.indptr,
         indices=csr.indices,
         edge_ids=csr.edge_ids,
-        num_rows=num_rows,
-        nnz=csr.nnz,
-        lane_bits=groups.lane_bits,
-        slice_bits=groups.slice_bits,
-        chunk_bits=groups.chunk_bits,
-        num_chunks=chunks,
-        spread_bits=lane_groups.spread_bits(chunks, num_rows),
-        partials=partials,
+        layout=layout.packed,
+        chunk_states=partials,
         tables=inputs,
         numbers=numbers,
         results=results,
     )
-    program.launch_in_parts("fused_messages", groups.threads, args)
-    if partials is not None:
-        for threads, lanes, slices, step, length in lane_groups.over_partials(driver, csr, columns, groups):
-            merge = program.MergeArgs(fused=args, lane_bits=lanes, slice_bits=slices, step_bits=step, run_bits=length)
-            program.launch_in_parts("merge_states", threads, merge)
+    program.launch_in_parts("fused_messages", layout.threads, args)
+    if ints:
+        lane_groups.merge_chunks(driver, program, csr, layout, args)
     return results

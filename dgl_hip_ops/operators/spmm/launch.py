@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.operators.common import lane_groups
-from dgl_hip_ops.operators.common.broadcast import Broadcast, Shape, broadcast_of
+from dgl_hip_ops.operators.common.broadcast import Broadcast, Operands, Shape, broadcast_of, operands_of
 from dgl_hip_ops.operators.common.launching import C_TYPES, VECTOR_BYTES, ceil_div
 from dgl_hip_ops.operators.common.message import Message
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Csr, Formats, csr_by, index_of
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
     packed_broadcast: bytes
     in_flight: int
     columns: int  # in vectors
-    ints_a_chunk: int  # of `partials`
+    ints_a_chunk: int  # of its states
 
 
 def _form(broadcast: Broadcast, reducer: str) -> str:
@@ -43,15 +43,9 @@ def _form(broadcast: Broadcast, reducer: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _plan(
-    driver: runtime.Driver,
-    message: Message,
-    shapes: tuple[Shape, Shape],
-    dtypes: tuple[torch.dtype, torch.dtype],
-    misalignment: int,
-    form: str,
-    reducer: str,
+    driver: runtime.Driver, message: Message, operands: Operands, id_dtype: torch.dtype, form: str, reducer: str
 ) -> Plan:
-    (id_dtype, dtype), tuning = dtypes, driver.tuning
+    (shapes, dtype, misalignment), tuning = operands, driver.tuning
     is_swapped = message.op == "mul" and math.prod(shapes[0]) < math.prod(shapes[1])  # the weights go on the right
     if is_swapped:
         shapes, message = (shapes[1], shapes[0]), message._replace(lhs_target=message[2], rhs_target=message[1])
@@ -82,33 +76,25 @@ def _plan(
 
 def plan_for(lhs: Tensor, rhs: Tensor | None, csr: Csr, message: Message, form: str = "", reducer: str = "") -> Plan:
     """For contiguous operands that are not empty. `form` and `reducer` are the kernel's; by default the message's."""
-    other = lhs if rhs is None else rhs
-    misalignment = (lhs.data_ptr() | other.data_ptr()) % VECTOR_BYTES
-    shapes, dtypes = (lhs.shape[1:], other.shape[1:]), (csr.indptr.dtype, lhs.dtype)
-    return _plan(runtime.driver(lhs.device), message, shapes, dtypes, misalignment, form, reducer)
+    return _plan(runtime.driver(lhs.device), message, operands_of(lhs, rhs), csr.indptr.dtype, form, reducer)
 
 
 def run(plan: Plan, lhs: Tensor, rhs: Tensor | None, csr: Csr, **fields: Tensor | None) -> None:
     """Launches the reduction and its merges. `fields` are further ones of SpmmArgs, `out` among them."""
-    driver, program, (_, lhs_target, rhs_target, side, reduce, empty) = plan.driver, plan.program, plan.message
+    driver, program = plan.driver, plan.program
+    _, lhs_target, rhs_target, side, reduce, empty, finite = plan.message
     if rhs is not None and plan.is_swapped:
         lhs, rhs = rhs, lhs
     if rhs is not None and plan.broadcast.needs_expanding:
         lhs, rhs = plan.broadcast.expand(lhs), plan.broadcast.expand(rhs)
-    num_rows, lhs_index = csr.indptr.shape[0] - 1, index_of(csr, side, lhs_target)
-    groups = lane_groups.over_rows(driver, csr, plan.columns, plan.in_flight, lhs_index is not None)
-    chunks = groups.num_chunks
+    lhs_index = index_of(csr, side, lhs_target)
+    layout = lane_groups.over_rows(driver, program, csr, plan.columns, plan.in_flight, lhs_index is not None)
+    chunks = layout.num_chunks
     partials = lhs.new_empty(chunks * plan.ints_a_chunk, dtype=torch.int32) if chunks else None
     args = program.SpmmArgs(
         indptr=csr.indptr,
         edge_ids=csr.edge_ids,
-        num_rows=num_rows,
-        nnz=csr.nnz,
-        lane_bits=groups.lane_bits,
-        slice_bits=groups.slice_bits,
-        chunk_bits=groups.chunk_bits,
-        num_chunks=chunks,
-        spread_bits=lane_groups.spread_bits(chunks, num_rows),
+        layout=layout.packed,
         broadcast=plan.packed_broadcast,
         lhs=lhs,
         rhs=rhs,
@@ -116,14 +102,13 @@ def run(plan: Plan, lhs: Tensor, rhs: Tensor | None, csr: Csr, **fields: Tensor 
         rhs_index=None if rhs is None else index_of(csr, side, rhs_target),
         reduce=reduce,
         empty=empty,
-        partials=partials,
+        finite=finite,
+        chunk_states=partials,
         **fields,
     )
-    program.launch_in_parts("spmm", groups.threads, args)
+    program.launch_in_parts("spmm", layout.threads, args)
     if chunks:
-        for threads, lanes, slices, step, length in lane_groups.over_partials(driver, csr, plan.columns, groups):
-            merge = program.MergeArgs(spmm=args, lane_bits=lanes, slice_bits=slices, step_bits=step, run_bits=length)
-            program.launch_in_parts("merge_chunks", threads, merge)
+        lane_groups.merge_chunks(driver, program, csr, layout, args)
 
 
 def spmm(
@@ -132,7 +117,7 @@ def spmm(
     """See the operator. Fills `argmax` if it is given."""
     csr = csr_by(graph, message.out_target)
     plan = plan_for(lhs, rhs, csr, message, "" if mask is None else "ARGMAX_ONLY", "" if argmax is None else "ArgMax")
-    out = lhs.new_empty((csr.indptr.shape[0] - 1, *plan.broadcast.shape))
+    out = lhs.new_empty(csr.indptr.shape[0] - 1, *plan.broadcast.shape)
     mask_index = None if mask is None else index_of(csr, message.out_target, DST)
     run(plan, lhs, rhs, csr, out=out, argmax=argmax, mask=mask, mask_index=mask_index)
     return out

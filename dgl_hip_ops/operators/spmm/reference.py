@@ -35,7 +35,9 @@ def spmm(
         if reduce in ("max", "min"):
             sign = 1 if reduce == "max" else -1
             best, entry = first_maximum(values * sign, indptr, messages.ids[side])
-            part = (best * sign).where(entry < graph.nnz, message.empty)
+            part = (best * sign).where(entry < graph.nnz, message.empty).to(lhs.dtype)
+            if message.finite:
+                part, entry = part.masked_fill(part.isinf(), 0), entry.masked_fill(part.isinf(), graph.nnz)
             edges.append(edge_or_none[entry])
         elif reduce == "prod":
             part = reduce_rows(values, indptr, "prod", 1)

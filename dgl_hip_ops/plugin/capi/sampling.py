@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph import labor, neighbors, queries, walks
+from dgl_hip_ops.graph import labor, neighbors, queries, subgraphs, walks
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
 from dgl_hip_ops.graph.subgraphs import Subgraph
@@ -59,10 +59,10 @@ def sample_labors(
     given = seeds.flatten().tolist() or [next_key()]
     noise = Noise(given[0], given[-1], blend)
     rule = _rule(graph, edge_dir, False, weights, excluded)
-    part, importances = labor.sample_labors(
+    edges, importances = labor.sample_labors(
         graph, _present(nodes, "nodes", graph, 0), fanouts.tolist(), rule, rounds, noise
     )
-    return [part, *importances]
+    return [subgraphs.of_edges(graph, edges), *importances]
 
 
 @handles("DGLSamplingRandomWalk", "DGLSamplingRandomWalkWithRestart", "DGLSamplingRandomWalkWithStepwiseRestart")

@@ -21,8 +21,17 @@ def check_no_duplicates(operation: str, *matrices: Matrix) -> None:
         raise InputError(f"{operation} does not support duplicate indices. Call A = A.coalesce() to sum them first")
 
 
-def _pattern_of(keys: torch.Tensor, a: Matrix, b: Matrix) -> Pattern:
-    return Pattern.from_keys(keys, a.shape(), torch.promote_types(a.pattern.id_dtype, b.pattern.id_dtype))
+def _pattern_of(keys: torch.Tensor, *operands: Matrix) -> Pattern:
+    is_narrow = all(matrix.pattern.id_dtype is torch.int32 for matrix in operands)
+    return Pattern.from_keys(keys, operands[0].shape(), torch.int32 if is_narrow else torch.int64)
+
+
+def union(matrices: list[Matrix]) -> Matrix:
+    """The sum of matrices that are known to be alike."""
+    keys, values = operators.sum_by_key(
+        torch.cat([matrix.pattern.keys() for matrix in matrices]), torch.cat([matrix.values for matrix in matrices])
+    )
+    return Matrix(_pattern_of(keys, *matrices), values)
 
 
 def add(a: Matrix, b: Matrix) -> Matrix:
@@ -34,10 +43,7 @@ def add(a: Matrix, b: Matrix) -> Matrix:
         raise InputError(
             f"addition needs values of one width, but got {tuple(a.values.shape)} and {tuple(b.values.shape)}"
         )
-    keys, values = operators.sum_by_key(
-        torch.cat([a.pattern.keys(), b.pattern.keys()]), torch.cat([a.values, b.values])
-    )
-    return Matrix(_pattern_of(keys, a, b), values)
+    return union([a, b])
 
 
 def multiply(a: Matrix, b: Matrix) -> Matrix:

@@ -3,13 +3,11 @@
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.operators.common.library import may_need_gradient
 from dgl_hip_ops.plugin.sparse import operators
 from dgl_hip_ops.plugin.sparse.checks import check_alike, check_tensor
 from dgl_hip_ops.plugin.sparse.matrix import Matrix
-
-# Moving the batch axis costs two copies, and spares the gradient a tensor of all products. Small matrices are
-# bound by launches, so they do without.
-_FEW_PRODUCTS = 1 << 22
+from dgl_hip_ops.runtime import Tuning
 
 
 def _shapes(a: Matrix, *dense: Tensor) -> str:
@@ -25,7 +23,9 @@ def spmm(a: Matrix, dense: Tensor) -> Tensor:
             "Valid are (n, m) with (m,) or (m, k), and (n, m, b) with (m, k, b)"
         )
     check_alike("SpMM", values, dense)
-    if len(shape) < 3 or (not dense.is_cpu and pattern.nnz * shape[1] * shape[2] <= _FEW_PRODUCTS):
+    # Moving the batch axis costs two copies, and spares the gradient of the values a tensor of all products.
+    stores_products = may_need_gradient(values) and pattern.nnz * shape[1:].numel() > Tuning.store_products_up_to
+    if len(shape) < 3 or not (dense.is_cpu or stores_products):
         return operators.weighted_row_sums(pattern, values, dense)
     return operators.weighted_row_sums(pattern, values.unsqueeze(2), dense.mT).mT.contiguous()
 

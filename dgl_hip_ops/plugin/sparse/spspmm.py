@@ -4,7 +4,6 @@ C is a sum of terms A[i, j] * B[j, k], of which there can be far more than A, B 
 made a few rows of A at a time, and made again for the gradient instead of being kept.
 """
 
-import bisect
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,18 +32,19 @@ def _terms(a: Pattern, b: Pattern) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     counts = right.indptr.diff()[left.indices].long()
     firsts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))  # the first term of each entry of A, in row order
     shifts = right.indptr[left.indices] - firsts[:-1]  # from a term's number to its place in B's rows
-    entry_bounds, term_bounds = torch.stack([left.indptr.long(), firsts[left.indptr]]).cpu().numpy()
-    start = 0
-    while term_bounds[start] < term_bounds[-1]:
-        start = bisect.bisect_right(term_bounds, term_bounds[start]) - 1  # past the rows without terms
-        end = max(start + 1, bisect.bisect_right(term_bounds, term_bounds[start] + TERMS_PER_CHUNK) - 1)
-        terms = torch.arange(int(term_bounds[start]), int(term_bounds[end]), device=counts.device)
-        first, last = int(entry_bounds[start]), int(entry_bounds[end])
+    term_bounds, total, done, first = firsts[left.indptr], int(firsts[-1]), 0, 0
+    while done < total:
+        last, until = a.nnz, total
+        if total - done > TERMS_PER_CHUNK:  # take the rows that fit, and at least one that has terms
+            past = torch.searchsorted(term_bounds, firsts.new_tensor([done, done + TERMS_PER_CHUNK]), right=True)
+            end = torch.maximum(past[:1], past[1:] - 1)
+            last, until = torch.cat([left.indptr[end], term_bounds[end]]).tolist()
+        terms = torch.arange(done, until, device=counts.device)
         in_a = torch.searchsorted(firsts[first:last], terms, right=True).add_(first - 1)
         in_b = terms.add_(shifts[in_a])
         b_entries = in_b if right.edge_ids is None else right.edge_ids[in_b].long()
         yield a_entries[in_a], b_entries, row_keys[in_a].add_(right.indices[in_b])
-        start = end
+        first, done = last, until
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -52,8 +52,8 @@ def _widened(values: Tensor) -> Tensor:
     return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
 
 
-def _multiply(a: Matrix, b: Matrix) -> Matrix:
-    """Without gradients."""
+def multiply(a: Matrix, b: Matrix) -> Matrix:
+    """(n, m) @ (m, p), sorted, and without checks or gradients."""
     shape = (a.pattern.shape[0], b.pattern.shape[1])
     check_keys_fit(shape)
     id_dtype = torch.promote_types(a.pattern.id_dtype, b.pattern.id_dtype)
@@ -124,5 +124,5 @@ def spspmm(a: Matrix, b: Matrix) -> Matrix:
         return Matrix(b.pattern, a.values.index_select(0, b.pattern.edges.ids(0)) * b.values)
     if b.is_diag() and m == p:
         return Matrix(a.pattern, a.values * b.values.index_select(0, a.pattern.edges.ids(1)))
-    c = _multiply(a, b)
+    c = multiply(a, b)
     return Matrix(c.pattern, _Contraction.apply(a.values, b.values, (a.pattern, b.pattern, c.pattern), C, [c.values]))

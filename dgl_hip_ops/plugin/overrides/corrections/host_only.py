@@ -40,8 +40,6 @@ def on_host(stock: Any, first: Any, *args: Any) -> Any:
     "dgl.partition:metis_partition_assignment",
     "dgl.partition:partition_graph_with_halo",
     "dgl.sampling.neighbor:sample_neighbors_fused",
-    "dgl.transforms.functional:adj_product_graph",
-    "dgl.transforms.functional:adj_sum_graph",
 )
 def on_host_and_back(stock: Any, first: Any, *args: Any) -> Any:
     """DGL's refuses GPU input, or reads it with NumPy."""

@@ -37,11 +37,14 @@ def _autocast(value: Any) -> Any:
     return value
 
 
-def as_message(op: str, lhs_target: str, rhs_target: str, reduce: str | None, has_edges: bool) -> Message:
+def as_message(
+    op: str, lhs_target: str, rhs_target: str, reduce: str | None, has_edges: bool, finite: bool = False
+) -> Message:
     """To the destinations, or without a reducer to the edges. A copy's operand is on the left."""
-    check_choice("op", op, _OPERATORS)
-    check_choice("lhs_target", lhs_target, _TARGETS)
-    check_choice("rhs_target", rhs_target, _TARGETS)
+    if not (op in _OPERATORS and lhs_target in _TARGETS and rhs_target in _TARGETS):
+        check_choice("op", op, _OPERATORS)
+        check_choice("lhs_target", lhs_target, _TARGETS)
+        check_choice("rhs_target", rhs_target, _TARGETS)
     lhs, rhs = _TARGETS[lhs_target], _TARGETS[rhs_target]
     if op in ("copy_lhs", "copy_rhs"):
         op, lhs, rhs = "copy", lhs if op == "copy_lhs" else rhs, EDGE
@@ -49,22 +52,30 @@ def as_message(op: str, lhs_target: str, rhs_target: str, reduce: str | None, ha
         return Message(op, lhs, rhs, EDGE)
     check_choice("reduce_op", reduce, _EMPTY)
     # In DGL the max of nothing is -inf, unless the graph has no edges at all.
-    return Message(op, lhs, rhs, DST, reduce, _EMPTY[reduce] if has_edges else 0.0)
+    return Message(op, lhs, rhs, DST, reduce, _EMPTY[reduce] if has_edges else 0.0, finite)
 
 
 def _operands(op: str, lhs: Any, rhs: Any) -> tuple[Any, Any]:
-    if op in ("copy_lhs", "copy_rhs"):
-        return _autocast(lhs if op == "copy_lhs" else rhs), None
-    return _autocast(lhs), _autocast(rhs)
+    operands = (lhs, None) if op == "copy_lhs" else (rhs, None) if op == "copy_rhs" else (lhs, rhs)
+    cast: tuple[Any, Any] = _autocast(operands)
+    return cast
 
 
 def gspmm_or_gsddmm(
-    graph: Graph, op: str, lhs: Any, rhs: Any, lhs_target: str, rhs_target: str, reducer: str | None
+    graph: Graph,
+    op: str,
+    lhs: Any,
+    rhs: Any,
+    lhs_target: str,
+    rhs_target: str,
+    reducer: str | None,
+    finite: bool = False,
 ) -> Tensor:
     """DGL's gspmm, or without a reducer its gsddmm, on a graph of one relation. Operands are (rows, *F)."""
     edges = only_relation(graph)
-    message = as_message(op, lhs_target, rhs_target, reducer, edges.num_edges > 0)
-    return pass_messages(edges, message, *_operands(op, lhs, rhs))
+    message = as_message(op, lhs_target, rhs_target, reducer, edges.num_edges > 0, finite)
+    lhs, rhs = _operands(op, lhs, rhs)
+    return pass_messages(edges, message, lhs, rhs)
 
 
 def only_relation(graph: Graph) -> Adjacency:

@@ -1,6 +1,5 @@
 """Uploads a graph, and learns the totals of a batch's sizes where that costs least, so that no readout waits."""
 
-import copy
 from typing import Any
 
 import torch
@@ -29,8 +28,9 @@ def _lazily_on(frame: Any, device: Any, options: dict[str, Any]) -> Any:
 def _uploaded(sizes: dict[Any, Tensor] | None, device: torch.device) -> dict[Any, Tensor] | None:
     if sizes is None:
         return None
-    moved = {key: counts.to(device, non_blocking=True) for key, counts in sizes.items()}
+    moved = {}
     for key, counts in sizes.items():
+        moved[key] = counts.to(device, non_blocking=True)
         note_total(moved[key], counts)
     return moved
 
@@ -40,16 +40,16 @@ def move(stock: Any, g: Any, device: Any, **options: Any) -> Any:
     """DGL's waits for each copy, and forgets the sizes' values, which are free to read while they are on the host."""
     if device is None:
         return g
-    if device_graph(g) is not None or DGLContext.STR2MASK.get(torch.device(device).type) != GPU:
+    if device_graph(g) is not None or DGLContext.STR2MASK.get((target := torch.device(device)).type) != GPU:
         return stock(g, device, **options)
-    moved, graph = copy.copy(g), transfer.upload(g._graph, torch.device(device))
+    moved, graph = g.__copy__(), transfer.upload(g._graph, target)
     moved._graph = DeviceIndex(graph)
     moved._node_frames = [_lazily_on(frame, device, options) for frame in g._node_frames]
     moved._edge_frames = [_lazily_on(frame, device, options) for frame in g._edge_frames]
     moved._batch_num_nodes = _uploaded(g._batch_num_nodes, graph.device)
+    moved._batch_num_edges = _uploaded(g._batch_num_edges, graph.device)
     for name, counts in (g._batch_num_nodes or {}).items():  # for SortPooling
         known_longest.put(moved._batch_num_nodes[name], max(counts.tolist(), default=0))
-    moved._batch_num_edges = _uploaded(g._batch_num_edges, graph.device)
     return moved
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import dgl
+import numpy as np
 import torch
 from dgl.dataloading import dataloader
 from dgl.frame import LazyFeature
@@ -14,8 +15,22 @@ from torch import Tensor
 
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.runtime import Tuning
 
 _LOADER = "dgl.dataloading.dataloader"
+
+
+@overrides(f"{_LOADER}:TensorizedDataset.shuffle", f"{_LOADER}:DDPTensorizedDataset.shuffle")
+def shuffle(stock: Any, dataset: Any) -> None:
+    """DGL's shuffles on the host, at 26 ns an id. Here NumPy's generator only draws the seed."""
+    ids = dataset._id_tensor
+    if ids.is_cpu or len(ids) < Tuning.shuffle_on_device_from:
+        return stock(dataset)
+    distinct = getattr(dataset, "local_num_indices", len(ids))  # under DDP, the last rank repeats some of its own
+    generator = torch.Generator(ids.device).manual_seed(int(np.random.randint(2**63, dtype=np.int64)))
+    order = torch.randperm(distinct, generator=generator, device=ids.device)
+    dataset._indices = order if distinct == len(ids) else torch.cat([order, order[: len(ids) - distinct]])
+    return None
 
 
 @overrides(f"{_LOADER}:CollateWrapper.__call__")
@@ -86,6 +101,8 @@ def next_ids(stock: Any, ids: Any) -> Any:
     """Splits the ids by type once an epoch. DGL's sorts and waits for the GPU in every batch."""
     if ids.mapping_keys is None or ids.dataset.is_cpu:
         return stock(ids)
+    if len(ids.mapping_keys) == 1:
+        return {ids.mapping_keys[0]: ids._next_indices()[:, 1].clone()}
     if not hasattr(ids, "by_type"):
         ids.by_type = _batches_by_type(ids.dataset, ids.mapping_keys, ids.batch_size, ids.drop_last)
     return next(ids.by_type)

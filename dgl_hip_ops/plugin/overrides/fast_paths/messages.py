@@ -38,16 +38,19 @@ def _simple_graph(g: Any, function: Any, etype: Any) -> Graph | None:
 def _pass_messages(g: Any, graph: Graph, function: Any, reducer: str | None) -> Tensor:
     ((source, destination),) = graph.endpoints
     frames = (g._node_frames[source], g._node_frames[destination], g._edge_frames[0])
-    return built_in_messages(graph, frames, function, reducer)
+    return built_in_messages(graph, frames, function, reducer, reducer in ("max", "min"))
 
 
-def built_in_messages(graph: Graph, frames: tuple[Any, Any, Any], function: Any, reducer: str | None) -> Tensor:
+def built_in_messages(
+    graph: Graph, frames: tuple[Any, Any, Any], function: Any, reducer: str | None, finite: bool
+) -> Tensor:
     """(rows, *F) on one relation, reduced or for each edge, from the frames of its sources, destinations and edges."""
     if type(function) is CopyMessageFunction:
         values = frames[function.target][function.in_field]
-        return gspmm_or_gsddmm(graph, "copy_lhs", values, None, _TARGETS[function.target], "e", reducer)
+        return gspmm_or_gsddmm(graph, "copy_lhs", values, None, _TARGETS[function.target], "e", reducer, finite)
     lhs, rhs = frames[function.lhs][function.lhs_field], frames[function.rhs][function.rhs_field]
-    return gspmm_or_gsddmm(graph, function.binary_op, lhs, rhs, _TARGETS[function.lhs], _TARGETS[function.rhs], reducer)
+    lhs_target, rhs_target = _TARGETS[function.lhs], _TARGETS[function.rhs]
+    return gspmm_or_gsddmm(graph, function.binary_op, lhs, rhs, lhs_target, rhs_target, reducer, finite)
 
 
 @overrides("dgl.heterograph:DGLGraph.apply_edges")
@@ -117,7 +120,7 @@ def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_no
             out = _pass_messages(g, graph, message_func, reducer)
         else:
             out = _reduce_messages(g, graph, message_func, reduce_func)
-        out = backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
+            out = backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
         g._node_frames[graph.endpoints[0][DST]][reduce_func.out_field] = out
     elif (
         g.is_block

@@ -38,7 +38,7 @@ def _are_built_in(functions: Any) -> bool:
 
 
 def _reduce(relation: Adjacency, frames: tuple[Any, Any, Any], function: Any, reducer: Any) -> dict[str, Tensor]:
-    return {reducer.out_field: built_in_messages(Graph.single(relation, True), frames, function, reducer.name)}
+    return {reducer.out_field: built_in_messages(Graph.single(relation, True), frames, function, reducer.name, False)}
 
 
 @overrides("dgl.heterograph:DGLGraph.multi_update_all")

@@ -109,6 +109,16 @@ def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
     return found.nodes[0] if len(found.nodes) == 1 else dict(zip(g.ntypes, found.nodes, strict=True)), seed_nodes, made
 
 
+def _advance_seed(sampler: Any) -> None:
+    """DGL's own `set_seed`, on NumPy's views of its two counters. On tensors it takes a tenth of a batch's time."""
+    tensors = sampler.cnt, sampler.random_seed
+    sampler.cnt, sampler.random_seed = [state.numpy() if state.is_cpu else state for state in tensors]
+    try:
+        sampler.set_seed()
+    finally:
+        sampler.cnt, sampler.random_seed = tensors
+
+
 @overrides("dgl.dataloading.labor_sampler:LaborSampler.sample_blocks")
 def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
     """DGL's makes a frontier graph for each hop, and loses the importances of a graph with several relations."""
@@ -123,13 +133,13 @@ def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclu
         shift = 0 if sampler.layer_dependency else hop
         noise = Noise(random_seeds[0] + shift, random_seeds[-1] + shift, batch % period / period if period > 1 else 0.0)
         fanouts = arguments.fanouts_by_type(g, "fanout", fanout)
-        frontier, importances = labor.sample_labors(graph, seeds, fanouts, rule, sampler.importance_sampling, noise)
-        part = blocks.to_block(frontier.graph, seeds, True, None)
-        ids = [[*map(handed_out, found)] for found in (part.induced_nodes, seeds, frontier.induced_edges)]
+        edges, importances = labor.sample_labors(graph, seeds, fanouts, rule, sampler.importance_sampling, noise)
+        part = blocks.block_of_edges(graph, edges, seeds, True, None)
+        ids = [[*map(handed_out, found)] for found in (part.induced_nodes, seeds, part.induced_edges)]
         made.append(results.block(g, part.graph, *ids))
         for frame, values in zip(made[-1]._edge_frames, importances, strict=True):
             if values.shape[0] == frame.num_rows and (frame.num_rows or len(importances) == 1):
                 frame["edge_weights"] = values
         seeds = ids[0]
-    sampler.set_seed()
+    _advance_seed(sampler)
     return made[-1].srcdata[dgl.NID], seed_nodes, made[::-1]
