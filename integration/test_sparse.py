@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 import dgl_hip_ops
 from dgl_hip_ops.plugin import install, registry
 from dgl_hip_ops.plugin.overrides.cuda_build import sparse as beside_the_library
-from dgl_hip_ops.plugin.sparse import matmul, spspmm
+from dgl_hip_ops.plugin.sparse import spspmm
+from dgl_hip_ops.runtime import Tuning
 from integration.helpers import assert_same, python, random_graph, typed_graph
 
 LAYOUTS = ("coo", "csr", "csc", "diag")
@@ -76,7 +77,7 @@ def features(place, *shape):
 @given(layouts, sizes, sizes, st.sampled_from([(), (0,), (3,), (3, 1), (3, 2)]), id_dtypes, seeds)
 def test_spmm(place, monkeypatch, layout, n, m, width, id_dtype, seed):
     torch.manual_seed(seed)
-    monkeypatch.setattr(matmul, "_FEW_PRODUCTS", seed % 2 * 1000)
+    monkeypatch.setattr(Tuning, "store_products_up_to", seed % 2 * 1000)
     a, formula = random_matrix(layout, (n, m), place, width[1:], id_dtype), ["nm,m->n", "nm,mk->nk", "nmb,mkb->nkb"]
     x = features(place, m, *width)
     assert_as_dense(dglsp.spmm, lambda a, x: torch.einsum(formula[len(width)], a, x), a, x)
