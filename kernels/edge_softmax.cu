@@ -1,7 +1,9 @@
-// The second half of edge softmax and of its gradient, after spmm.cu has summed each node.
+// Edge softmax and its gradient. Both are deterministic.
 //
-// A thread takes one vector of one edge, in edge order, so edge data is read and written in
-// sequence and only the small per-node table is read at random. Deterministic.
+// In general these are the second half, after spmm.cu has summed each node. A thread takes one vector of one edge,
+// in edge order, so edge data is read and written in sequence and only the small per-node table is read at random.
+//
+// Where all rows are short, one launch does both halves: a thread takes one vector of one row, and reads it twice.
 //
 // Parameters: index_t, scalar_t, VEC.
 constexpr int ALIGN = VEC;
@@ -17,7 +19,7 @@ DEVICE Offsets offsets_of(i64 vector, const index_t* nodes, i64 columns) {
 struct NormalizeArgs {
   const scalar_t* logits;
   const index_t* dst;
-  const Softmax* states;  // each node's largest logit, and the inverse of its sum
+  const Softmax* states;  // each node's, inverted
   i64 nnz, columns;
   scalar_t* out;
 };
@@ -28,9 +30,7 @@ KERNEL normalize(NormalizeArgs args) {
     const Loaded logit = load_scalars_once(args.logits + at.on_edge);
     const Vec<Softmax> state = load(args.states + at.on_node);
     Vec<acc_t> weight;
-    UNROLL for (int v = 0; v < VEC; ++v) {
-      weight.at[v] = exponential(logit[v] - state.at[v].value) * state.at[v].sum;
-    }
+    UNROLL for (int v = 0; v < VEC; ++v) weight.at[v] = state.at[v].weight(logit[v]);
     store_scalars_once(args.out + at.on_edge, weight);
   }
 }
@@ -51,5 +51,54 @@ KERNEL softmax_gradient(GradientArgs args) {
     Vec<acc_t> gradient;
     UNROLL for (int v = 0; v < VEC; ++v) gradient.at[v] = product[v] - weight[v] * sum[v];
     store_scalars_once(args.products + at.on_edge, gradient);
+  }
+}
+
+struct RowArgs {
+  const index_t *indptr, *edge_ids;
+  i64 num_rows, columns;
+  const scalar_t *values, *gradient;  // the logits; or the weights and their gradient
+  scalar_t* out;
+
+  // Calls `visit` with the offset of this vector on each edge of its row.
+  template <class Visit> DEVICE void for_each_edge(i64 vector, Visit visit) const {
+    const i64 row = quotient(vector, columns), column = vector - row * columns, end = indptr[row + 1];
+    for (i64 entry = indptr[row]; entry < end; ++entry) {
+      visit(((edge_ids ? edge_ids[entry] : entry) * columns + column) * VEC);
+    }
+  }
+};
+
+KERNEL short_rows(RowArgs args) {
+  FOR_EACH(vector, args.num_rows * args.columns) {
+    Softmax states[VEC];
+    UNROLL for (Softmax& state : states) state = Softmax::start();
+    args.for_each_edge(vector, [&](i64 at) {
+      const Loaded logit = load_scalars(args.values + at);
+      UNROLL for (int v = 0; v < VEC; ++v) states[v].take(logit[v], 0);
+    });
+    UNROLL for (Softmax& state : states) state.invert();
+    args.for_each_edge(vector, [&](i64 at) {
+      const Loaded logit = load_scalars(args.values + at);
+      Vec<acc_t> weight;
+      UNROLL for (int v = 0; v < VEC; ++v) weight.at[v] = states[v].weight(logit[v]);
+      store_scalars(args.out + at, weight);
+    });
+  }
+}
+
+KERNEL short_rows_gradient(RowArgs args) {
+  FOR_EACH(vector, args.num_rows * args.columns) {
+    acc_t sums[VEC] = {};
+    args.for_each_edge(vector, [&](i64 at) {
+      const Loaded weight = load_scalars(args.values + at), given = load_scalars(args.gradient + at);
+      UNROLL for (int v = 0; v < VEC; ++v) sums[v] += weight[v] * given[v];
+    });
+    args.for_each_edge(vector, [&](i64 at) {
+      const Loaded weight = load_scalars(args.values + at), given = load_scalars(args.gradient + at);
+      Vec<acc_t> gradient;
+      UNROLL for (int v = 0; v < VEC; ++v) gradient.at[v] = weight[v] * (given[v] - sums[v]);
+      store_scalars(args.out + at, gradient);
+    });
   }
 }

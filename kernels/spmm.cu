@@ -16,6 +16,7 @@ enum Form {
   WEIGHTED,           // lhs times a splat rhs
   ANY_MESSAGE,
   ARGMAX_ONLY,        // ANY_MESSAGE under an ArgmaxMask
+  COPY_ARGMAX,        // COPY_LHS from the destinations, under an ArgmaxMask
   WEIGHTED_AND_DOTS,  // WEIGHTED, and see weigh_and_dot
 };
 
@@ -36,7 +37,7 @@ struct SpmmArgs {
 
   u32* argmax;              // for ArgMax: the edge that each value came from
   Softmax* softmax_states;  // for Softmax, in place of `out`
-  const u32* mask;          // for ARGMAX_ONLY: the forward pass's argmax
+  const u32* mask;          // for an ArgmaxMask: the forward pass's argmax
   const index_t* mask_index;
   const scalar_t* row_features;  // for WEIGHTED_AND_DOTS
   scalar_t* weight_gradients;
@@ -86,7 +87,7 @@ DEVICE void finish(const Vec<ArgMax>& states, const SpmmArgs& args, u32 degree, 
 }
 
 DEVICE void finish(Vec<Softmax> states, const SpmmArgs& args, u32, i64 at) {
-  UNROLL for (Softmax& state : states.at) state.sum = state.value == infinity() ? not_a_number() : 1 / state.sum;
+  UNROLL for (Softmax& state : states.at) state.invert();
   *(Vec<Softmax>*)(args.softmax_states + at) = states;
 }
 
@@ -141,7 +142,7 @@ KERNEL spmm(SpmmArgs args) {
   Messages messages{operand(args.lhs, args.lhs_index, broadcast.lhs, column, span),
                     operand(args.rhs, args.rhs_index, broadcast.rhs, column, span),
                     !FIXED && broadcast.lhs.splat, FIXED || broadcast.rhs.splat,
-                    (int)(FORM == COPY_LHS ? COPY : FIXED ? MUL : broadcast.op)};
+                    (int)(FORM == COPY_LHS || FORM == COPY_ARGMAX ? COPY : FIXED ? MUL : broadcast.op)};
   // An edge's weight is never read again, and should not push features out of the cache.
   messages.rhs.values_once = FIXED && args.rhs_index && args.rhs_index == args.edge_ids;
   Batch batch{me.slice, (int)span.length, groups.slices()};
@@ -156,9 +157,10 @@ KERNEL spmm(SpmmArgs args) {
       Reader<scalar_t> gradients{args.weight_gradients + broadcast.rhs.column(column), args.rhs_index,
                                  (u32)broadcast.rhs.width, false, span};
       weigh_and_dot(messages, batch, row_features, (int)broadcast.rhs.stride / VEC, gradients, values);
-    } else if (FORM == ARGMAX_ONLY) {
-      ArgmaxMask{{args.mask + column, args.mask_index, (u32)broadcast.width, true, span}, args.edge_ids, span.begin}
-          .compute(messages, batch, values);
+    } else if (FORM == ARGMAX_ONLY || FORM == COPY_ARGMAX) {
+      ArgmaxMask mask{{args.mask + column, args.mask_index, (u32)broadcast.width, true, span}, args.edge_ids, span.begin};
+      if (FORM == COPY_ARGMAX) mask.copy(messages, batch, values);
+      else mask.compute(messages, batch, values);
     } else {
       messages.compute(batch, values);
     }

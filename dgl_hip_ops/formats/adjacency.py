@@ -39,6 +39,8 @@ class Adjacency:
     Its constructors trust their arguments; those of `formats.checked` do not. Only a method that says so waits.
     """
 
+    _complete: Shared[Formats] | None = None  # once every format is built
+
     def __init__(self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device) -> None:
         self.sides = sides
         self.num_edges = num_edges
@@ -114,31 +116,30 @@ class Adjacency:
 
     def formats(self, targets: Collection[int]) -> Formats:
         """What an operator needs to write to those targets."""
-        num_src, num_dst, nnz = self.sizes
-        if is_jit_traced():
-            return Formats(num_src, num_dst, nnz, self.csr(SRC), self.csr(DST), self.ids(SRC), self.ids(DST))
-        csr, csc = self.csr(SRC) if SRC in targets else None, self.csr(DST) if DST in targets else None
-        if EDGE not in targets:
-            return Formats(num_src, num_dst, nnz, csr, csc)
-        # Any format serves for the edges, and a CSR that exists may be the fastest.
-        sources, destinations = self.sides
-        if csr is None and sources.csr is not None:
-            csr = sources.csr.get()
-        if csc is None and destinations.csr is not None:
-            csc = destinations.csr.get()
-        if sources.ids is not None and destinations.ids is not None:
-            return Formats(num_src, num_dst, nnz, csr, csc, sources.ids.get(), destinations.ids.get())
-        if (csr is not None and csr.edge_ids is None) or (csc is not None and csc.edge_ids is None):
-            return Formats(num_src, num_dst, nnz, csr, csc)
-        return Formats(num_src, num_dst, nnz, csr, csc, self.ids(SRC), self.ids(DST))
+        if not is_traced():
+            if self._complete is None and self._has_every_format() and not is_capturing(self.device):
+                self._complete = Shared(self._every_format(), self.device)
+            if self._complete is not None:
+                return self._complete.get()
+        elif is_jit_traced():
+            return self._every_format()
+        to_edges = EDGE in targets  # any format serves, and a CSR that exists may be the fastest
+        csr = self.csr(SRC) if SRC in targets or (to_edges and self.has_csr(SRC)) else None
+        csc = self.csr(DST) if DST in targets or (to_edges and self.has_csr(DST)) else None
+        is_in_edge_order = (csr is not None and csr.edge_ids is None) or (csc is not None and csc.edge_ids is None)
+        if to_edges and (self.has_coo() or not is_in_edge_order):
+            return Formats(*self.sizes, csr, csc, self.ids(SRC), self.ids(DST))
+        return Formats(*self.sizes, csr, csc)
 
     def max_degree(self, side: int) -> int:
-        """An upper bound. Unless one is known, this waits once to find the exact one."""
+        """An upper bound. Unless one is known, this waits once to find the exact one.
+
+        The CSR does not learn it: that could choose another kernel, and so change the rounding of later results.
+        """
         known = self.sides[side]
         if known.max_degree is None:
             csr = self.csr(side)
             known.max_degree = int(csr.indptr.diff().max()) if csr.nnz else 0
-            known.csr = Shared(csr._replace(max_degree=known.max_degree), self.device)
         return known.max_degree
 
     def has_zero_degree(self, side: int) -> bool:
@@ -162,6 +163,12 @@ class Adjacency:
             for value in (known.ids, known.csr, known.sorted_pairs):
                 if value is not None:
                     value.record_stream(stream)
+
+    def _has_every_format(self) -> bool:
+        return self.sides[SRC].csr is not None and self.sides[DST].csr is not None and self.has_coo()
+
+    def _every_format(self) -> Formats:
+        return Formats(*self.sizes, self.csr(SRC), self.csr(DST), self.ids(SRC), self.ids(DST))
 
     def _build(self, build: Callable[[int], Value], side: int) -> tuple[Value, Shared[Value] | None]:
         """The value, and what to cache. What a GPU graph records does not exist outside it, so that is not kept."""

@@ -28,12 +28,13 @@ class Tuning:
     # From 4 to 8 were within 10% of each other on large graphs, and these were best on small ones.
     spmm_copy_in_flight: int = measured(6)
     spmm_in_flight: int = measured(4)
+    spmm_argmax_in_flight: int = measured(2)  # the gradient of a max: 4 was 15% slower, and 6 was 45%
     # An odd width allows no wide loads, but a lane still takes several values, so that more are in flight.
     # That made width 47 from 1.1 to 1.6 times as fast.
     unaligned_vector: int = measured(4)
     unaligned_from_width: int = measured(17)
     # The gradient of a max goes by node, not by edge, above this mean degree: a value then takes two atomics.
-    scatter_from_degree: int = reasoned(64)
+    scatter_from_degree: int = measured(96)
 
     # Splitting long rows. Below these lengths, finding a chunk's row costs more than reducing the chunk.
     gathered_chunk_bits: int = reasoned(7)
@@ -50,6 +51,10 @@ class Tuning:
     # Going row by row halves the gathers but scatters the results. That pays from a cache line a row.
     row_order_from_bytes: int = reasoned(128)
     store_products_up_to: int = reasoned(1 << 22)  # in a batched product's gradient; fewer cost less than two copies
+
+    # Edge softmax. Up to these sizes a thread takes a whole row, which is one launch in place of two or three.
+    short_softmax_degree: int = reasoned(32)
+    short_softmax_nnz: int = reasoned(1 << 20)
 
     # Fused messages.
     fused_block: int = reasoned(64)  # as for SpMM

@@ -110,21 +110,40 @@ struct ArgmaxMask {
   Reader<const u32> argmax;
   const index_t* edge_ids;
   u32 begin;
+  u32 counts[IN_FLIGHT];  // a bit for each value
 
-  // As Messages::compute. Few values count, so a lane that has none reads row 0 instead, which is in the cache.
-  DEVICE void compute(Messages& messages, const Batch& batch, Vec<acc_t> (&to)[IN_FLIGHT]) {
-    argmax.find(batch);
-    u32 counts[IN_FLIGHT] = {};  // a bit for each value
+  // For a batch whose rows `argmax` has found.
+  DEVICE void compare(const Batch& batch) {
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
       const u32 entry = begin + batch.position(i), edge = edge_ids ? (u32)edge_ids[entry] : entry;
       const Vec<u32> best = load(argmax[i]);
+      counts[i] = 0;
       UNROLL for (int v = 0; v < VEC; ++v) counts[i] |= (u32)(best.at[v] == edge) << v;
     }
+  }
+
+  DEVICE void zero_the_rest(Vec<acc_t> (&values)[IN_FLIGHT]) const {
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
+      UNROLL for (int v = 0; v < VEC; ++v) values[i].at[v] = counts[i] >> v & 1 ? values[i].at[v] : 0;
+    }
+  }
+
+  // As Messages::compute.
+  DEVICE void compute(Messages& messages, const Batch& batch, Vec<acc_t> (&to)[IN_FLIGHT]) {
+    messages.compute(batch, to);
+    argmax.find(batch);
+    compare(batch);
+    zero_the_rest(to);
+  }
+
+  // The same for a copy from the destinations. Few values count, so the argmax is read first, and a lane
+  // that has none reads row 0 instead, which is in the cache.
+  DEVICE void copy(Messages& messages, const Batch& batch, Vec<acc_t> (&to)[IN_FLIGHT]) {
+    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) argmax.rows[i] = messages.lhs.rows[i];
+    compare(batch);
     UNROLL for (int i = 0; i < IN_FLIGHT; ++i) messages.lhs.rows[i] *= counts[i] != 0;
     messages.compute(batch, to);
-    UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
-      UNROLL for (int v = 0; v < VEC; ++v) to[i].at[v] = counts[i] >> v & 1 ? to[i].at[v] : 0;
-    }
+    zero_the_rest(to);
   }
 };
 

@@ -69,4 +69,8 @@ struct Softmax {
   DEVICE Softmax from_lane_xor(int mask) const {
     return {shuffle_xor(value, mask), shuffle_xor(sum, mask)};
   }
+
+  // Once every logit is taken, `sum` becomes its inverse, which `weight` needs.
+  DEVICE void invert() { sum = value == infinity() ? not_a_number() : 1 / sum; }
+  DEVICE acc_t weight(acc_t logit) const { return exponential(logit - value) * sum; }
 };

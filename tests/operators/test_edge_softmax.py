@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from dgl_hip_ops import ops
 from tests.support import oracles
+from tests.support.device import tune
 from tests.support.graphs import FEATURE_DTYPES, LAYOUTS, assert_close, edge_lists, laid_out, random_edges
 from tests.support.variants import vectorised
 
@@ -44,7 +45,24 @@ def test_values_and_gradients_match_the_oracle(device, edges, shape, dtype, layo
     assert_close(found.cpu().double() + expected * weights, wanted + expected * weights, dtype)
 
 
-def test_extreme_logits(device):
+@given(shape=st.sampled_from([(), (4, 1), (2, 20)]), dtype=FEATURE_DTYPES, offset=st.integers(0, 1))
+def test_many_short_rows_and_a_misaligned_gradient(device, shape, dtype, offset):
+    edges = random_edges(900, 200, 200)
+    logits, upstream = torch.randn(2, 900, *shape).to(dtype).double().requires_grad_()
+    expected = oracles.softmax(logits, edges.cols)
+    ours = logits.detach().to(device, dtype).requires_grad_()
+    shifted = torch.cat([upstream.flatten()[:offset], upstream.flatten()]).detach().to(device, dtype)[offset:]
+    matrix = edges.coo(device)
+    actual = ops.edge_softmax(matrix, ours)
+    (found,) = torch.autograd.grad(actual, ours, shifted.view_as(actual))
+    assert_close(actual, expected)
+    (wanted,) = torch.autograd.grad(expected, logits, upstream)
+    assert_close(found.cpu().double() + expected * upstream, wanted + expected * upstream, dtype)
+
+
+@pytest.mark.parametrize("short_degree", [0, 32])
+def test_extreme_logits(device, short_degree, monkeypatch):
+    tune(monkeypatch, device, short_softmax_degree=short_degree)
     pairs = [
         (3e38, 3e38),
         (-3e38, 3e38),

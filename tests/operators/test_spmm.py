@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_hip_ops import ops
+from dgl_hip_ops.operators.spmm.launch import in_flight_for
 from tests.support.device import tune
 from tests.support.graphs import FEATURE_DTYPES, SEEDS, Edges, edge_lists, random_edges
 from tests.support.messages import check_against_oracle, operands, star
@@ -16,11 +17,10 @@ def variants(tuning):
     reducers = {
         "COPY_LHS": ("Sum", "Max", "ArgMax", "Softmax"),
         "ANY_MESSAGE": ("Sum", "Product", "Max", "ArgMax"),
-        **dict.fromkeys(("WEIGHTED", "ARGMAX_ONLY", "WEIGHTED_AND_DOTS"), "Sum"),
+        **dict.fromkeys(("WEIGHTED", "ARGMAX_ONLY", "COPY_ARGMAX", "WEIGHTED_AND_DOTS"), "Sum"),
     }
     for form, choices in reducers.items():
-        in_flight = tuning.spmm_copy_in_flight if form == "COPY_LHS" else tuning.spmm_in_flight
-        common = {"BLOCK": tuning.spmm_block, "FORM": form, "IN_FLIGHT": in_flight}
+        common = {"BLOCK": tuning.spmm_block, "FORM": form, "IN_FLIGHT": in_flight_for(form, tuning)}
         yield from (x | {"ALIGN": x["VEC"]} for x in vectorised(Reducer=choices, **common))
         if form == "COPY_LHS":
             yield from combinations(

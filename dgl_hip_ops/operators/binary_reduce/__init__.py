@@ -7,7 +7,7 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.operators.binary_reduce import gradient  # noqa: F401 (registers the gradients)
 from dgl_hip_ops.operators.common.checks import check_features
 from dgl_hip_ops.operators.common.library import may_need_gradient
-from dgl_hip_ops.operators.common.message import Message, message_shape
+from dgl_hip_ops.operators.common.message import MAX_WIDTH, Message, message_shape
 from dgl_hip_ops.operators.common.sparse import EDGE, MAX_COUNT, SRC, Formats
 from dgl_hip_ops.operators.sddmm import sddmm
 from dgl_hip_ops.operators.spmm import spmm, spmm_argmax
@@ -24,7 +24,8 @@ def check_operands(
         check_features("rhs", rhs, sizes[message.rhs_target], device)
     if rhs is not None and lhs.dtype is not rhs.dtype:
         raise InputError(f"the operands' data types differ: {lhs.dtype} and {rhs.dtype}")
-    message_shape(message.op, lhs, rhs)
+    if (rhs is not None and lhs.shape != rhs.shape) or not 0 < lhs.numel() <= MAX_WIDTH:
+        message_shape(message.op, lhs, rhs)
     check_sizes(sizes)
 
 

@@ -11,6 +11,7 @@ from dgl_hip_ops.errors import InputError
 ID_DTYPES = (torch.int32, torch.int64)
 FEATURE_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 WEIGHT_DTYPES = (*FEATURE_DTYPES, torch.bool, torch.uint8, torch.int8)
+_LARGEST_IDS = {torch.int32: 2**31 - 1, torch.int64: 2**63 - 1}
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
@@ -27,8 +28,8 @@ def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
 
 def check_count(name: str, count: int, dtype: torch.dtype) -> None:
     """Ids of that type can hold the count."""
-    if not 0 <= count <= torch.iinfo(dtype).max:
-        raise InputError(f"{name} must be from 0 to {torch.iinfo(dtype).max} with {dtype} ids, but is {count}")
+    if not 0 <= count <= _LARGEST_IDS[dtype]:
+        raise InputError(f"{name} must be from 0 to {_LARGEST_IDS[dtype]} with {dtype} ids, but is {count}")
 
 
 def narrow_ids(name: str, ids: Tensor, dtype: torch.dtype) -> Tensor:

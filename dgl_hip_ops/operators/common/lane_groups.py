@@ -82,7 +82,6 @@ def over_edges(driver: Driver, program: Program, nnz: int, columns: int, in_flig
 def merge_chunks(driver: Driver, program: Program, csr: Csr, layout: Layout, reduction: bytes) -> None:
     """Merges what a launch with the arguments `reduction` left of its split rows. A lane group is a whole wave."""
     wave, run_bits = driver.properties.wave, driver.tuning.merge_run_bits
-    # The maximum degree may be learnt late. It can save a launch, but must not change the order of the sums.
     has_one_run = (csr.max_degree or csr.nnz) <= 1 << layout.chunk_bits + run_bits
     needs_one_launch = has_one_run or layout.num_chunks < driver.tuning.second_merge_from_chunks
     for step, run in [(0, _UNLIMITED_BITS)] if needs_one_launch else [(0, run_bits), (run_bits, _UNLIMITED_BITS)]:

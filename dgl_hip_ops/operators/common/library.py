@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -90,6 +91,8 @@ class Operator(Generic[Parameters, Result]):
         self.results = layout_of(annotations.pop("return"))
         self.arguments = record_layout(tuple, annotations)
         self.examples = examples
+        # Only these can be differentiable, and looking into the tuples that follow takes a microsecond.
+        self._leading = len(list(itertools.takewhile(lambda field: field.record is None, self.arguments.fields)))
         self.__doc__ = function.__doc__
         self._function: Callable[..., Result] = hide_from_dynamo(function)
         self._with_autograd: Callable[..., Result] | None = None
@@ -113,7 +116,8 @@ class Operator(Generic[Parameters, Result]):
             return results if self.results.record is None else gather(self.results, results)
         # Going through autograd also makes a forward-mode derivative raise, where it would be lost.
         if self._with_autograd is not None and (
-            (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or forward_ad._current_level >= 0
+            (torch.is_grad_enabled() and torch._C._any_requires_grad(*args[: self._leading]))
+            or forward_ad._current_level >= 0
         ):
             return self._with_autograd(*args)
         return self._function(*args)

@@ -18,7 +18,7 @@ class Csr(NamedTuple):
     indices: Tensor
     edge_ids: Tensor | None
     nnz: int
-    max_degree: int | None = None  # an upper bound, which can only save launches
+    max_degree: int | None = None  # an upper bound, which saves launches; a longer row is only slower
 
 
 class Formats(NamedTuple):

@@ -9,7 +9,7 @@ from torch import Tensor
 from dgl_hip_ops.operators.binary_reduce import binary_reduce, check_sizes
 from dgl_hip_ops.operators.common.backend import backend
 from dgl_hip_ops.operators.common.checks import check_features
-from dgl_hip_ops.operators.common.examples import EDGES, features, skewed_graph
+from dgl_hip_ops.operators.common.examples import features, skewed_graph
 from dgl_hip_ops.operators.common.library import register
 from dgl_hip_ops.operators.common.message import Message, message_shape
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, Formats
@@ -27,7 +27,12 @@ def _fake(values: Tensor, *_: object) -> Tensor:
     return values.new_empty(values.shape)
 
 
-@register(fake=_fake, examples=lambda: [(features(EDGES, 2, 1).requires_grad_(), skewed_graph())])
+def _graphs() -> Iterator[Formats]:
+    """Of a long row, and of short ones."""
+    yield from (skewed_graph(), skewed_graph(nnz=20))
+
+
+@register(fake=_fake, examples=lambda: [(features(graph.nnz, 2, 1).requires_grad_(), graph) for graph in _graphs()])
 def edge_softmax(logits: Tensor, graph: Formats, /) -> Tensor:
     """(nnz, *F) to the same, for each feature on its own. The graph needs its CSC and its COO."""
     if not logits.numel():
@@ -36,7 +41,8 @@ def edge_softmax(logits: Tensor, graph: Formats, /) -> Tensor:
 
 
 def _gradient_examples() -> Iterator[tuple[Any, ...]]:
-    yield features(EDGES, 2, 1), features(EDGES, 2, 1), skewed_graph()
+    for graph in _graphs():
+        yield features(graph.nnz, 2, 1), features(graph.nnz, 2, 1), graph
 
 
 @register(fake=_fake, examples=_gradient_examples)

@@ -1,6 +1,7 @@
 """Launches sddmm.cu."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from dgl_hip_ops.operators.common import lane_groups
 from dgl_hip_ops.operators.common.broadcast import Broadcast, Operands, Shape, broadcast_of, operands_of
 from dgl_hip_ops.operators.common.launching import C_TYPES, ceil_log2
 from dgl_hip_ops.operators.common.message import Message
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats, csr_by, index_of, rows_at
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats, csr_by, index_of
 
 
 class _Plan(NamedTuple):
@@ -59,32 +60,37 @@ def _plan(
     return _Plan(program, broadcast, packed, shape, in_flight, columns, depth, dot_bits)
 
 
-def _side_to_follow(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, from_bytes: int) -> int | None:
+@functools.lru_cache(maxsize=1024)
+def _wide_sides(operands: Operands, message: Message, from_bytes: int) -> list[int]:
+    """Of a message that gathers twice, the sides whose operand has at least so many bytes a row."""
+    (shapes, dtype, _), sides = operands, (message.lhs_target, message.rhs_target)
+    if message.op == "copy" or EDGE in sides:
+        return []
+    return [side for side, shape in zip(sides, shapes, strict=True) if math.prod(shape) * dtype.itemsize >= from_bytes]
+
+
+def _side_to_follow(operands: Operands, graph: Formats, message: Message, from_bytes: int) -> int | None:
     """The side whose CSR to go through row by row, or None for the COO."""
-    gathers_twice = rhs is not None and message.lhs_target != EDGE != message.rhs_target
-    if graph.dst is not None and not gathers_twice:
+    wide_sides = _wide_sides(operands, message, from_bytes)
+    if graph.dst is not None and not wide_sides:
         return None
     for side, csr in ((DST, graph.csc), (SRC, graph.csr)):
-        if csr is None:
-            continue
-        if graph.dst is None and csr.edge_ids is None:
-            return side
-        on_rows = lhs if message.lhs_target == side else rhs if message.rhs_target == side else None
-        if gathers_twice and on_rows is not None and on_rows.nbytes >= from_bytes * rows_at(graph, side):
+        if csr is not None and (side in wide_sides or (graph.dst is None and csr.edge_ids is None)):
             return side
     return None
 
 
 def sddmm(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, mask: Tensor | None) -> Tensor:
     """See the operator."""
-    driver = runtime.driver(lhs.device)
-    side = _side_to_follow(lhs, rhs, graph, message, driver.tuning.row_order_from_bytes)
+    driver, operands = runtime.driver(lhs.device), operands_of(lhs, rhs)
+    side = _side_to_follow(operands, graph, message, driver.tuning.row_order_from_bytes)
     if message.op == "dot" and message.lhs_target == side and rhs is not None:  # the kernel keeps rhs in registers
         lhs, rhs, message = rhs, lhs, Message("dot", message.rhs_target, message.lhs_target, EDGE)
+        operands = operands_of(lhs, rhs)
     csr = None if side is None else csr_by(graph, side)
     ids = graph.dst if csr is None else csr.indptr
     assert ids is not None, "the format was not resolved before the call"
-    plan = _plan(driver, message, side, operands_of(lhs, rhs), ids.dtype, mask is not None)
+    plan = _plan(driver, message, side, operands, ids.dtype, mask is not None)
     program, broadcast, packed_broadcast, out_shape, in_flight, columns, depth, dot_bits = plan
     if rhs is not None and broadcast.needs_expanding:
         lhs, rhs = broadcast.expand(lhs), broadcast.expand(rhs)

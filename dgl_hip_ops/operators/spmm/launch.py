@@ -41,6 +41,12 @@ def _form(broadcast: Broadcast, reducer: str) -> str:
     return "ANY_MESSAGE"
 
 
+def in_flight_for(form: str, tuning: runtime.Tuning) -> int:
+    """The entries that a lane of that form of the kernel loads at once."""
+    special = {"COPY_LHS": tuning.spmm_copy_in_flight, "COPY_ARGMAX": tuning.spmm_argmax_in_flight}
+    return special.get(form, tuning.spmm_in_flight)
+
+
 @functools.lru_cache(maxsize=1024)
 def _plan(
     driver: runtime.Driver, message: Message, operands: Operands, id_dtype: torch.dtype, form: str, reducer: str
@@ -55,7 +61,7 @@ def _plan(
     vector = broadcast.vector
     if vector == 1 and broadcast.width >= tuning.unaligned_from_width and form == "COPY_LHS" and reducer != "Softmax":
         vector = tuning.unaligned_vector
-    in_flight = tuning.spmm_copy_in_flight if form == "COPY_LHS" else tuning.spmm_in_flight
+    in_flight = in_flight_for(form, tuning)
     program = driver.program(
         "spmm",
         tuning.spmm_block,
@@ -115,8 +121,10 @@ def spmm(
     lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, mask: Tensor | None, argmax: Tensor | None
 ) -> Tensor:
     """See the operator. Fills `argmax` if it is given."""
-    csr = csr_by(graph, message.out_target)
-    plan = plan_for(lhs, rhs, csr, message, "" if mask is None else "ARGMAX_ONLY", "" if argmax is None else "ArgMax")
+    csr, form = csr_by(graph, message.out_target), ""
+    if mask is not None:
+        form = "COPY_ARGMAX" if message.op == "copy" and message.lhs_target == DST else "ARGMAX_ONLY"
+    plan = plan_for(lhs, rhs, csr, message, form, "" if argmax is None else "ArgMax")
     out = lhs.new_empty(csr.indptr.shape[0] - 1, *plan.broadcast.shape)
     mask_index = None if mask is None else index_of(csr, message.out_target, DST)
     run(plan, lhs, rhs, csr, out=out, argmax=argmax, mask=mask, mask_index=mask_index)
