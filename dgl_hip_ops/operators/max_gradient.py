@@ -52,7 +52,7 @@ def _launch(gradient: Tensor, argmax: Tensor, graph: Formats) -> Tensor:
 
 
 def _examples() -> Iterator[tuple[Any, ...]]:
-    graph = skewed_graph(nnz=MANY // 3)
+    graph = skewed_graph(nnz=MANY // 2)
     yield (
         torch.randn(NODES, 3),
         spmm_argmax(features(NODES, 3), None, graph, Message("copy", SRC, reduce="max"))[1],
