@@ -8,6 +8,8 @@ import torch
 from dgl import nn
 from torch.autograd import forward_ad
 
+from dgl_hip_ops.formats.named import checked_relation
+from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.plugin import transfer
 from dgl_hip_ops.plugin.index import DeviceIndex
 from integration.helpers import assert_same, random_graph
@@ -52,6 +54,18 @@ def test_every_layer_compiles(make, call, monkeypatch):
     compiled.compile(backend="aot_eager")
     actual = outputs_and_gradients(compiled, call, ours(g), *features)
     assert_same(actual, outputs_and_gradients(layer, call, g, *features), None, 2e-3)
+
+
+@pytest.mark.parametrize("layout", ["coo", "csc"])
+def test_a_graph_built_in_inference_mode_trains_when_compiled(layout):
+    g, layer = ours(random_graph()), nn.GATConv(4, 3, 2, allow_zero_in_degree=True)
+    built, x = g.local_var(), torch.randn(30, 4, device=g.device)
+    with torch.inference_mode():
+        arrays = [ids.clone() for ids in g._graph.graph.arrays(0, layout)]
+        built._graph = DeviceIndex(Graph.single(checked_relation(layout, arrays, (30, 30)), False))
+        built._graph.ctx = g._graph.ctx
+    compiled = torch.compile(layer.to(g.device), fullgraph=True, backend="aot_eager")
+    assert_same(with_gradient(lambda x: compiled(built, x), x), with_gradient(lambda x: layer(g, x), x), None, 1e-4)
 
 
 @pytest.mark.parametrize("name", COMMON)

@@ -244,7 +244,7 @@ def test_torch_compile_leaves_a_layer_fused_if_it_may_break_the_graph(fullgraph,
     g = ours(batch())
     layer, x = nn.GATConv(D, 3, 2).to(g.device), torch.randn(N, D).to(g.device)
     actual = with_gradient(torch.compile(model, fullgraph=fullgraph, backend="aot_eager"), x)
-    assert ("softmax" in log()) == (enabled and not fullgraph)
+    assert ("softmax" in log()) == ("tanh" in log()) == (enabled and not fullgraph)
     assert_same(actual, with_gradient(model, x), None, 1e-4)
 
 

@@ -17,6 +17,7 @@ from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.deferred import defer, open_value
 from dgl_hip_ops.fusion.messages import defers
 from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.plugin.edge_batch import AllEdges
 from dgl_hip_ops.plugin.index import DeviceIndex
@@ -77,7 +78,7 @@ def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, or
 def _call_deferred(function: Any, g: Any, ids: Tensor | None) -> Any:
     """Code that is compiled with fullgraph=True refuses a deferred tensor, so it gets a second call with real ones."""
     try:
-        return function(AllEdges(g, True, ids))
+        return function(AllEdges(g, scope.mode() is not scope.Mode.OFF, ids))
     except RuntimeError as error:
         if not type(error).__module__.startswith("torch._dynamo"):
             raise
@@ -85,16 +86,23 @@ def _call_deferred(function: Any, g: Any, ids: Tensor | None) -> Any:
         return function(AllEdges(g, False, ids))
 
 
-def _reduce_messages(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
-    """For a user's message function."""
-    may_fuse = scope.mode_for(graph.relations[0]) is not scope.Mode.OFF
-    ids = g._edge_frames[0].get(EID)
-    messages = (_call_deferred(function, g, ids) if may_fuse else function(AllEdges(g, False, ids)))[reducer.msg_field]
-    if not may_fuse or (value := open_value(messages)) is None:
+@hide_from_dynamo
+def _reduce_fused(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
+    messages = _call_deferred(function, g, g._edge_frames[0].get(EID))[reducer.msg_field]
+    if (value := open_value(messages)) is None:
         return gspmm_or_gsddmm(graph, "copy_rhs", None, messages, "u", "e", reducer.name)
     del messages  # if it still exists, the function has kept it, and autograd must see it
     with scope.Scope(scope.Mode.EVERYWHERE):
         return gspmm_or_gsddmm(graph, "copy_rhs", None, defer(value), "u", "e", reducer.name)
+
+
+def _reduce_messages(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
+    """For a user's message function."""
+    relation = graph.relations[0]
+    if scope.is_better_uncompiled(relation) or scope.mode_for(relation) is not scope.Mode.OFF:
+        return _reduce_fused(g, graph, function, reducer)
+    messages = function(AllEdges(g, False, g._edge_frames[0].get(EID)))[reducer.msg_field]
+    return gspmm_or_gsddmm(graph, "copy_rhs", None, messages, "u", "e", reducer.name)
 
 
 @overrides("dgl.core:message_passing")
