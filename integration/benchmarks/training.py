@@ -5,6 +5,7 @@ import itertools
 import sys
 
 import dgl
+import dgl.function as fn
 import torch
 from dgl import dataloading as load
 from dgl import nn as conv
@@ -18,10 +19,30 @@ STEPS = 2 if IS_TRIAL else 20
 WIDTH, CLASSES = 100, 48
 capture = getattr(sys.modules.get("dgl_hip_ops"), "capture", lambda model: model)  # stock DGL has none
 
+
+class MeshBlock(nn.Module):
+    """A network on each edge's two ends, and another on each node's sum of those."""
+
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.edge, self.node = (
+            nn.Sequential(nn.Linear(size, outputs), nn.SiLU(), nn.Linear(outputs, outputs), nn.LayerNorm(outputs))
+            for size in (2 * inputs, inputs + outputs)
+        )
+
+    def forward(self, g, h):
+        with g.local_scope():
+            g.ndata["h"] = h
+            g.apply_edges(lambda edges: {"m": self.edge(torch.cat([edges.src["h"], edges.dst["h"]], 1))})
+            g.update_all(fn.copy_e("m", "m"), fn.sum("m", "sum"))
+            return self.node(torch.cat([h, g.ndata["sum"]], 1))
+
+
 LAYERS = {
     "GCN": lambda a, b: conv.GraphConv(a, b, allow_zero_in_degree=True),
     "GraphSAGE": lambda a, b: conv.SAGEConv(a, b, "mean"),
     "GAT": lambda a, b: conv.GATConv(a, b // 4, 4, allow_zero_in_degree=True),
+    "MeshGraphNet": MeshBlock,
     "GIN": lambda a, b: conv.GINConv(nn.Sequential(nn.Linear(a, b), nn.BatchNorm1d(b), nn.ReLU(), nn.Linear(b, b))),
 }
 
@@ -86,8 +107,9 @@ def batched(device, kind, is_captured):
     return training(model, lambda: ((batch.to(device), x, True, labels) for batch, x in inputs), is_captured)
 
 
-@plain_and_captured(["GCN", "GAT"], "a whole graph of Cora's size")
+@plain_and_captured(["GCN", "GAT", "MeshGraphNet"], "a whole graph of Cora's size")
 def whole_graph(device, kind, is_captured):
     g = dgl.add_self_loop(dgl.rand_graph(2708, 10_556)).to(device)
     batch = g, features(g, g.num_nodes(), WIDTH), g.nodes() % CLASSES
-    return training(Model(kind, (64,)).to(device), lambda: itertools.repeat(batch), is_captured)
+    hidden = (128, 128, 128) if kind == "MeshGraphNet" else (64,)
+    return training(Model(kind, hidden).to(device), lambda: itertools.repeat(batch), is_captured)

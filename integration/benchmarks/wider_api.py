@@ -35,14 +35,17 @@ ON_NODES = {
     "in_subgraph": lambda g, nodes: g.in_subgraph(nodes),
     "khop_in_subgraph": lambda g, nodes: g.khop_in_subgraph(nodes[:8], 2)[0],
     "out_degrees": lambda g, nodes: g.out_degrees(nodes),
+    "in_degrees": lambda g, nodes: g.in_degrees(nodes),
     "in_edges": lambda g, nodes: g.in_edges(nodes),
 }
 ON_EDGES = {
     "edge_subgraph": lambda g, edges, u, v: g.edge_subgraph(edges),
     "find_edges": lambda g, edges, u, v: g.find_edges(edges),
+    "graph": lambda g, edges, u, v: dgl.graph((u, v), num_nodes=g.num_nodes()),
     "has_edges_between": lambda g, edges, u, v: g.has_edges_between(v, u),
     "remove_edges": lambda g, edges, u, v: dgl.remove_edges(g, edges),
     "add_self_loop": lambda g, edges, u, v: dgl.add_self_loop(g),
+    "int": lambda g, edges, u, v: g.int(),
 }
 ON_BATCHES = {
     "unbatch": dgl.unbatch,
@@ -71,10 +74,34 @@ def on_a_batch(g, call):
     return like_the_cpu(call, batch)
 
 
-@workload(GROUP, {"to(device)": ()}, ("molecules",))
-def upload(g):
-    host = g.cpu()
-    return like_the_cpu(lambda here: host.to(here.device), g)
+@workload(GROUP, {"to(device)": (0,), "to(device), with features": (64,)}, ("molecules", "small"))
+def upload(g, width):
+    host = g.formats("coo").cpu()
+    if width:
+        host.ndata["x"] = features(host, host.num_nodes(), width)
+    return like_the_cpu(lambda here: [moved := host.to(here.device), *moved.ndata.values()], g)
+
+
+@workload(GROUP, {"graph from a CSR": ()}, ("small", "arxiv"))
+def from_a_csr(g):
+    return like_the_cpu(lambda *csr: dgl.graph(("csr", csr), num_nodes=g.num_nodes()), *g.adj_tensors("csr"))
+
+
+@workload(GROUP, {"batch of 128 graphs": ()})
+def join(device):
+    parts = [part.to(device) for part in dgl.unbatch(molecules(128))]
+    for part in parts:
+        part.ndata["x"] = features(part, part.num_nodes(), 64)
+    return like_the_cpu(lambda *graphs: dgl.batch(graphs), *parts)
+
+
+@workload(GROUP, {"adj_product_graph": (True,), "adj_sum_graph": (False,)}, ("small",))
+def of_adjacency_matrices(g, is_product):
+    simple = dgl.to_simple(g.cpu(), None).to(g.device)
+    simple.edata["w"] = features(g, simple.num_edges())
+    if is_product:
+        return like_the_cpu(lambda a: dgl.adj_product_graph(a, a, "w"), simple)
+    return like_the_cpu(lambda a: dgl.adj_sum_graph([a, a], "w"), simple)
 
 
 @workload(GROUP, {"random_walk": (40, None), "random_walk weighted": (10, "w")}, ("small", "arxiv"))
