@@ -79,7 +79,7 @@ def upload(g, width):
     host = g.formats("coo").cpu()
     if width:
         host.ndata["x"] = features(host, host.num_nodes(), width)
-    return like_the_cpu(lambda here: [moved := host.to(here.device), *moved.ndata.values()], g)
+    return like_the_cpu(lambda here: host.to(here.device).materialize_data(), g)
 
 
 @workload(GROUP, {"graph from a CSR": ()}, ("small", "arxiv"))

@@ -8,13 +8,15 @@ from dgl_hip_ops.cli.run import with_plugin
 from integration import upstream
 
 # Each part's runs of pytest, by their folders under tests/python. One run cannot have two files of the same name.
-# DGL's use_ddp cases all listen on one port, so they fail under pytest-xdist's -n.
+# DGL's tests of several processes all listen on one port, so they fail under pytest-xdist's -n.
 PARTS = {
     "core": [["common"], [f"pytorch/{name}" for name in ("nn", "dataloading", "geometry", "mpops", "utils")]],
     "sparse": [["pytorch/sparse"]],
     "graphbolt": [["pytorch/graphbolt"]],
     "distributed": [["../distributed"], ["pytorch/distributed"]],
 }
+# These put their features on the test device and their graphs on the CPU, so on any DGL they work only there.
+CPU_ONLY = ["../distributed"]
 PYTEST = ["-m", "pytest", "-p", "integration.upstream.plugin", "--rootdir=.", "-c", os.devnull, "--ignore=common/data"]
 PASSED_OR_NONE_SELECTED = {0, 5}
 
@@ -28,9 +30,13 @@ if not (tests := (chosen.checkout / "tests").resolve()).is_dir():
 
 paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), str(tests), os.environ.get("PYTHONPATH")]))
 offline = {"DGL_REPO": "downloads-are-off://", "GLOO_SOCKET_IFNAME": "lo"}
-environment = with_plugin({**os.environ, **offline, "DGLTESTDEV": chosen.device, "PYTHONPATH": paths})
+environment = with_plugin({**os.environ, **offline, "PYTHONPATH": paths})
 codes = {
-    subprocess.call([sys.executable, *PYTEST, *folders, *pytest_options], cwd=tests / "python", env=environment)
+    subprocess.call(
+        [sys.executable, *PYTEST, *folders, *pytest_options],
+        cwd=tests / "python",
+        env=environment | {"DGLTESTDEV": "cpu" if folders == CPU_ONLY else chosen.device},
+    )
     for part in chosen.part or ["core"]
     for folders in PARTS[part]
 }
