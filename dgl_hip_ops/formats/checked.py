@@ -9,6 +9,7 @@ from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.library import is_traced
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
 from dgl_hip_ops.operators.validate import IdStats, check_extreme, check_ranges, checked_ids, id_stats
+from dgl_hip_ops.runtime import Tuning
 
 
 def _check_counts(shape: tuple[int, int], num_edges: int, dtype: torch.dtype) -> None:
@@ -55,11 +56,13 @@ def checked_csr(
 
 
 def _is_valid(indptr: Tensor, indices: Tensor, edge_ids: Tensor | None, num_rows: int, num_cols: int) -> bool:
-    """With one wait, where the checks that name a fault take five."""
+    """With one wait. False leaves it to the checks that name a fault, which take five waits but less memory."""
     nnz, arrays = indices.shape[0], [indptr, indptr[:1], indices]
-    if not nnz or indptr.shape[0] != num_rows + 1 or (edge_ids is not None and edge_ids.shape[0] != nnz):
+    if not nnz or indptr.shape[0] != num_rows + 1:
         return False
     if edge_ids is not None:  # an id that is out of range or repeated leaves another unused
+        if edge_ids.shape[0] != nnz or nnz > Tuning.check_csr_at_once_up_to:
+            return False
         arrays.append(indices.new_ones(nnz + 2).index_fill_(0, edge_ids.clamp(-1, nnz).long(), 0)[:nnz])
     offsets, first, columns, *unused = id_stats(arrays)
     are_zero = not any([found.extreme for found in (first, *unused)])

@@ -50,7 +50,9 @@ class Tuning:
     sddmm_row_dot_in_flight: int = reasoned(2)
     # Going row by row halves the gathers but scatters the results. That pays from a cache line a row.
     row_order_from_bytes: int = reasoned(128)
-    store_products_up_to: int = reasoned(1 << 22)  # in a batched product's gradient; fewer cost less than two copies
+    # A batched product of dgl.sparse moves its batch axis, at the cost of two copies, beyond either of these.
+    batch_axis_from_degree: int = measured(24)  # the mean; in place, the product takes a fifth longer
+    store_products_up_to: int = reasoned(1 << 22)  # in place, the gradient of its values stores every product
 
     # Edge softmax. Up to these sizes a thread takes a whole row, which is one launch in place of two or three.
     short_softmax_degree: int = reasoned(32)
@@ -78,6 +80,7 @@ class Tuning:
     threads_a_scan_part: int = reasoned(128)  # of those resident: each block sums the parts before its own
     count_repeats_up_to: int = reasoned(1 << 18)  # on more ids, a hub's atomics would queue for too long
     check_on_host_up_to: int = reasoned(1 << 14)  # edges or nodes; on more, the host takes longer than a wait
+    check_csr_at_once_up_to: int = reasoned(1 << 21)  # edges; it takes 16 bytes for each
     expand_repeats_up_to: int = reasoned(1 << 20)  # edges from a frontier; fewer cost less than removing its repeats
     direct_table_slots: int = reasoned(1 << 22)  # clearing these takes about as long as a launch
     divide_items: int = reasoned(4)  # for each thread
@@ -98,7 +101,7 @@ class Tuning:
     summed_rows_a_step: int = reasoned(2)  # a step that sums its own row reads it twice; beyond, that is still less
     hop_tile_step: int = reasoned(512)
     threads_a_hop_tile: int = reasoned(64)  # of those resident: a few tiles for each block that can run
-    hop_relations_apart: int = reasoned(8)  # beyond it, a hop's structure is views, which cost a third of allocations
+    hop_relations_apart: int = reasoned(2)  # beyond it, a hop's structure is views, which cost a third of allocations
     hop_free_positions: int = reasoned(1 << 20)  # 12 MiB and a few microseconds, however few are used
     hop_stored_waste: int = reasoned(4)  # positions for each pick, beyond which picks are drawn again, not stored
     hop_waste: int = reasoned(32)  # positions for each row or pick, beyond which going hop by hop does less work

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.operators.common.checks import as_ids
+from dgl_hip_ops.operators.coo_to_csr import expand_rows
 from dgl_hip_ops.operators.relabel import relabel
 from dgl_hip_ops.plugin.graphbolt import csc_graph, features, sampling
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
@@ -32,6 +33,10 @@ def isin(elements: Tensor, test_elements: Tensor) -> Tensor:
 
 def expand_indptr(indptr: Tensor, dtype: torch.dtype, node_ids: Tensor | None, output_size: int | None) -> Tensor:
     """The row of each entry, or that row's value in `node_ids`, (rows,)."""
+    rows = indptr.shape[0] - 1
+    if not indptr.is_cpu and output_size and rows > 0 and (node_ids is None or node_ids.shape == (rows,)):
+        found = expand_rows(as_ids("indptr", indptr), output_size)  # one launch, where torch takes five
+        return found.to(dtype) if node_ids is None else node_ids.to(indptr.device, dtype).index_select(0, found)
     if node_ids is None:
         return torch.repeat_interleave(indptr.diff(), output_size=output_size).to(dtype)
     return node_ids.to(indptr.device, dtype).repeat_interleave(indptr.diff(), output_size=output_size)

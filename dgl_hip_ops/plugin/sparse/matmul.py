@@ -14,6 +14,12 @@ def _shapes(a: Matrix, *dense: Tensor) -> str:
     return ", ".join(str(tuple(shape)) for shape in ((*a.shape(), *a.values.shape[1:]), *(x.shape for x in dense)))
 
 
+def _is_worth_moving_the_batch_axis(a: Matrix, dense: Tensor) -> bool:
+    nnz = a.pattern.nnz
+    stores_products = may_need_gradient(a.values) and nnz * dense.shape[1:].numel() > Tuning.store_products_up_to
+    return stores_products or nnz > Tuning.batch_axis_from_degree * max(a.pattern.shape)
+
+
 def spmm(a: Matrix, dense: Tensor) -> Tensor:
     """(n, m) @ (m,), (n, m) @ (m, k), or (n, m, b) @ (m, k, b)."""
     pattern, values, shape = a.pattern, a.values, dense.shape
@@ -23,9 +29,7 @@ def spmm(a: Matrix, dense: Tensor) -> Tensor:
             "Valid are (n, m) with (m,) or (m, k), and (n, m, b) with (m, k, b)"
         )
     check_alike("SpMM", values, dense)
-    # Moving the batch axis costs two copies, and spares the gradient of the values a tensor of all products.
-    stores_products = may_need_gradient(values) and pattern.nnz * shape[1:].numel() > Tuning.store_products_up_to
-    if len(shape) < 3 or not (dense.is_cpu or stores_products):
+    if len(shape) < 3 or not (dense.is_cpu or _is_worth_moving_the_batch_axis(a, dense)):
         return operators.weighted_row_sums(pattern, values, dense)
     return operators.weighted_row_sums(pattern, values.unsqueeze(2), dense.mT).mT.contiguous()
 
