@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import weakref
+from types import SimpleNamespace
 
 import dgl
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import torch
 from dgl import dataloading as load
 
+from dgl_hip_ops.plugin.overrides.fast_paths import loader as loader_paths
 from integration.helpers import assert_same, plain, random_graph, star, typed_graph
 from tests.support.device import tune
 
@@ -273,9 +275,27 @@ def test_the_feature_cache(device):
     assert 0 < cache.miss_rate < 1
 
 
-@pytest.mark.gpu
+@pytest.fixture
+def generators(device, monkeypatch):
+    """The simulated device draws on the host."""
+    if device.type != "cuda":
+        monkeypatch.setattr(
+            loader_paths, "torch", SimpleNamespace(**vars(torch) | {"Generator": lambda _: torch.Generator()})
+        )
+
+
+def test_the_last_rank_shuffles_its_own_ids_and_repeats_one(device, generators, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    dataset = load.dataloader.DDPTensorizedDataset(torch.arange(40_001).to(device), 7000, False, 0, True)
+    dataset.shuffle()
+    ids = torch.cat(list(dataset)).tolist()
+    assert (sorted(ids[:-1]), ids[-1]) == (list(range(20_001, 40_001)), ids[0])
+    assert ids[:-1] != sorted(ids[:-1])
+
+
 @pytest.mark.parametrize("typed", [False, True])
-def test_many_ids_are_shuffled_on_the_gpu_by_numpys_seed(device, typed):
+def test_many_ids_are_shuffled_on_the_gpu_by_numpys_seed(device, generators, typed):
     g = dgl.rand_graph(20_000, 10).to(device)
     ids = {"_N": g.nodes()} if typed else g.nodes()
     loader = load.DataLoader(g, ids, load.NeighborSampler([1]), batch_size=7000, shuffle=True)

@@ -5,8 +5,9 @@ import statistics
 import sys
 from pathlib import Path
 
+CAPTURED = "Training steps with capture"
 GROUPS = [
-    "Training steps with capture",
+    CAPTURED,
     "Training steps",
     "Layers",
     "Samplers and loaders",
@@ -65,7 +66,7 @@ def table(cases, copy_rate):
         cells = {f"{HEADINGS.get(side, side)}, ms": f"{found[side]['ms']:.2f}" for side in sides if side in found}
         if case in ratios:
             cells["Speed-up"] = marked(ratios[case])
-        if "mib" in ours:
+        if "mib" in ours and ours["group"] != CAPTURED:  # its recordings were allocated before the measurement
             cells["MiB"] = " / ".join(str(found[side]["mib"]) for side in sides if "mib" in found.get(side, ()))
         if (ours["moved_bytes"] or 0) > 1e9:
             cells["Of copy rate"] = f"{ours['moved_bytes'] / ours['ms'] / copy_rate:.0%}"

@@ -90,6 +90,19 @@ def test_three_hops_their_features_and_their_blocks_wait_once(kernel_device):
     assert WAITS.total() - before == 1
 
 
+def test_excluding_seed_edges_waits_once_a_hop(kernel_device):
+    if kernel_device.type == "cuda":
+        pytest.skip("only the simulated device counts waits")
+    from tests.support.simulated import WAITS
+
+    g = random_graph()
+    pipe = items(torch.stack(g.edges(), 1)[:8]).copy_to(kernel_device)
+    (batch,) = batches(pipe.sample_neighbor(converted(g).to(kernel_device), [2] * 3))
+    before = WAITS.total()
+    assert len(gb.exclude_seed_edges(batch).blocks) == 3
+    assert WAITS.total() - before == 3
+
+
 @pytest.mark.parametrize(("indptr_dtype", "dtype"), [(torch.int32, torch.int64), (torch.int64, torch.int32)])
 @pytest.mark.parametrize("stage", STAGES)
 def test_ids_keep_their_types(device, stage, indptr_dtype, dtype):

@@ -29,7 +29,7 @@ _WAITING = {
 }
 _FACTORIES = (
     "empty.memory_format empty_strided zeros ones full eye eye.m arange arange.start arange.start_step linspace "
-    "rand randn randint randint.low randperm scalar_tensor tril_indices triu_indices"
+    "rand randn randint randint.low randperm randperm.generator scalar_tensor tril_indices triu_indices"
 )
 
 
