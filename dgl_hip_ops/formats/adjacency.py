@@ -18,7 +18,7 @@ from dgl_hip_ops.runtime.streams import Shared, is_capturing
 Value = TypeVar("Value")
 
 
-def _savable(ids: Tensor) -> Tensor:
+def savable(ids: Tensor) -> Tensor:
     """The same memory, also as a tensor that autograd may save. It refuses those made in inference mode."""
     if is_dynamo_compiling() or not ids.is_inference():
         return ids
@@ -64,16 +64,13 @@ class Adjacency:
     def from_coo(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Adjacency":
         """From (nnz,) endpoints."""
         device, sides = src.device, (Side(num_src), Side(num_dst))
-        sides[SRC].ids, sides[DST].ids = Shared(_savable(src), device), Shared(_savable(dst), device)
+        sides[SRC].ids, sides[DST].ids = Shared(savable(src), device), Shared(savable(dst), device)
         return cls(sides, src.shape[0], src.dtype, device)
 
     @classmethod
     def from_csr(cls, side: int, csr: Csr, num_src: int, num_dst: int) -> "Adjacency":
         """From the matrix whose rows are `side`."""
         device, sides = csr.indptr.device, (Side(num_src), Side(num_dst))
-        if not is_dynamo_compiling() and (csr.indptr.is_inference() or csr.indices.is_inference()):
-            edge_ids = None if csr.edge_ids is None else _savable(csr.edge_ids)
-            csr = Csr(_savable(csr.indptr), _savable(csr.indices), edge_ids, csr.nnz, csr.max_degree)
         sides[side].csr, sides[side].is_original, sides[side].max_degree = Shared(csr, device), True, csr.max_degree
         return cls(sides, csr.nnz, csr.indptr.dtype, device)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.adjacency import Adjacency, savable
 from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.library import is_traced
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
@@ -52,7 +52,8 @@ def checked_csr(
         indices = checked_ids(indices, "indices", shape[1 - side], False)
         if edge_ids is not None:
             _check_permutation(edge_ids, nnz)
-    return Adjacency.from_csr(side, Csr(indptr, indices, edge_ids, nnz), *shape)
+    edge_ids = None if edge_ids is None else savable(edge_ids)
+    return Adjacency.from_csr(side, Csr(savable(indptr), savable(indices), edge_ids, nnz), *shape)
 
 
 def _is_valid(indptr: Tensor, indices: Tensor, edge_ids: Tensor | None, num_rows: int, num_cols: int) -> bool:
