@@ -9,6 +9,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -92,6 +93,8 @@ class HostDriver(runtime.Driver):
         self.launched.append(kernel.__name__.removeprefix("run_"))
         error = kernel(blocks, block, arguments, len(arguments))
         assert error is None, f"{kernel.__name__}: {error.decode()}"
+        if (tape := getattr(sys.modules.get("tests.support.simulated"), "TAPE", None)) is not None:
+            tape.append(functools.partial(self._launch, kernel, blocks, block, arguments))
 
     def map_host(self, tensor, owner):
         from tests.support.simulated import SimulatedTensor

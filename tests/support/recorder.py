@@ -1,4 +1,4 @@
-"""Stands in for GPU graphs on the simulated device: a replay runs the function again, into the same results."""
+"""Stands in for GPU graphs on the simulated device: a replay repeats the operations, and none of the Python."""
 
 import contextlib
 import traceback
@@ -25,11 +25,11 @@ class SimulatedRecorder:
             yield
 
     def record(self, function):
-        results = function()
+        with mock.patch.object(simulated, "TAPE", []) as tape:
+            results = function()
 
         def replay():
-            for kept, new in zip(results, function(), strict=True):
-                if kept is not None:
-                    kept.host.data.copy_(new.host)
+            for repeat in tape:
+                repeat()
 
         return replay, results

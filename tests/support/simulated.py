@@ -4,7 +4,7 @@ import collections
 import functools
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from dgl_hip_ops.runtime import pinning
@@ -16,6 +16,7 @@ torch.sim.get_rng_state = lambda *device: torch.get_rng_state()
 torch.sim.set_rng_state = lambda state, *device: torch.set_rng_state(state)
 torch.sim.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]  # a checkpoint asks
 WAITS = collections.Counter()
+TAPE = None  # while a GPU graph is recorded: a list of functions, of which each repeats one operation
 
 aten = torch.ops.aten
 _MAY_MIX = {aten.copy_, aten.index, aten.index_put_, aten.index_put, aten._index_put_impl_}
@@ -99,7 +100,24 @@ def _run(function, *args, **kwargs):
             original.data = SimulatedTensor(value)
         return original
 
-    return tree_map(wrap, function(*tree_map(_on_host, args), **tree_map(_on_host, kwargs)))
+    args, kwargs = tree_map(_on_host, (args, kwargs))
+    recorded = TAPE is not None and _aliases((args, kwargs))
+    results = function(*args, **kwargs)
+    if recorded:
+        TAPE.append(functools.partial(_repeat, function, recorded, _aliases(results)))
+    return tree_map(wrap, results)
+
+
+def _aliases(nest):
+    """The same memory, in tensors that keep their shapes whatever happens to the originals."""
+    return tree_map_only(torch.Tensor, torch.Tensor.detach, nest)
+
+
+def _repeat(function, arguments, results):
+    args, kwargs = _aliases(arguments)
+    for kept, new in zip(tree_leaves(results), tree_leaves(function(*args, **kwargs)), strict=True):
+        if isinstance(kept, torch.Tensor) and kept.data_ptr() != new.data_ptr():
+            kept.copy_(new)
 
 
 def _copy(source, target, non_blocking=False):
