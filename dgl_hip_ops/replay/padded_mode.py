@@ -1,8 +1,11 @@
 """Watches the torch functions that a model calls on a padded batch, and keeps the padding out of its statistics."""
 
+import math
+import sys
 import traceback
 import warnings
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -19,7 +22,12 @@ from dgl_hip_ops.replay.buffers import Buffers
 _NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), warnings.__file__, "<")
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 # Spare rows are like real ones, so on one batch these may well come out right, and on the next wrong.
-_STATISTICS = {"max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "median", "mean", "var", "std", "topk"}
+_STATISTICS = (
+    *("max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "topk", "kthvalue", "any", "all"),
+    *("mean", "var", "std", "median", "mode", "quantile", "nanmean", "nanmedian", "nanquantile"),
+    *("norm", "linalg_norm", "linalg_vector_norm", "max_pool1d", "adaptive_max_pool1d"),
+)
+_SUMS = ("sum", "logsumexp", "matmul")  # padding always shows in these, unless only their gradient is used
 
 
 def model_line(frames: Iterable[traceback.FrameSummary] | None = None) -> str:
@@ -58,20 +66,23 @@ def masked_batch_norm(
     return (centred * scale if bias is None else torch.addcmul(bias.view(by_channel), centred, scale)).to(input.dtype)
 
 
-class PaddedMode(TorchFunctionMode):
-    """Without buffers, the batch is not padded."""
+def _values_reduced(operands: Any, results: Any) -> int:
+    """How many values of a reduction's first operand go into each of its first result."""
+    first, result = (next(x for x in tree_leaves(nest) if isinstance(x, Tensor)) for nest in (operands, results))
+    return math.prod((Counter(first.shape) - Counter(result.shape)).elements())
 
-    def __init__(self, buffers: Buffers | None, drops_out: bool) -> None:
+
+class PaddedMode(TorchFunctionMode):
+    """Without buffers, the batch is not padded. Given the mode that saw it `unpadded`, it compares their reductions."""
+
+    def __init__(self, buffers: Buffers | None, drops_out: bool, unpadded: "PaddedMode | None" = None) -> None:
         super().__init__()
-        self._buffers, self.drops_out = buffers, drops_out
+        self._buffers, self.drops_out, self._unpadded = buffers, drops_out, unpadded
         self._padded = buffers.layout.padded if buffers else {}
+        self._reductions: set[tuple[str, int]] = set()  # each one's name, and how many values it reduces
         self.suspect = ""  # the first line that turned padded rows into something else
         self.seen: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()  # every operand, by id
         self.takes_gradients = self.frees_graph = False
-
-    def _is_padded(self, value: Any) -> bool:
-        value = value[0] if isinstance(value, tuple) and value else value
-        return isinstance(value, Tensor) and any(size in self._padded for size in value.shape)
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -89,9 +100,15 @@ class PaddedMode(TorchFunctionMode):
         if function is functional.batch_norm and self._buffers and kwargs["training"] and len(args[0]) in self._padded:
             return masked_batch_norm(self._buffers.real_rows(args[0]), *args, **kwargs)
         result = function(*args, **kwargs)
-        is_reduction = name in _STATISTICS or name in ("sum", "norm", "logsumexp", "matmul")
-        if is_reduction and args and self._is_padded(args[0]) and not self._is_padded(result):
-            if name in _STATISTICS:
-                raise CannotReplayError(f"it takes a {name} over rows that would include padding{model_line()}")
-            self.suspect = self.suspect or model_line()
+        is_reduction = name in _SUMS or name in _STATISTICS
+        # What an operator reduces, it does to check its input.
+        if is_reduction and not sys._getframe(1).f_globals.get("__name__", "").startswith("dgl_hip_ops.operators"):
+            self._note_reduction(name, _values_reduced((args, kwargs), result))
         return result
+
+    def _note_reduction(self, name: str, values: int) -> None:
+        self._reductions.add((name, values))
+        if self._unpadded is not None and (name, values) not in self._unpadded._reductions:
+            if name not in _SUMS:
+                raise CannotReplayError(f"it calls {name} over rows that would include padding{model_line()}")
+            self.suspect = self.suspect or model_line()

@@ -1,6 +1,7 @@
 """The batches of one way of calling a model, and the recordings that serve them."""
 
 from collections.abc import Callable
+from operator import le
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -26,8 +27,9 @@ class Series:
         self.recordings: list[Recording] = []  # of one layout; the one that was used last is last
         self._samples: list[Sample] = []  # the first batches, and each later one that did not fit
         self._seeded: list[bool] | None = None
-        # The positions of the sizes that were zero in any of the batches that have been verified, and in all of them.
-        self._ever_empty = self._always_empty = set[int]()
+        # A model may treat a short batch specially, and an empty one hides its results. So a batch is verified again:
+        self._halves: list[int] = []  # if one of its sizes is at most this, half the least that has been verified
+        self._always_empty: set[int] = set()  # or if it is not zero at one of these positions
         self._is_refused = True
 
     def begin(self, batch: Batch) -> None:
@@ -55,8 +57,8 @@ class Series:
             recording = self._find(batch, make_room)
             if recording is None or _is_mostly_padding(batch, recording) or recording.buffers.would_raise(batch):
                 return None
-            if self._always_empty or 0 in batch.sizes:
-                self._verify_emptiness(batch, recording)
+            if any(map(le, batch.sizes, self._halves)) or any([batch.sizes[at] for at in self._always_empty]):
+                self._verify_again(batch, recording)
         except Exception:
             self._is_refused, self.recordings = True, []
             raise
@@ -93,21 +95,24 @@ class Series:
         widths = {size for x in (*batch.tensors, *self.call.state.tensors) for size in x.shape}
         buffers = Buffers(Layout(self._samples, batch, widths), batch)
         self.recordings.append(Recording(self.call, buffers, verify(self.call, batch, buffers, self._seeded)))
-        self._ever_empty = self._always_empty = _empty(batch)
+        self._halves, self._always_empty = _halves(batch), _empty(batch)
         return self.recordings[-1]
 
-    def _verify_emptiness(self, batch: Batch, recording: Recording) -> None:
-        """Verifies each size both at zero, which a model may treat specially, and above, where its results show."""
-        empty = _empty(batch)
-        if not self._always_empty <= empty <= self._ever_empty:
-            if verify(self.call, batch, Buffers(recording.buffers.layout, batch), self._seeded) != recording.signature:
-                raise CannotReplayError("it does something else on an empty graph")
-            self._ever_empty, self._always_empty = self._ever_empty | empty, self._always_empty & empty
+    def _verify_again(self, batch: Batch, recording: Recording) -> None:
+        if verify(self.call, batch, Buffers(recording.buffers.layout, batch), self._seeded) != recording.signature:
+            raise CannotReplayError("it does something else on a short or empty batch")
+        self._halves = list(map(min, self._halves, _halves(batch)))
+        self._always_empty &= _empty(batch)
 
 
 def _is_mostly_padding(batch: Batch, recording: Recording) -> bool:
     real = sum(batch.sizes)
     return sum(recording.buffers.layout.capacities) - real > max(real, _MAX_SPARE_ROWS)
+
+
+def _halves(batch: Batch) -> list[int]:
+    """Below every size where there are no rows to halve. A tensor without dimensions has the size -1."""
+    return [size // 2 if size > 0 else -2 for size in batch.sizes]
 
 
 def _empty(batch: Batch) -> set[int]:

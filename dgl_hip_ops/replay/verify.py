@@ -113,7 +113,7 @@ def verify(call: Call, batch: Batch, buffers: Buffers, seeded: list[bool] | None
     if any(x is not None and (x.layout is not torch.strided or x.is_cpu) for x in (*real.outputs, *expected.gradients)):
         raise CannotReplayError("one of its results or gradients is sparse, or on the host")
 
-    mode = PaddedMode(buffers, drops_out=False)
+    mode = PaddedMode(buffers, drops_out=False, unpadded=mode)
     with call.rehearsal() as statistics:
         padded = Pass(call, call.as_leaves(buffers.tensors), buffers.graphs(), mode)
         if (padded.nest, padded.writes) != (real.nest, real.writes):

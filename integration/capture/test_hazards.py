@@ -32,8 +32,11 @@ def with_a_hook():
 
 
 CANNOT_REPLAY = {
-    r"takes a mean over rows .*test_hazards.py:\d+": lambda: convolve(lambda m, g, h: h - h.mean(0)),
-    "takes a max over rows": lambda: convolve(lambda m, g, h: h.max(0).values),
+    r"calls mean over rows .*test_hazards.py:\d+": lambda: convolve(lambda m, g, h: h - h.mean(0)),
+    "calls max over rows": lambda: convolve(lambda m, g, h: h / h.flatten().max()),
+    "calls amax over rows": lambda: convolve(lambda m, g, h: h / torch.amax(input=torch.cat([h, h]))),
+    "calls any over rows": lambda: convolve(lambda m, g, h: h * (h > -9).any()),
+    "calls norm over rows": lambda: convolve(lambda m, g, h: h / h.norm(torch.inf)),
     r"changes its outputs: it mixes rows at .*h\.sum\(0\)": lambda: convolve(lambda m, g, h: h + h.sum(0)),
     "changes its outputs.*computes with their number": lambda: convolve(lambda m, g, h: h / g.num_nodes()),
     "changes its gradients": lambda: convolve(lambda m, g, h: (h - h.detach()) * len(h) + h),
@@ -57,7 +60,7 @@ def test_it_steps_aside_with_one_warning(device, lenient, cause):
 
 
 def test_strict_mode_raises(device):
-    with pytest.raises(StrictModeError, match="takes a mean"):
+    with pytest.raises(StrictModeError, match="calls mean"):
         train_both(convolve(lambda m, g, h: h.mean(0)), molecules(device), device)
 
 
@@ -80,6 +83,39 @@ def test_a_model_that_treats_an_empty_graph_specially(device, lenient):
     batches.append((dgl.graph(([], []), num_nodes=8).to(device), batches[1][1]))
     with pytest.warns(RuntimeWarning, match="padding changes"):
         train_both(convolve(lambda m, g, h: h + 1 if g.num_edges() else h), batches, device)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, g, h: dgl.ops.segment_reduce(g.batch_num_nodes(), h).squeeze(),
+        lambda m, g, h: dgl.ops.segment_reduce(g.batch_num_nodes(), h)[:2],
+        lambda m, g, h: h * 2 if g.batch_size > 1 else h,
+    ],
+    ids=["squeeze", "slice", "branch"],
+)
+def test_a_model_that_treats_a_short_batch_specially(device, lenient, function):
+    with pytest.warns(RuntimeWarning, match="padding changes|short or empty|result of shape"):
+        assert train_both(convolve(function), molecules(device, (6, 7, 6, 6, 3, 1, 6)), device).replays == 2
+
+
+def test_a_short_batch_is_verified_once(device):
+    calls = []
+    _, captured = pair(convolve(lambda m, g, h: calls.append(None) or h), device)
+    batches = molecules(device, (8, 8, 8, 8, 2))
+    for batch in batches:
+        plain_step(captured, *batch)
+    calls.clear()
+    for batch in batches:
+        plain_step(captured, *batch)
+    assert not calls
+
+
+def test_reductions_within_a_row_are_replayed(device):
+    def function(m, g, h):
+        return h.max(1).values + h.norm(dim=1) + h.topk(2).values.mean(-1) + torch.max(h, h[:, :1]).any(1)
+
+    assert train_both(convolve(function), molecules(device, (6, 7, 6, 6, 1)), device).replays == 2
 
 
 def test_an_empty_batch_proves_nothing(device, lenient):
