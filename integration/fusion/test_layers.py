@@ -150,13 +150,14 @@ def test_attention_that_the_caller_sees_is_real(device, by, log):
     assert not log()
 
 
-def test_a_layers_input_may_be_changed_in_place_before_the_backward_pass(device):
+@pytest.mark.parametrize("edges", [E, N])
+def test_a_layers_input_may_be_changed_in_place_before_the_backward_pass(device, edges):
     def gradient(g, layer, x):
         h = (x := x.to(g.device).requires_grad_()) * 1
-        h += layer(g, h, torch.ones(E, D, device=g.device))
+        h += layer(g, h, torch.ones(edges, D, device=g.device))
         return torch.autograd.grad(h.sin().sum(), x)
 
-    g, layer, x = batch(), nn.GINEConv(Linear(D, D)), torch.randn(N, D)
+    g, layer, x = random_graph(N, edges), nn.GINEConv(Linear(D, D)), torch.randn(N, D)
     assert_same(gradient(g.to(device), copy.deepcopy(layer).to(device), x), gradient(g, layer, x), device, 1e-4)
 
 

@@ -47,8 +47,8 @@ def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
             return stock(layer, g, *rest, **options)
     if torch.is_grad_enabled() and not attends:
         # The backward pass reads the node features again, and the caller may change them first, as in h += conv(g, h).
-        edges = (g.num_edges(),)
-        rest = tree_map_only(Tensor, lambda x: x.clone() if x.is_floating_point() and x.shape[:1] != edges else x, rest)
+        nodes = [(count,) for count in g._graph.graph.num_nodes]
+        rest = tree_map_only(Tensor, lambda x: x.clone() if x.is_floating_point() and x.shape[:1] in nodes else x, rest)
     with scope.Scope(scope.Mode.LAYER):
         return stock(layer, g, *rest, **options)
 
