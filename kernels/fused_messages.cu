@@ -58,7 +58,7 @@ struct FusedArgs {
 
 KERNEL fused_messages(FusedArgs args) {
   const LaneGroups groups = args.layout.groups(COLUMNS);
-  const Member me = groups.member(args.layout.interleaved(groups, args.first_thread + thread_id()));
+  const Member me = args.layout.member(COLUMNS, args.first_thread + thread_id());
   const Span span = me.idle ? Span{} : args.layout.rows(args.indptr).span(me.item);
   const int head = me.column / HEAD_LANES;
 

@@ -135,7 +135,7 @@ KERNEL spmm(SpmmArgs args) {
   const LaneGroups groups = args.layout.groups(args.columns());
   const acc_t sign = sign_of(args);
 
-  const Member me = groups.member(args.layout.interleaved(groups, args.first_thread + thread_id()));
+  const Member me = args.layout.member(args.columns(), args.first_thread + thread_id());
   const Span span = me.idle ? Span{} : args.layout.rows(args.indptr).span(me.item);
   const u32 column = first_column(me, broadcast.width);
   const i64 at = span.row * broadcast.width + column;

@@ -15,23 +15,24 @@ from tests.support.host_driver import HostDriver
 DIES, NODES = 8, 200_000
 MI300X = SimpleNamespace(properties=runtime.Properties("MI300X", "gfx942", 64, 304 * 2048), tuning=tuning_for("gfx942"))
 BLOCK, IN_FLIGHT = MI300X.tuning.spmm_block, MI300X.tuning.spmm_copy_in_flight
+LANE_ENTRIES = IN_FLIGHT * MI300X.tuning.spmm_copy_batches
 
 # Asks spmm.cu's own functions how many entries each block would take.
 PROBE = """
 struct ProbeArgs {
   SpmmArgs spmm;
   i64 columns, blocks;
-  i64 *entries, *renumbered;
+  i64 *entries, *visits;
 };
 KERNEL probe(ProbeArgs args) {
   const SpmmArgs& spmm = args.spmm;
   const LaneGroups groups = spmm.layout.groups(args.columns);
   FOR_EACH(block, args.blocks) {
-    const i64 first = spmm.layout.interleaved(groups, block * BLOCK);
-    args.renumbered[block] = first / BLOCK;
-    for (i64 thread = first; thread < first + BLOCK; thread += groups.lanes() * groups.slices()) {
-      const Member me = groups.member(thread);
-      if (!me.idle) args.entries[block] += spmm.layout.rows(spmm.indptr).span(me.item).length;
+    for (i64 thread = block * BLOCK; thread < (block + 1) * BLOCK; thread += groups.lanes() * groups.slices()) {
+      const Member me = spmm.layout.member(args.columns, thread);
+      if (me.idle) continue;
+      args.entries[block] += spmm.layout.rows(spmm.indptr).span(me.item).length;
+      ++args.visits[me.item * groups.tiles() + me.column / groups.lanes()];
     }
   }
 }
@@ -52,18 +53,18 @@ def program():
     return runtime.Program(HostDriver(64), source + PROBE, BLOCK)
 
 
-@pytest.mark.parametrize("columns", [4, 32, 128])
+@pytest.mark.parametrize(("columns", "sweep"), [(4, 0), (32, 0), (128, 0), (64, 32)])
 @pytest.mark.parametrize("mean", [2, 8, 16, 30, 100])
 @pytest.mark.parametrize("kind", ["log-normal", "power law", "star"])
-def test_no_die_gets_more_than_a_tenth_above_its_share(program, kind, mean, columns):
+def test_no_die_gets_more_than_a_tenth_above_its_share(program, kind, mean, columns, sweep):
     indptr = torch.nn.functional.pad(degrees_of(kind, mean).cumsum(0), (1, 0))
     nnz = int(indptr[-1])
-    layout = lane_groups.over_rows(MI300X, program, Csr(indptr, None, None, nnz), columns, IN_FLIGHT, gathers=True)
+    layout = lane_groups.over_rows(MI300X, program, Csr(indptr, None, None, nnz), columns, LANE_ENTRIES, True, sweep)
     spmm, blocks = program.SpmmArgs(indptr=indptr, layout=layout.packed), program.blocks_for(layout.threads)
-    entries, renumbered = torch.zeros(2, blocks, dtype=torch.int64)
-    arguments = program.ProbeArgs(spmm=spmm, columns=columns, blocks=blocks, entries=entries, renumbered=renumbered)
+    entries, visits = indptr.new_zeros(blocks), indptr.new_zeros((layout.num_chunks + NODES) * layout.tiles)
+    arguments = program.ProbeArgs(spmm=spmm, columns=columns, blocks=blocks, entries=entries, visits=visits)
     program.launch("probe", 1, arguments)
 
-    assert torch.equal(renumbered.sort().values, torch.arange(blocks))
-    assert entries.sum() == nnz * -(-columns // 64)
+    assert (visits == 1).all()
+    assert entries.sum() == nnz * -(-columns // (sweep or 64))
     assert max(entries[die::DIES].sum() for die in range(DIES)) <= 1.1 * entries.sum() / DIES

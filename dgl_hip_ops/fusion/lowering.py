@@ -14,6 +14,7 @@ from dgl_hip_ops.operators.fused_messages.source import fits
 from dgl_hip_ops.operators.fused_messages.terms import Table, Term, at_depth, where
 
 _WIDEST_VECTOR = 8
+_FREE_DEPTH = 32  # features that do not interact get heads this deep, so that a launch can take them in sweeps
 
 
 class Node(NamedTuple):
@@ -102,12 +103,16 @@ def _pass(nodes: tuple[Node, ...], heads: int, reduce: str | None) -> Pass:
 def lower(nodes: tuple[Node, ...], reduce: str | None) -> Pass | None:
     """The pass that reduces the last node into the destinations, or stores it; None if no kernel can do that.
 
-    A mean is still to be divided by the degrees, and a minimum to be negated. It takes the fewest heads that work.
+    A mean is still to be divided by the degrees, and a minimum to be negated. Of the features' own splits into heads,
+    it takes the coarsest that works.
     """
     width = math.prod(nodes[-1].shape)
     splits = {math.prod(node.shape[:axis]) for node in nodes for axis in range(len(node.shape) + 1)}
     is_wanted = tuple(node.dtype.is_floating_point for node in nodes if node.op == "table")
-    for heads in sorted(splits | {width // math.gcd(width, _WIDEST_VECTOR)}):
+    choices = sorted(splits | {width // math.gcd(width, _WIDEST_VECTOR)})
+    if not width % _FREE_DEPTH and all(math.prod(node.shape) == width for node in nodes if node.op != "number"):
+        choices.insert(0, width // _FREE_DEPTH)
+    for heads in choices:
         if width % heads == 0:
             try:
                 work = _pass(nodes, heads, reduce)

@@ -29,12 +29,22 @@ class Tuning:
     spmm_copy_in_flight: int = measured(6)
     spmm_in_flight: int = measured(4)
     spmm_argmax_in_flight: int = measured(2)  # the gradient of a max: 4 was 15% slower, and 6 was 45%
+    # A copy is so little work that starting a row counts, so a lane takes several batches and a wave several rows.
+    # At degree 30, that made width 16 up to 1.9 times as fast. Heavier forms lost to the rows' unequal lengths.
+    spmm_copy_batches: int = measured(4)
+    spmm_batches_from_columns: int = measured(4)
     # An odd width allows no wide loads, but a lane still takes several values, so that more are in flight.
     # That made width 47 from 1.1 to 1.6 times as fast.
     unaligned_vector: int = measured(4)
     unaligned_from_width: int = measured(17)
     # The gradient of a max goes by node, not by edge, above this mean degree: a value then takes two atomics.
     scatter_from_degree: int = measured(96)
+
+    # Sweeps over gathered tables that outgrow the cache. They were up to 1.7 times as fast, and up to 6% slower
+    # where the neighbours lay close together anyway.
+    sweep_from_bytes: int = measured(40 << 20)
+    sweep_bytes: int = measured(512)  # for each entry; each sweep starts every row again, so narrower ones lose
+    half_sweep_from_degree: int = measured(96)  # the mean from which half of that repays the starts
 
     # Splitting long rows. Below these lengths, finding a chunk's row costs more than reducing the chunk.
     gathered_chunk_bits: int = reasoned(7)

@@ -2,7 +2,9 @@
 //
 // A lane group is a power of two of neighbouring lanes that work on one span of entries. It is `lanes`
 // wide, with one vector of columns a lane, and `slices` deep: slice s takes entries s, s + slices, ...
-// Features wider than a group are split into tiles, with a group for each.
+// Features wider than a group are split into tiles, with a group for each. A row's groups run side by
+// side, unless the launch goes in sweeps: then all rows finish one tile before any starts the next, so
+// that the gathered part of a table stays in the cache.
 //
 // The entries are split into chunks at the multiples of a power of two. A row longer than a chunk is
 // left to the groups of the chunks that start in it, which find their row by binary search. So a hub
@@ -98,6 +100,7 @@ struct LaneGroups {
 struct RowLayout {
   i64 num_rows, nnz;
   i64 lane_bits, slice_bits, chunk_bits, num_chunks, spread_bits;
+  i64 sweep_blocks;  // of each sweep; 0 if there are none
 
   DEVICE Rows rows(const index_t* indptr) const {
     return {indptr, (u32)num_rows, (u32)nnz, (u32)num_chunks, (int)chunk_bits};
@@ -105,8 +108,12 @@ struct RowLayout {
   DEVICE LaneGroups groups(i64 columns) const {
     return {num_chunks + num_rows, (int)columns, (int)lane_bits, (int)slice_bits};
   }
-  DEVICE i64 interleaved(const LaneGroups& groups, i64 thread) const {
-    return groups.interleaved(thread, num_chunks, (int)spread_bits);
+  DEVICE Member member(i64 columns, i64 thread) const {
+    const i64 sweep = sweep_blocks ? quotient((u64)thread / BLOCK, sweep_blocks) : 0, first = sweep << lane_bits;
+    const LaneGroups part = groups(sweep_blocks ? lesser(columns - first, 1ll << lane_bits) : columns);
+    Member me = part.member(part.interleaved(thread - sweep * sweep_blocks * BLOCK, num_chunks, (int)spread_bits));
+    me.column += (int)first;
+    return me;
   }
 };
 

@@ -98,8 +98,9 @@ def test_extreme_scores_give_what_torch_does(device):
     assert_close((total / weight).flatten(), scores.softmax(1) @ values)
 
 
-def test_hubs_are_merged_in_two_levels_and_repeat_exactly(kernel_device, monkeypatch):
-    tune(monkeypatch, kernel_device, merge_run_bits=1, second_merge_from_chunks=2)
+@pytest.mark.parametrize("sweeps", [{}, {"sweep_from_bytes": 0, "sweep_bytes": 2}], ids=["at once", "in sweeps"])
+def test_hubs_are_merged_in_two_levels_and_repeat_exactly(kernel_device, sweeps, monkeypatch):
+    tune(monkeypatch, kernel_device, merge_run_bits=1, second_merge_from_chunks=2, **sweeps)
     edges, work = random_edges(1500, 9, 7, "hub"), attention(6)
     tables = torch.randn(9, 4, 6), torch.randn(7, 4, 6), laid_out(torch.randn(4, 6), "offset")
     found = with_gradients(work, edges, tables, kernel_device)

@@ -73,6 +73,14 @@ def test_rows_whose_chunks_merge_in_two_levels(device, reducer, monkeypatch):
     check_against_oracle(device, edges, "copy", reducer, "ue", operands(edges, "ue", ((3,), ()), torch.float32, 0))
 
 
+@pytest.mark.parametrize("reducer", ["mean", "max"])
+@pytest.mark.parametrize("width", [16, 44, 47])
+def test_sweeps_with_a_hub_and_a_short_last_one(device, reducer, width, monkeypatch):
+    tune(monkeypatch, device, sweep_from_bytes=0, sweep_bytes=32)
+    edges = random_edges(1400, 40, 30, "hub")
+    check_against_oracle(device, edges, "copy", reducer, "ue", operands(edges, "ue", ((width,), ()), torch.float32, 0))
+
+
 @pytest.mark.parametrize(("dtype", "count"), [(torch.float16, 4096), (torch.bfloat16, 600)])
 def test_half_precision_sums_do_not_stall(device, dtype, count):
     ones = torch.ones(count + 1, dtype=dtype, device=device)

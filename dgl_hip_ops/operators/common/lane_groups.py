@@ -21,17 +21,32 @@ class Layout(NamedTuple):
     chunk_bits: int
 
 
-def _across(wave: int, columns: int) -> tuple[int, int, int]:
+def _across(wave: int, columns: int, sweep: int = 0) -> tuple[int, int, int]:
     """Lane bits, the bits of a wave that are left for slices, and tiles."""
     wave_bits = wave.bit_length() - 1
-    lane_bits = min(ceil_log2(columns), wave_bits)
+    lane_bits = min(ceil_log2(sweep or columns), wave_bits)
     return lane_bits, wave_bits - lane_bits, ceil_div(columns, 1 << lane_bits)
 
 
-def over_rows(driver: Driver, program: Program, csr: Csr, columns: int, in_flight: int, gathers: bool) -> Layout:
-    """Groups as wide as `columns` vectors, and deep enough to take a row of mean degree in one batch."""
+def sweep_for(driver: Driver, csr: Csr, table_rows: int, columns: int, column_bytes: int, together: int = 1) -> int:
+    """How many columns a sweep should take, of tables that are gathered from. 0 if one pass over all is faster.
+
+    A sweep never parts each `together` columns, which is a power of two.
+    """
+    tuning = driver.tuning
+    if table_rows * columns * column_bytes <= tuning.sweep_from_bytes:
+        return 0
+    has_long_rows = csr.nnz >= tuning.half_sweep_from_degree * (csr.indptr.shape[0] - 1)
+    sweep = max(1 << ceil_log2(ceil_div(tuning.sweep_bytes >> has_long_rows, column_bytes)), together)
+    return sweep if sweep <= min(driver.properties.wave, columns // 2) else 0
+
+
+def over_rows(
+    driver: Driver, program: Program, csr: Csr, columns: int, lane_entries: int, gathers: bool, sweep: int = 0
+) -> Layout:
+    """Groups as wide as `columns` vectors or a `sweep`, and so deep that a lane takes `lane_entries` of a mean row."""
     sizes = csr.indptr.shape[0] - 1, csr.nnz, csr.max_degree or csr.nnz
-    return _over_rows(driver.properties, driver.tuning, program, sizes, columns, in_flight, gathers)
+    return _over_rows(driver.properties, driver.tuning, program, sizes, columns, lane_entries, gathers, sweep)
 
 
 @functools.lru_cache(maxsize=256)
@@ -41,11 +56,12 @@ def _over_rows(
     program: Program,
     sizes: tuple[int, int, int],
     columns: int,
-    in_flight: int,
+    lane_entries: int,
     gathers: bool,
+    sweep: int,
 ) -> Layout:
-    (rows, nnz, max_degree), (lane_bits, spare_bits, tiles) = sizes, _across(gpu.wave, columns)
-    slice_bits = spare_bits and min(ceil_log2(nnz // (rows * in_flight)), spare_bits)
+    (rows, nnz, max_degree), (lane_bits, spare_bits, tiles) = sizes, _across(gpu.wave, columns, sweep)
+    slice_bits = spare_bits and min(ceil_log2(nnz // (rows * lane_entries)), spare_bits)
     chunk_bits, chunks = _UNLIMITED_BITS, 0
     least_bits = tuning.gathered_chunk_bits if gathers else tuning.sequential_chunk_bits
     if nnz >= tuning.split_from_nnz and max_degree > 1 << least_bits:
@@ -53,6 +69,8 @@ def _over_rows(
         bits = max(least_bits, slice_bits + 5, ceil_log2(even_length))
         if max_degree > 1 << bits:
             chunk_bits, chunks = bits, ceil_div(nnz, 1 << bits)
+    threads = (chunks + rows) << lane_bits + slice_bits  # for each tile
+    sweep_blocks = sweep and ceil_div(threads, program.block)
     packed = program.RowLayout(
         num_rows=rows,
         nnz=nnz,
@@ -62,8 +80,9 @@ def _over_rows(
         num_chunks=chunks,
         # The chunks' blocks are so far apart that they all start in the first half of the launch.
         spread_bits=chunks and max((rows // chunks + 1).bit_length() - 2, 0),
+        sweep_blocks=sweep_blocks,
     )
-    return Layout(packed, (chunks + rows) * tiles << lane_bits + slice_bits, chunks, lane_bits, tiles, chunk_bits)
+    return Layout(packed, (sweep_blocks * program.block or threads) * tiles, chunks, lane_bits, tiles, chunk_bits)
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from torch import Tensor
 from dgl_hip_ops import runtime
 from dgl_hip_ops.operators.common import lane_groups
 from dgl_hip_ops.operators.common.launching import C_TYPES
-from dgl_hip_ops.operators.common.sparse import Formats, csr_by, rows_at
+from dgl_hip_ops.operators.common.sparse import EDGE, Formats, csr_by, rows_at
 from dgl_hip_ops.operators.fused_messages import source
 from dgl_hip_ops.operators.fused_messages.passes import Pass
 
@@ -21,7 +21,17 @@ class Plan(NamedTuple):
     program: runtime.Program
     columns: int
     in_flight: int
+    gathered_bytes: int  # of a column
     ints_a_chunk: int  # of its states; 0 if nothing is reduced
+
+
+def _gathered_bytes(work: Pass) -> int:
+    """What one head reads from a neighbour's rows, or 0 if the pass touches edge values, which rules sweeps out."""
+    tables = [(term.detail, term.depth) for term in work.reads if term.detail.dtype is not torch.int64]  # not the noise
+    if EDGE in [table.target for table, _ in tables] + [result.target for result in work.results]:
+        return 0
+    gathered = [(table, depth) for table, depth in tables if table.target == 1 - work.side and table.heads > 1]
+    return sum([depth * table.dtype.itemsize for table, depth in gathered])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -30,7 +40,8 @@ def _plan(driver: runtime.Driver, work: Pass, id_dtype: torch.dtype) -> Plan:
     parameters = source.parameters(work, layout)
     program = driver.program("fused_messages", driver.tuning.fused_block, index_t=C_TYPES[id_dtype], **parameters)
     columns, state = work.heads * layout.head_lanes, source.state_registers(work, layout)
-    return Plan(program, columns, layout.in_flight, state and columns * state + 1)
+    gathered_bytes = _gathered_bytes(work) // layout.head_lanes
+    return Plan(program, columns, layout.in_flight, gathered_bytes, state and columns * state + 1)
 
 
 def _aligned(table: Tensor) -> Tensor:
@@ -42,8 +53,10 @@ def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Seque
     """See the operator."""
     csr = csr_by(graph, work.side)
     driver = runtime.driver(csr.indptr.device)
-    program, columns, in_flight, ints_a_chunk = _plan(driver, work, csr.indptr.dtype)
-    layout = lane_groups.over_rows(driver, program, csr, columns, in_flight, gathers=True)
+    program, columns, in_flight, gathered_bytes, ints_a_chunk = _plan(driver, work, csr.indptr.dtype)
+    neighbors, head_lanes = rows_at(graph, 1 - work.side), columns // work.heads
+    sweep = lane_groups.sweep_for(driver, csr, neighbors, columns, gathered_bytes, head_lanes)
+    layout = lane_groups.over_rows(driver, program, csr, columns, in_flight, True, sweep)
     inputs = [_aligned(tables[term.detail.slot]) for term in work.reads]
     results = [
         csr.indptr.new_empty((rows_at(graph, target), work.heads, term.depth), dtype=dtype)

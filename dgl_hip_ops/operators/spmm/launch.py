@@ -27,8 +27,9 @@ class Plan(NamedTuple):
     is_swapped: bool  # the kernel's lhs is the caller's rhs, and `message` is the kernel's
     broadcast: Broadcast
     packed_broadcast: bytes
-    in_flight: int
+    lane_entries: int  # of a row of mean degree
     columns: int  # in vectors
+    gathered_bytes: int  # of a column; 0 unless it copies the neighbours' rows, which alone gains from sweeps
     ints_a_chunk: int  # of its states
 
 
@@ -77,7 +78,11 @@ def _plan(
     packed = broadcast.pack(program, message.lhs_target == side, message.rhs_target == side)
     ints_a_state = (2 if dtype is torch.float64 else 1) * (2 if reducer in ("ArgMax", "Softmax") else 1)
     ints_a_chunk = columns * vector * ints_a_state + 1
-    return Plan(driver, program, message, is_swapped, broadcast, packed, in_flight, columns, ints_a_chunk)
+    copies_nodes = form in ("COPY_LHS", "COPY_ARGMAX") and message.lhs_target == 1 - side
+    is_light = copies_nodes and form == "COPY_LHS" and columns >= tuning.spmm_batches_from_columns
+    entries = in_flight * (tuning.spmm_copy_batches if is_light else 1)
+    gathered = vector * dtype.itemsize if copies_nodes else 0
+    return Plan(driver, program, message, is_swapped, broadcast, packed, entries, columns, gathered, ints_a_chunk)
 
 
 def plan_for(lhs: Tensor, rhs: Tensor | None, csr: Csr, message: Message, form: str = "", reducer: str = "") -> Plan:
@@ -94,7 +99,8 @@ def run(plan: Plan, lhs: Tensor, rhs: Tensor | None, csr: Csr, **fields: Tensor 
     if rhs is not None and plan.broadcast.needs_expanding:
         lhs, rhs = plan.broadcast.expand(lhs), plan.broadcast.expand(rhs)
     lhs_index = index_of(csr, side, lhs_target)
-    layout = lane_groups.over_rows(driver, program, csr, plan.columns, plan.in_flight, lhs_index is not None)
+    sweep = lane_groups.sweep_for(driver, csr, lhs.shape[0], plan.columns, plan.gathered_bytes)
+    layout = lane_groups.over_rows(driver, program, csr, plan.columns, plan.lane_entries, lhs_index is not None, sweep)
     chunks = layout.num_chunks
     partials = lhs.new_empty(chunks * plan.ints_a_chunk, dtype=torch.int32) if chunks else None
     args = program.SpmmArgs(
