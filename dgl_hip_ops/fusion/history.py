@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.value import Value, table, walk
+from dgl_hip_ops.operators.common.library import lean_apply
 
 
 def _on_views(root: Value) -> Value:
@@ -57,9 +58,12 @@ class _FromTensor(torch.autograd.Function):
         return None, gradient
 
 
+_from_tables = lean_apply(_FromTables)
+
+
 def with_history(make: Callable[[Value], Tensor], value: Value) -> Any:
     """make(value), with a history that computes the value's gradients from its tables."""
-    return _FromTables.apply(make, value, *[rows.tensor for rows in value.trained]) if value.trained else make(value)
+    return _from_tables(make, value, *[rows.tensor for rows in value.trained]) if value.trained else make(value)
 
 
 def follow(deferred: Tensor, tensor: Tensor) -> None:

@@ -25,6 +25,9 @@ Rule = Callable[..., Value | None]
 
 RULES: dict[Any, Rule] = {}
 
+_ARRAY = Value | Tensor
+_ARRAY_OR_NUMBER = _ARRAY | float | numbers.Real  # the abstract class is slow to ask
+
 
 def _rule(*functions: Any) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
@@ -72,7 +75,8 @@ def _result_dtype(call: Call, probes: tuple[Any, ...], device: torch.device, aut
     return dtype if dtype in FEATURE_DTYPES else None
 
 
-def _broadcast(shapes: Sequence[Shape], rank: int) -> Shape | None:
+@functools.lru_cache(maxsize=1024)
+def _broadcast(shapes: tuple[Shape, ...], rank: int) -> Shape | None:
     padded = [((1,) * rank + shape)[len(shape) :] for shape in shapes]
     sizes = [set(axis) - {1} for axis in zip(*padded, strict=True)]
     if any([len(size) > 1 or 0 in size for size in sizes]):
@@ -82,17 +86,17 @@ def _broadcast(shapes: Sequence[Shape], rank: int) -> Shape | None:
 
 def _probe(operand: Any) -> tuple[torch.dtype, Shape] | None:
     """All of an operand that torch's type promotion looks at."""
-    if not isinstance(operand, Value | Tensor):
+    if not isinstance(operand, _ARRAY):
         return None
     return operand.dtype, (0,) if isinstance(operand, Value) or operand.dim() else ()
 
 
 def pointwise(function: Any, *args: Any, inplace: bool = False, **kwargs: Any) -> Value | None:
     """For any function that has a formula."""
-    kinds = Value | Tensor if FORMULAS[function] is formulas.power else Value | Tensor | numbers.Real
+    kinds = _ARRAY if FORMULAS[function] is formulas.power else _ARRAY_OR_NUMBER
     operands = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, kinds)]
     x = _first_value(operands)
-    if inplace or any([_target_beside(x, other) is None for other in operands if isinstance(other, Value | Tensor)]):
+    if inplace or any([_target_beside(x, other) is None for other in operands if isinstance(other, _ARRAY)]):
         return None
     call = Call(
         function,
@@ -104,7 +108,7 @@ def pointwise(function: Any, *args: Any, inplace: bool = False, **kwargs: Any) -
     if call.formula in formulas.CASTS and dtype is x.dtype:
         return x
     values = tuple([_as_value(x, operand) for operand in operands])
-    shape = _broadcast([value.shape for value in values], len(x.shape))
+    shape = _broadcast(tuple([value.shape for value in values]), len(x.shape))
     return None if shape is None else Value("pointwise", values, shape, dtype, call)
 
 

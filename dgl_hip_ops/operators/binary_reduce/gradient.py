@@ -70,7 +70,9 @@ def _setup_context(
     )
 
 
-def _backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, Tensor | None]:
+def _backward(ctx: Any, gradient: Tensor | None, *_: object) -> tuple[Tensor | None, Tensor | None]:
+    if gradient is None:
+        return None, None
     graph, (op, lhs_target, rhs_target, out_target, reduce, _empty, _finite) = ctx.graph, ctx.message
     lhs, rhs, mask, out = ctx.saved_tensors
     wants_lhs, wants_rhs = ctx.needs_input_grad[:2]
@@ -104,6 +106,7 @@ def _setup_with_argmax(
     ctx: Any, results: tuple[Tensor, Tensor], lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message
 ) -> None:
     _setup_context(ctx, results[0], lhs, rhs, graph, message, results[1])
+    ctx.set_materialize_grads(False)  # or autograd would fill one for the argmax
 
 
 spmm.register_autograd(_setup_context, _backward)

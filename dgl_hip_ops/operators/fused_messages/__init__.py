@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dgl_hip_ops.operators.common.backend import backend
 from dgl_hip_ops.operators.common.examples import NODES, features, skewed_graph
+from dgl_hip_ops.operators.common.library import lean_apply
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats
 from dgl_hip_ops.operators.fused_messages import launch, reference
 from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes
@@ -50,6 +51,9 @@ class FusedMessages(torch.autograd.Function):
         return None, None, None, *found
 
 
+_with_autograd = lean_apply(FusedMessages)
+
+
 def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: Any) -> tuple[Tensor, ...]:
     """The pass's results, each (rows of its target, heads, depth), and differentiable to any order.
 
@@ -57,7 +61,7 @@ def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tabl
     by the pass's side, and that by the side of each table that needs a gradient.
     """
     if torch.is_grad_enabled():
-        return FusedMessages.apply(work, graph, numbers, *tables)
+        return tuple(_with_autograd(work, graph, numbers, *tables))
     return _run(work, graph, numbers, tables)
 
 
