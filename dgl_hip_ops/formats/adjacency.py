@@ -1,6 +1,6 @@
 """The edges of one relation, in whichever formats have been needed so far."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 import torch
@@ -206,3 +206,9 @@ class Adjacency:
     def _sort_pairs(self, _: int) -> tuple[Tensor, Tensor]:
         keys, order = self.pair_keys(self.ids(SRC), self.ids(DST)).sort(stable=True)
         return keys, order.to(self.id_dtype)
+
+
+def ids_of_each(relations: Sequence[Adjacency], side: int) -> list[Tensor]:
+    """Each one's `ids(side)`, in a quarter of the time."""
+    known = [ids for relation in relations if (ids := relation.sides[side].ids) is not None]
+    return Shared.get_all(known) if len(known) == len(relations) else [relation.ids(side) for relation in relations]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.adjacency import Adjacency, ids_of_each
 from dgl_hip_ops.formats.checked import checked_coo
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.checks import check_count
@@ -35,7 +35,7 @@ def end_to_end(relations: Sequence[Adjacency], starts: Sequence[Sequence[int]], 
     first, sizes = relations[0], [relation.num_edges for relation in relations]
     check_count("the number of nodes", max(shape), first.id_dtype)
     check_count("the number of edges", sum(sizes), first.id_dtype)
-    ends = [torch.cat([relation.ids(side) for relation in relations]) for side in (SRC, DST)]
+    ends = [torch.cat(ids_of_each(relations, side)) for side in (SRC, DST)]
     if any(map(any, starts)):
         shifts = repeat_each(starts[: 1 + (starts[SRC] != starts[DST])], sizes, first.id_dtype, first.device)
         ends[SRC] += shifts[0]
@@ -49,15 +49,12 @@ def inherit_bounds(relation: Adjacency, parent: Adjacency) -> None:
         side.is_sorted, side.max_degree = known.is_sorted, known.max_degree
 
 
-def _traits(graph: Graph) -> tuple[object, ...]:
-    return graph.device, graph.endpoints, len(graph.num_nodes), graph.id_dtype, graph.allowed
-
-
 def _check_alike(graphs: Sequence[Graph]) -> None:
-    names, wanted = ("device", "relations", "number of node types", "id type", "formats"), _traits(graphs[0])
-    for number, found in enumerate(map(_traits, graphs)):
-        if found != wanted:
-            what, mine, theirs = next(trait for trait in zip(names, found, wanted, strict=True) if trait[1] != trait[2])
+    names = ("device", "relations", "number of node types", "id type", "formats")
+    traits = [(graph.device, graph.endpoints, len(graph.num_nodes), graph.id_dtype, graph.allowed) for graph in graphs]
+    for number, found in enumerate(traits):
+        if found != traits[0]:
+            what, mine, theirs = next(row for row in zip(names, found, traits[0], strict=True) if row[1] != row[2])
             raise InputError(f"all graphs must have the same {what}, but graph {number} has {mine}, not {theirs}")
 
 

@@ -1,6 +1,7 @@
 """Orders work across streams where users cannot, because they never saw it. It never blocks the host."""
 
 import functools
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import torch
@@ -44,6 +45,13 @@ class Shared(Generic[Value]):
             self.record_stream(stream)
             self._streams.append(current)
         return self._value
+
+    @staticmethod
+    def get_all(many: Sequence["Shared[Value]"]) -> list[Value]:
+        """As `get` for each, which would ask for the current stream each time."""
+        gpu = None if is_dynamo_compiling() else many[0]._gpu
+        current = None if gpu is None else torch._C._cuda_getCurrentStream(gpu)
+        return [each._value if current in each._streams else each.get() for each in many]
 
     def record_stream(self, stream: torch.Stream) -> None:
         """As Tensor.record_stream."""
