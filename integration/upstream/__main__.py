@@ -17,7 +17,9 @@ PARTS = {
 }
 # These put their features on the test device and their graphs on the CPU, so on any DGL they work only there.
 CPU_ONLY = ["../distributed"]
-PYTEST = ["-m", "pytest", "-p", "integration.upstream.plugin", "--rootdir=.", "-c", os.devnull, "--ignore=common/data"]
+PYTEST = ["-m", "pytest", "-p", "integration.upstream.plugin", "--ignore=common/data"]
+# A checkout that lies inside ours would otherwise get our settings, and with them strict mode.
+PYTEST += ["--rootdir=.", "--confcutdir=.", "-c", os.devnull]
 PASSED_OR_NONE_SELECTED = {0, 5}
 
 parser = argparse.ArgumentParser("python -m integration.upstream", description=upstream.__doc__, allow_abbrev=False)
