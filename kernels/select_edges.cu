@@ -6,9 +6,9 @@
 #include "compaction.cuh"
 #include "search.cuh"
 
-// For the first two, the candidates are a COO's edges. For the others they are the entries of some
-// rows of a CSR, and a kept edge starts at its row's position among those.
-enum Test : i64 { UNLISTED_ID, NO_LOOP, LISTED_COLUMN, OTHER_EDGE, NO_WAY_BACK };
+// For the first three, the candidates are a COO's edges, or their keys in `src`. For the others they are
+// the entries of some rows of a CSR, and a kept edge starts at its row's position among those.
+enum Test : i64 { UNLISTED_ID, UNLISTED_KEY, NO_LOOP, LISTED_COLUMN, OTHER_EDGE, NO_WAY_BACK };
 
 struct Selection {
   Test test;
@@ -24,6 +24,7 @@ struct Selection {
 
   DEVICE Candidate operator[](i64 i) const {
     if (test == UNLISTED_ID) return {compaction.table().label_of(i) == EMPTY, src[i], dst[i], (index_t)i};
+    if (test == UNLISTED_KEY) return {compaction.table().label_of(src[i]) == EMPTY, (index_t)i, (index_t)i, 0};
     if (test == NO_LOOP) return {src[i] != dst[i], src[i], dst[i], (index_t)i};
     const index_t position = (index_t)row_of(offsets, count, i);
     const i64 entry = indptr[rows[position]] + (i - offsets[position]);

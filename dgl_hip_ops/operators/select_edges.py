@@ -35,23 +35,27 @@ def _reference_drop(src: Tensor, dst: Tensor, ids: Tensor | None) -> list[Tensor
     return _where(src != dst if ids is None else ~torch.isin(every, ids), src, dst, every)
 
 
-def _launch_drop(src: Tensor, dst: Tensor, ids: Tensor | None) -> list[Tensor]:
-    nnz = src.shape[0]
-    test, num_listed, limit = ("no_loop", 0, 0) if ids is None else ("unlisted_id", ids.shape[0], nnz)
+def _select_edges(test: str, src: Tensor, dst: Tensor | None, ids: Tensor | None, limit: int) -> list[Tensor]:
+    num_listed = 0 if ids is None else ids.shape[0]
     compaction = Compaction("select_edges", src, num_listed, limit)
     program = compaction.program
     args = program.Selection(
         test=test,
         src=src,
         dst=dst,
-        count=nnz,
+        count=src.shape[0],
         listed=ids,
         num_listed=num_listed,
         limit=limit,
         compaction=compaction.packed,
     )
     program.launch("list_ids", program.blocks_for(num_listed), args)
-    return compaction.keep(args, 3)
+    return compaction.keep(args, 2 if dst is None else 3)
+
+
+def _launch_drop(src: Tensor, dst: Tensor, ids: Tensor | None) -> list[Tensor]:
+    test, limit = ("no_loop", 0) if ids is None else ("unlisted_id", src.shape[0])
+    return _select_edges(test, src, dst, ids, limit)
 
 
 def _drop_examples() -> Iterator[tuple[Any, ...]]:
@@ -68,6 +72,27 @@ def drop_edges(src: Tensor, dst: Tensor, ids: Tensor | None, name: str, /) -> tu
         check_ranges([] if ids is None else [(name, ids, src.shape[0])])
         raise
     return kept[0], kept[1], kept[2]
+
+
+def _reference_unlisted(keys: Tensor, listed: Tensor) -> Tensor:
+    return torch.isin(keys, listed, invert=True).nonzero().flatten()
+
+
+def _launch_unlisted(keys: Tensor, listed: Tensor) -> Tensor:
+    try:
+        return _select_edges("unlisted_key", keys, None, listed, 2**63 - 1)[0]
+    except BadValuesError:  # the table holds no negative key
+        return _reference_unlisted(keys, listed)
+
+
+@register(
+    fake=lambda keys, _: keys.new_empty(unknown_size()),
+    examples=lambda: [(skewed_ids() << 32, torch.arange(50) << 32)],
+    replayable=False,
+)
+def unlisted_keys(keys: Tensor, listed: Tensor, /) -> Tensor:
+    """The ascending positions of those of (n,) keys that are not among the (m,) listed. All are int64."""
+    return backend(keys.device, _launch_unlisted, _reference_unlisted)(keys, listed)
 
 
 def _entries(csr: Csr, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -103,6 +103,20 @@ def test_excluding_seed_edges_waits_once_a_hop(kernel_device):
     assert WAITS.total() - before == 3
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("as_given", [lambda pairs: pairs, lambda pairs: pairs.unbind(1)], ids=["table", "two arrays"])
+def test_every_copy_of_an_excluded_edge_goes_and_no_other(kernel_device, dtype, as_given):
+    def ids(*values):
+        return torch.tensor(values, dtype=dtype).to(kernel_device)
+
+    last = 2**31 - 1
+    csc = gb.CSCFormatBase(ids(0, 3, 5), ids(0, 1, 1, 0, 2))
+    subgraph = gb.SampledSubgraphImpl(csc, ids(7, last), ids(7, last, 0), ids(10, 11, 12, 13, 14))
+    left = subgraph.exclude_edges(as_given(ids([last, 7], [0, last], [7, 0])))
+    assert left.original_edge_ids.tolist() == [10, 13]
+    assert (left.sampled_csc.indptr.tolist(), left.sampled_csc.indices.tolist()) == ([0, 1, 2], [0, 0])
+
+
 @pytest.mark.parametrize(("indptr_dtype", "dtype"), [(torch.int32, torch.int64), (torch.int64, torch.int32)])
 @pytest.mark.parametrize("stage", STAGES)
 def test_ids_keep_their_types(device, stage, indptr_dtype, dtype):

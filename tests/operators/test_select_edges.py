@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgl_hip_ops.operators.common.sparse import Csr
-from dgl_hip_ops.operators.select_edges import consecutive_edges, drop_edges, submatrix
+from dgl_hip_ops.operators.select_edges import consecutive_edges, drop_edges, submatrix, unlisted_keys
 from tests.support.device import tune
 from tests.support.graphs import ascending_csr, edge_lists
 from tests.support.variants import combinations
@@ -31,6 +31,14 @@ def test_by_hand(ids):
     assert as_tuples(submatrix(csr, ids(2, 1), ids(2, 0, 2), 2**40)) == [(1, 1, 1), (1, 2, 3)]
     assert as_tuples(consecutive_edges(csr, src, dst, False)) == [(0, 2), (0, 3), (2, 1), (2, 3)]
     assert as_tuples(consecutive_edges(csr, src, dst, True)) == [(0, 1), (0, 2), (0, 3), (1, 0), (2, 1), (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("listed", "kept"), [((), [0, 1, 2, 3, 4]), ((2**40, 7, 2**40), [1, 3, 4]), ((-1, 0), [0, 1, 2])]
+)
+def test_unlisted_keys_may_be_any_int64(ids, listed, kept):
+    assert unlisted_keys(ids(2**40, 5, 2**40, -1, 0), ids(*listed)).tolist() == kept
+    assert unlisted_keys(ids(), ids(*listed)).tolist() == []
 
 
 @pytest.mark.parametrize("bad", [-1, 3])

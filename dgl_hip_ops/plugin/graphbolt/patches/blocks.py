@@ -1,6 +1,5 @@
 """A batch's blocks on the GPU. dgl.create_block would wait several times a block, to check what we just sampled."""
 
-import copy
 import functools
 from typing import Any, NamedTuple
 
@@ -32,26 +31,6 @@ def known_csc(indptr: Tensor, indices: Tensor, sources: int, destinations: int, 
 
 def _by_type(value: Any, untyped: str) -> dict[str, Any]:
     return value if type(value) is dict else {untyped: value}
-
-
-def _with_entries(csc: Any, kept: Tensor | None) -> Any:
-    """The CSC with only the entries at those (n,) ascending positions. What is left of a valid one is valid."""
-    if kept is None:
-        return csc
-    indptr, indices = torch.searchsorted(kept, csc.indptr), csc.indices.index_select(0, kept)
-    if (known := getattr(csc, "_known", None)) and known[2] == csc.indices.numel():
-        return known_csc(indptr, indices, known[0], known[1], known[3])
-    return gb.CSCFormatBase(indptr, indices)
-
-
-@replaces(gb.sampled_subgraph, "_slice_subgraph")
-def keep_edges(stock: Any, subgraph: Any, kept: Any) -> tuple[Any, ...]:
-    """The last step of `exclude_edges`. Stock waits for the GPU to check each CSC that it has just made."""
-    cscs, rest = subgraph.sampled_csc, copy.copy(subgraph)
-    rest.sampled_csc = None
-    if isinstance(cscs, dict):
-        return {etype: _with_entries(csc, kept[etype]) for etype, csc in cscs.items()}, *stock(rest, kept)[1:]
-    return _with_entries(cscs, kept), *stock(rest, kept)[1:]
 
 
 class _Template(NamedTuple):
