@@ -16,7 +16,7 @@ from dgl_hip_ops.fusion.formulas import FORMULAS
 from dgl_hip_ops.fusion.messages import pass_messages, softmax_by_destination
 from dgl_hip_ops.operators.common.message import Message
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
-from tests.support.device import accelerator
+from tests.support.device import accelerator, tune
 from tests.support.graphs import assert_close, random_edges
 
 
@@ -129,6 +129,25 @@ def test_random_expressions_and_their_first_and_second_derivatives(seed):
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_random_expressions_on_the_gpu(seed):
     compare(seed, accelerator(), torch.float64, 1)
+
+
+@pytest.mark.parametrize(("shape", "last_step"), [((64,), "sum"), ((2, 48), "max"), ((64,), "softmax")])
+def test_features_that_do_not_interact_are_taken_in_sweeps(kernel_device, monkeypatch, caplog, shape, last_step):
+    tune(monkeypatch, kernel_device, sweep_from_bytes=0, sweep_bytes=2)
+    edges = random_edges(60, 7, 6)
+    relation = Adjacency.from_coo(edges.rows.to(kernel_device), edges.cols.to(kernel_device), 7, 6)
+    u, v, shared = inputs = [torch.randn(rows, *shape, device=kernel_device, requires_grad=True) for rows in (7, 6, 1)]
+
+    def model():
+        value = (gathered(relation, u, SRC) + gathered(relation, v, DST) * shared) * 0.5
+        if last_step == "softmax":
+            return reduced(relation, softmax_by_destination(relation, value) * gathered(relation, u, SRC)), inputs
+        return reduced(relation, value, last_step).nan_to_num(0, 0, 0), inputs
+
+    with fuse(), caplog.at_level(logging.DEBUG, "dgl_hip_ops.fusion"):
+        fused = model()
+    assert "fused mul, add, mul" in caplog.text and "forced" not in caplog.text
+    assert_close(derivatives(*fused, 1), derivatives(*model(), 1))
 
 
 def test_what_is_too_long_or_too_wide_is_split(caplog):

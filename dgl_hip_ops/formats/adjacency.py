@@ -209,6 +209,6 @@ class Adjacency:
 
 
 def ids_of_each(relations: Sequence[Adjacency], side: int) -> list[Tensor]:
-    """Each one's `ids(side)`, in a quarter of the time."""
+    """Each one's (nnz,) `ids(side)`, without the calls that would dominate a batch of small graphs."""
     known = [ids for relation in relations if (ids := relation.sides[side].ids) is not None]
     return Shared.get_all(known) if len(known) == len(relations) else [relation.ids(side) for relation in relations]

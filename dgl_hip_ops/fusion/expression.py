@@ -96,7 +96,7 @@ def _spares_a_wide_tensor(nodes: tuple[Node, ...]) -> bool:
 
 
 def _times(values: Tensor, factors: Tensor, graph: Formats) -> Tensor:
-    """(num_dst, heads, depth) times a factor a head. As an SDDMM, its gradient takes a third of torch's time."""
+    """(num_dst, heads, depth) times a factor a head. As an SDDMM, its gradient takes half of torch's time."""
     unread = csr_by(graph, DST).indptr[1:]
     return sddmm(values, factors, Formats(0, 0, graph.num_dst, None, None, unread, unread), _ON_EACH_ROW, None)
 

@@ -40,8 +40,8 @@ class Tuning:
     # The gradient of a max goes by node, not by edge, above this mean degree: a value then takes two atomics.
     scatter_from_degree: int = measured(96)
 
-    # Sweeps over gathered tables that outgrow the cache. They were up to 1.7 times as fast, and up to 6% slower
-    # where the neighbours lay close together anyway.
+    # Sweeps over gathered tables that outgrow the cache. Kernels were up to 1.7 times as fast, and up to 21%
+    # slower where the neighbours lay close together anyway.
     sweep_from_bytes: int = measured(40 << 20)
     sweep_bytes: int = measured(512)  # for each entry; each sweep starts every row again, so narrower ones lose
     half_sweep_from_degree: int = measured(96)  # the mean from which half of that repays the starts
