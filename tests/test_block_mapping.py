@@ -15,7 +15,6 @@ from tests.support.host_driver import HostDriver
 DIES, NODES = 8, 200_000
 MI300X = SimpleNamespace(properties=runtime.Properties("MI300X", "gfx942", 64, 304 * 2048), tuning=tuning_for("gfx942"))
 BLOCK, IN_FLIGHT = MI300X.tuning.spmm_block, MI300X.tuning.spmm_copy_in_flight
-LANE_ENTRIES = IN_FLIGHT * MI300X.tuning.spmm_copy_batches
 
 # Asks spmm.cu's own functions how many entries each block would take.
 PROBE = """
@@ -54,12 +53,13 @@ def program():
 
 
 @pytest.mark.parametrize(("columns", "sweep"), [(4, 0), (32, 0), (128, 0), (64, 32)])
+@pytest.mark.parametrize("batches", [1, MI300X.tuning.spmm_copy_batches])
 @pytest.mark.parametrize("mean", [2, 8, 16, 30, 100])
 @pytest.mark.parametrize("kind", ["log-normal", "power law", "star"])
-def test_no_die_gets_more_than_a_tenth_above_its_share(program, kind, mean, columns, sweep):
+def test_no_die_gets_more_than_a_tenth_above_its_share(program, kind, mean, batches, columns, sweep):
     indptr = torch.nn.functional.pad(degrees_of(kind, mean).cumsum(0), (1, 0))
-    nnz = int(indptr[-1])
-    layout = lane_groups.over_rows(MI300X, program, Csr(indptr, None, None, nnz), columns, LANE_ENTRIES, True, sweep)
+    nnz, lane_entries = int(indptr[-1]), IN_FLIGHT * batches
+    layout = lane_groups.over_rows(MI300X, program, Csr(indptr, None, None, nnz), columns, lane_entries, True, sweep)
     spmm, blocks = program.SpmmArgs(indptr=indptr, layout=layout.packed), program.blocks_for(layout.threads)
     entries, visits = indptr.new_zeros(blocks), indptr.new_zeros((layout.num_chunks + NODES) * layout.tiles)
     arguments = program.ProbeArgs(spmm=spmm, columns=columns, blocks=blocks, entries=entries, visits=visits)
