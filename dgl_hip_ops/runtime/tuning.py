@@ -32,7 +32,7 @@ class Tuning:
     # A copy is so little work that starting a row counts, so a lane takes several batches and a wave several rows.
     # At degree 30, that made width 16 up to 1.9 times as fast. Heavier forms lost to the rows' unequal lengths.
     spmm_copy_batches: int = measured(4)
-    spmm_batches_from_columns: int = measured(4)
+    spmm_batches_from_columns: int = reasoned(4)  # the narrowest that was timed
     # An odd width allows no wide loads, but a lane still takes several values, so that more are in flight.
     # That made width 47 from 1.1 to 1.6 times as fast.
     unaligned_vector: int = measured(4)
