@@ -59,6 +59,13 @@ def test_each_copy_of_a_seed_gets_its_own_sample(kernel_device):
     assert (block.in_degrees().tolist(), block.formats()["created"]) == ([2, 2, 2], ["csc"])
 
 
+def test_each_copy_of_a_labor_seed_keeps_its_own_edges(device):
+    g = dgl.graph(([3, 4, 5], [0, 0, 1])).to(device)
+    (block,) = load.LaborSampler([5]).sample(g, torch.tensor([0, 1, 0], device=device))[2]
+    total = dgl.ops.copy_u_sum(block, block.srcdata[dgl.NID].float())
+    assert (block.in_degrees().tolist(), total.tolist()) == ([2, 1, 2], [7, 5, 7])
+
+
 def test_overridden_steps_are_called(device):
     calls = []
 

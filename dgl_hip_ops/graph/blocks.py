@@ -1,7 +1,7 @@
 """Blocks: bipartite graphs from the nodes that a layer reads to those it writes."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -9,7 +9,7 @@ from dgl_hip_ops.graph import queries
 from dgl_hip_ops.graph.graph import Edges, Endpoints, Graph, split_like
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.relabel import number_block, positions_in
+from dgl_hip_ops.operators.relabel import Labels, number_block, number_ids, positions_in
 
 
 @functools.lru_cache(maxsize=256)
@@ -32,28 +32,38 @@ def to_block(
         queries.in_stored_order(graph, etype) if dst_nodes[pair[DST]].shape[0] else Edges(*[graph.no_ids()] * 3)
         for etype, pair in enumerate(graph.endpoints)
     ]
-    return block_of_edges(graph, edges, dst_nodes, include_dst_in_src, src_nodes)
+
+    def number(node_type: int, sources: Tensor, targets: Tensor) -> Labels:
+        seeds, limit = dst_nodes[node_type], graph.num_nodes[node_type]
+        if src_nodes is None:
+            return number_block(seeds, sources, targets, limit, include_dst_in_src)
+        sources = positions_in(src_nodes[node_type], sources, limit, True, "src_nodes")
+        return Labels(src_nodes[node_type], sources, positions_in(seeds, targets, limit, True, "dst_nodes"))
+
+    return _block(graph, edges, dst_nodes, number)
 
 
-def block_of_edges(
-    graph: Graph,
-    edges: Sequence[Edges],
-    dst_nodes: Sequence[Tensor],
-    include_dst_in_src: bool,
-    src_nodes: Sequence[Tensor] | None,
+def block_of_picks(graph: Graph, picks: Sequence[Edges], seeds: Sequence[Tensor]) -> Subgraph:
+    """As `to_block`, for each relation's picks, whose destinations are ascending positions among the (n,) seeds."""
+
+    def number(node_type: int, sources: Tensor, targets: Tensor) -> Labels:
+        return number_ids(seeds[node_type], sources, graph.num_nodes[node_type], "nodes")._replace(targets=targets)
+
+    part = _block(graph, picks, seeds, number)
+    for relation in part.graph.relations:
+        relation.sides[DST].is_sorted = True  # spares the layer a sort
+    return part
+
+
+def _block(
+    graph: Graph, edges: Sequence[Edges], dst_nodes: Sequence[Tensor], number: Callable[[int, Tensor, Tensor], Labels]
 ) -> Subgraph:
-    """As `to_block`, for those edges of each relation."""
+    """`number` takes a node type, and the sources and the destinations of that type in all relations together."""
     coos, found = [[part.src, part.dst] for part in edges], []
-    for node_type, (limit, seeds) in enumerate(zip(graph.num_nodes, dst_nodes, strict=True)):
+    for node_type in range(len(dst_nodes)):
         leaving, entering = _relations_at(graph.endpoints, node_type)
         parts = [coos[etype][SRC] for etype in leaving], [coos[etype][DST] for etype in entering]
-        sources, targets = graph.cat(parts[SRC]), graph.cat(parts[DST])
-        if src_nodes is None:
-            nodes, sources, targets = number_block(seeds, sources, targets, limit, include_dst_in_src)
-        else:
-            nodes = src_nodes[node_type]
-            sources = positions_in(nodes, sources, limit, True, "src_nodes")
-            targets = positions_in(seeds, targets, limit, True, "dst_nodes")
+        nodes, sources, targets = number(node_type, graph.cat(parts[SRC]), graph.cat(parts[DST]))
         found.append(nodes)
         for side, etypes, local in ((SRC, leaving, sources), (DST, entering, targets)):
             for etype, ids in zip(etypes, split_like(local, parts[side]), strict=True):

@@ -11,12 +11,16 @@ from dgl_hip_ops.graph.neighbors import Rule, seeded_rows
 from dgl_hip_ops.operators.common.checks import as_fanout
 from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.sample_labor import sample_labor
+from dgl_hip_ops.operators.select_edges import unlisted_keys
 
 
 def sample_labors(
-    graph: Graph, seeds: PerType, fanouts: Sequence[int], rule: Rule, rounds: int, noise: Noise
+    graph: Graph, seeds: PerType, fanouts: Sequence[int], rule: Rule, rounds: int, noise: Noise, by_position: bool
 ) -> tuple[list[Edges], list[Tensor]]:
-    """From (n,) seeds of each type. Each relation's edges, and their importances, which are empty if all are alike."""
+    """From (n,) seeds of each type. Each relation's edges, and their importances, which are empty if all are alike.
+
+    The edges are in the order of the seeds. With `by_position`, a seed is given as its position among them.
+    """
     edges, importances = [], []
     for etype, (csr, rows) in enumerate(seeded_rows(graph, seeds, rule.side)):
         fanout, weights, excluded = as_fanout("fanout", fanouts[etype]), rule.weights[etype], rule.excluded[etype]
@@ -27,8 +31,9 @@ def sample_labors(
             num_cols, fanout = graph.relations[etype].num_nodes(1 - rule.side), fanout if fanout > 0 else csr.nnz + 1
             picks = list(sample_labor(csr, rows, weights, num_cols, fanout, int(rounds), noise))
             if excluded is not None:
-                kept = torch.isin(picks[2], excluded, invert=True).nonzero().flatten()
-                picks = [values[kept] if values.shape[0] else values for values in picks]
-        edges.append(queries.oriented(rule.side, rows.index_select(0, picks[0]), picks[1], picks[2]))
+                kept = unlisted_keys(picks[2].long(), excluded.long())
+                picks = [values.index_select(0, kept) if values.shape[0] else values for values in picks]
+        ends = picks[0] if by_position else rows.index_select(0, picks[0])
+        edges.append(queries.oriented(rule.side, ends, picks[1], picks[2]))
         importances.append(picks[3].to(dtype))
     return edges, importances

@@ -60,7 +60,7 @@ def sample_labors(
     noise = Noise(given[0], given[-1], blend)
     rule = _rule(graph, edge_dir, False, weights, excluded)
     edges, importances = labor.sample_labors(
-        graph, _present(nodes, "nodes", graph, 0), fanouts.tolist(), rule, rounds, noise
+        graph, _present(nodes, "nodes", graph, 0), fanouts.tolist(), rule, rounds, noise, by_position=False
     )
     return [subgraphs.of_edges(graph, edges), *importances]
 

@@ -126,15 +126,15 @@ def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclu
     is_usual = sampler.edge_dir == "in" and sampler.output_device is None and hasattr(sampler, "cnt")  # not in DGL 1
     if graph is None or not is_usual or not len(sampler.fanouts) or not _samples_as_dgl_does(g, "sample_labors"):
         return stock(sampler, g, seed_nodes, exclude_eids)
-    rule, made = _rule(g, graph, False, sampler.prob, exclude_eids), []
+    rule, rounds, made = _rule(g, graph, False, sampler.prob, exclude_eids), sampler.importance_sampling, []
     seeds = [graph.no_ids() if ids is None else ids for ids in arguments.seeds_by_type(g, graph, seed_nodes)]
     random_seeds, (batch, period) = sampler.random_seed.tolist(), sampler.cnt.tolist()
     for hop, fanout in enumerate(reversed(sampler.fanouts)):
         shift = 0 if sampler.layer_dependency else hop
         noise = Noise(random_seeds[0] + shift, random_seeds[-1] + shift, batch % period / period if period > 1 else 0.0)
         fanouts = arguments.fanouts_by_type(g, "fanout", fanout)
-        edges, importances = labor.sample_labors(graph, seeds, fanouts, rule, sampler.importance_sampling, noise)
-        part = blocks.block_of_edges(graph, edges, seeds, True, None)
+        picks, importances = labor.sample_labors(graph, seeds, fanouts, rule, rounds, noise, by_position=True)
+        part = blocks.block_of_picks(graph, picks, seeds)
         ids = [[*map(handed_out, found)] for found in (part.induced_nodes, seeds, part.induced_edges)]
         made.append(results.block(g, part.graph, *ids))
         for frame, values in zip(made[-1]._edge_frames, importances, strict=True):
