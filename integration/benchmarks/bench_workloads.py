@@ -5,6 +5,7 @@ import importlib
 import os
 import time
 
+import numpy as np
 import pytest
 import torch
 
@@ -16,6 +17,8 @@ if "ours" in SIDES:
     importlib.import_module("dgl_hip_ops")
 if torch.cuda.is_available():
     torch.cuda.init()  # DGL's CUDA build allocates through torch from its import on
+
+import dgl  # noqa: E402
 
 from integration.benchmarks import graphs  # noqa: E402
 from integration.benchmarks.cases import IS_TRIAL, WORKLOADS  # noqa: E402
@@ -50,7 +53,8 @@ def test_workload(benchmark, graph, workload, side):
     device, chosen = torch.device("cpu") if side == "cpu" else GPU, WORKLOADS[workload]
     if side == "PyG compiled" and IS_TRIAL:
         pytest.skip("compiling takes minutes")
-    torch.manual_seed(0)
+    for seed in (torch.manual_seed, np.random.seed, dgl.seed):  # some checks compare random samples
+        seed(0)
     case = chosen.make(graphs.graph(graph, device) if chosen.graphs else device)
     work = case.make_peer(side) if side in chosen.peers else case.run
 
