@@ -1,4 +1,4 @@
-"""The errors that every layer shares."""
+"""The errors and the switches that every layer shares."""
 
 import os
 
@@ -19,5 +19,10 @@ class CannotReplayError(Exception):
     """A recording would not give the model's own results. The message says why."""
 
 
+def is_set(variable: str) -> bool:
+    """Whether a switch in the environment is on."""
+    return os.environ.get(variable, "") not in ("", "0")
+
+
 def is_strict() -> bool:
-    return os.environ.get("DGL_HIP_OPS_STRICT", "") not in ("", "0")
+    return is_set("DGL_HIP_OPS_STRICT")

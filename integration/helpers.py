@@ -71,3 +71,11 @@ def python(*arguments, check=True, cwd=ROOT, **environment):
     )
     assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def backward_may_change_threads(loss):
+    """Runs the backward pass, and returns autograd's setting during it."""
+    seen = []
+    loss.register_hook(lambda _: seen.append(torch.autograd.is_multithreading_enabled()))
+    loss.backward()
+    return seen.pop()

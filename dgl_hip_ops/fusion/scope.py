@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import os
 import threading
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops import runtime
+from dgl_hip_ops.errors import is_set
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import log
 from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_traced
@@ -47,12 +47,8 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "") not in ("", "0")
-
-
 # Read once, since each operator asks, and a lookup in os.environ takes a twentieth of its time.
-_FUSES_EVERYWHERE = _is_set("DGL_HIP_OPS_FUSE")
+_FUSES_EVERYWHERE = is_set("DGL_HIP_OPS_FUSE")
 
 
 def mode() -> Mode:
@@ -62,7 +58,7 @@ def mode() -> Mode:
     scopes = _this_thread.scopes
     if scopes and scopes[-1][1] == region():
         return scopes[-1][0]
-    if _is_set("DGL_HIP_OPS_NO_FUSE"):
+    if is_set("DGL_HIP_OPS_NO_FUSE"):
         return Mode.OFF
     return Mode.EVERYWHERE if _FUSES_EVERYWHERE else Mode.ONE_CALL
 
@@ -96,7 +92,7 @@ def _may_break_the_graph() -> bool:
 
     tracer = InstructionTranslator.current_tx()
     is_whole = tracer.one_graph or tracer.export or getattr(tracer, "error_on_graph_break", False)
-    return not (is_whole or _is_set("DGL_HIP_OPS_NO_FUSE"))
+    return not (is_whole or is_set("DGL_HIP_OPS_NO_FUSE"))
 
 
 vars(_may_break_the_graph)["_dynamo_marked_constant"] = True  # torch.compile then calls it, and does not trace it
@@ -115,7 +111,7 @@ class Scope(contextlib.ContextDecorator):
 
     def __enter__(self) -> None:
         if not is_dynamo_compiling():
-            _this_thread.scopes.append((Mode.OFF if _is_set("DGL_HIP_OPS_NO_FUSE") else self._mode, region()))
+            _this_thread.scopes.append((Mode.OFF if is_set("DGL_HIP_OPS_NO_FUSE") else self._mode, region()))
 
     def __exit__(self, *_: object) -> None:
         if not is_dynamo_compiling():

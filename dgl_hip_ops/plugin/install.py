@@ -13,9 +13,11 @@ from typing import Any
 
 import dgl
 import dgl.geometry  # binds its C functions on import, so that has to happen first
+import torch
 from dgl._ffi.function import Function
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.operators.common import engine
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.plugin import capi, overrides, repairs, router
 from dgl_hip_ops.plugin.registry import OVERRIDES, TRACEABLE
@@ -24,7 +26,7 @@ from dgl_hip_ops.versions import TESTED_DGL_VERSIONS
 
 _INHERITED = object()
 _originals: dict[int, tuple[Any, Any]] = {}  # id(replacement): (replacement, stock)
-_class_patches: list[tuple[type, str, Any]] = []
+_patches: list[tuple[object, str, Any]] = []
 
 _REPLACEMENT = """
 def replacement{parameters}:
@@ -69,8 +71,8 @@ def _rebind(replacements: dict[int, Any]) -> None:
         )
 
 
-def _patch_class(owner: type, name: str, replacement: Any) -> None:
-    _class_patches.append((owner, name, vars(owner).get(name, _INHERITED)))
+def _patch(owner: object, name: str, replacement: Any) -> None:
+    _patches.append((owner, name, vars(owner).get(name, _INHERITED)))
     setattr(owner, name, replacement)
 
 
@@ -113,7 +115,7 @@ def install() -> None:
         stock = getattr(owner, name)
         patched = replacement_for(stock, override)
         if type(owner) is not ModuleType:  # a class, or a namespace of torch.ops
-            _patch_class(owner, name, patched)
+            _patch(owner, name, patched)
         else:
             replacements[id(stock)] = patched
             _originals[id(patched)] = (patched, stock)
@@ -121,7 +123,8 @@ def install() -> None:
     # Methods such as DGLGraph.sample_neighbors are the function, or a wrapper that captured it.
     for name, method in list(vars(dgl.DGLGraph).items()):
         if (key := id(getattr(method, "__wrapped__", method))) in replacements:
-            _patch_class(dgl.DGLGraph, name, replacements[key])
+            _patch(dgl.DGLGraph, name, replacements[key])
+    _patch(torch.autograd, "_engine_run_backward", hide_from_dynamo(engine.run_backward))
 
 
 def uninstall() -> None:
@@ -129,8 +132,8 @@ def uninstall() -> None:
     mechanism.undo()
     _rebind({key: stock for key, (_, stock) in _originals.items()})
     _originals.clear()
-    while _class_patches:
-        owner, name, stock = _class_patches.pop()
+    while _patches:
+        owner, name, stock = _patches.pop()
         if stock is _INHERITED:
             delattr(owner, name)
         else:

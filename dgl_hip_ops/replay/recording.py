@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.operators.common.engine import stay_on_this_thread
 from dgl_hip_ops.operators.common.library import lean_apply
 from dgl_hip_ops.operators.pad import pad
-from dgl_hip_ops.replay import engine
 from dgl_hip_ops.replay.arguments import Batch, unflatten
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.padded_mode import PaddedMode
@@ -163,7 +163,7 @@ class _Replay(torch.autograd.Function):
     def forward(ctx: Any, recording: Recording, batch: Batch, *inputs: Tensor) -> tuple[Tensor, ...]:
         random_state = recording.call.generator.get_state() if recording.is_random else None
         ctx.replayed = recording, batch, _versions(batch), random_state
-        ctx.thread = engine.stay_on_this_thread()
+        ctx.thread = stay_on_this_thread()
         recording.holder = weakref.ref(batch)
         outputs = recording.forward(batch.sizes)
         ctx.save_for_backward(*recording._parameters)

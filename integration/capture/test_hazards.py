@@ -13,7 +13,7 @@ from dgl_hip_ops.errors import StrictModeError
 from dgl_hip_ops.replay import replayer as limits
 from dgl_hip_ops.runtime import Tuning
 from integration.capture.helpers import Model, convolve, loss_of, molecules, pair, plain_step, ring, train_both
-from integration.helpers import assert_same
+from integration.helpers import assert_same, backward_may_change_threads
 
 
 def count_calls(m, g, h):
@@ -327,12 +327,11 @@ def test_no_batch_is_kept_alive(device):
 
 def test_autograd_stays_on_this_thread_only_while_a_replayed_result_is_kept(device):
     _, model = pair(convolve(), device)
+    for batch in molecules(device):
+        model(*batch).sum().backward()
     with torch.autograd.set_multithreading_enabled(True):
-        with torch.autograd.set_multithreading_enabled(device.type == "cuda"):  # the simulated device has no threads
-            for batch in molecules(device):
-                model(*batch).sum().backward()
         loss = model(*batch).sum()
-        assert not torch.autograd.is_multithreading_enabled()
-        loss.backward()
+        assert not backward_may_change_threads(loss)
         del loss
-        assert torch.autograd.is_multithreading_enabled()
+        gc.collect()
+        assert backward_may_change_threads(torch.ones((), requires_grad=True) * 2)

@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _disable_current_modes
 
+from dgl_hip_ops.operators.common.engine import stay_on_this_thread
 from dgl_hip_ops.operators.common.schema import gather, layout_of, record_layout, spread
 
 Parameters = ParamSpec("Parameters")
@@ -137,6 +138,7 @@ class Operator(Generic[Parameters, Result]):
         def forward(ctx: Any, *args: Any) -> Any:
             result = function(*args)
             setup_context(ctx, result, *args)
+            ctx.thread = stay_on_this_thread()
             return result
 
         def padded_backward(ctx: Any, *gradients: Tensor) -> tuple[Any, ...]:

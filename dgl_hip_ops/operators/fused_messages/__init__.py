@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.operators.common.backend import backend
+from dgl_hip_ops.operators.common.engine import stay_on_this_thread
 from dgl_hip_ops.operators.common.examples import NODES, features, skewed_graph
 from dgl_hip_ops.operators.common.library import lean_apply
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats
@@ -33,7 +34,7 @@ class FusedMessages(torch.autograd.Function):
         ctx.mark_non_differentiable(*constants)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tables, *constants)
-        ctx.arguments = work, graph, numbers
+        ctx.arguments, ctx.thread = (work, graph, numbers), stay_on_this_thread()
         return results
 
     @staticmethod

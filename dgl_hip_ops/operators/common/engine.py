@@ -1,0 +1,41 @@
+"""Keeps a backward pass through our operators on the thread that asks for it.
+
+autograd hands each backward pass to a thread of the GPU's own, and sleeps meanwhile. On a small graph the two
+wake-ups, and the cold caches after each, can cost as much as the pass.
+"""
+
+import threading
+import weakref
+from typing import Any
+
+import torch
+
+from dgl_hip_ops.errors import is_set
+
+
+class _Hold:
+    """Only its lifetime counts."""
+
+
+class _ThisThread(threading.local):
+    hold: "weakref.ref[_Hold]" = weakref.ref(_Hold())  # dead from the start
+
+
+_this_thread = _ThisThread()
+
+
+def stay_on_this_thread() -> object:
+    """For an autograd node to keep. While any does, `run_backward` does not leave this thread."""
+    if (hold := _this_thread.hold()) is None:
+        hold = _Hold()
+        _this_thread.hold = weakref.ref(hold)
+    return hold
+
+
+def run_backward(*args: Any, **options: Any) -> Any:
+    """Stands in for torch's own. Its setting for threads changes only during the call."""
+    stock: Any = torch.autograd.graph._engine_run_backward
+    if _this_thread.hold() is None or is_set("DGL_HIP_OPS_AUTOGRAD_THREADS"):
+        return stock(*args, **options)
+    with torch.autograd.set_multithreading_enabled(False):
+        return stock(*args, **options)
