@@ -316,3 +316,11 @@ def test_many_ids_are_shuffled_on_the_gpu_by_numpys_seed(device, generators, typ
     assert torch.equal(epoch(), first)
     assert not torch.equal(first, second)
     assert torch.equal(first.sort().values, g.nodes())
+
+
+def test_a_loader_keeps_its_label_in_a_profile(device):
+    g = random_graph().to(device)
+    loader = dgl.dataloading.DataLoader(g, g.nodes(), dgl.dataloading.NeighborSampler([2]), batch_size=10)
+    with torch.autograd.profiler.profile() as profile:
+        next(iter(loader))
+    assert any(event.name.startswith("enumerate(DataLoader)") for event in profile.function_events)

@@ -27,6 +27,10 @@ def savable(ids: Tensor) -> Tensor:
         return alias.set_(ids.untyped_storage(), ids.storage_offset(), ids.shape, ids.stride())
 
 
+def _is_recording(device: torch.device) -> bool:
+    return is_traced() or is_capturing(device)
+
+
 class Side:
     """What is known of a relation from one end of its edges. A relation and its reverse share these."""
 
@@ -51,28 +55,41 @@ class Adjacency:
 
     _complete: Shared[Formats] | None = None  # once every format is built
 
-    def __init__(self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device, is_recorded: bool
+    ) -> None:
         self.sides = sides
         self.num_edges = num_edges
         self.sizes = (sides[SRC].num_nodes, sides[DST].num_nodes, num_edges)  # by target
         self.id_dtype = id_dtype
         self.device = device
-        # One that is made while torch traces or records has its conversions traced or recorded too.
-        self._is_recorded = is_traced() or is_capturing(device)
+        self._is_recorded = is_recorded  # if so, its conversions are traced or recorded too
 
     @classmethod
     def from_coo(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Adjacency":
         """From (nnz,) endpoints."""
         device, sides = src.device, (Side(num_src), Side(num_dst))
         sides[SRC].ids, sides[DST].ids = Shared(savable(src), device), Shared(savable(dst), device)
-        return cls(sides, src.shape[0], src.dtype, device)
+        return cls(sides, src.shape[0], src.dtype, device, _is_recording(device))
 
     @classmethod
     def from_csr(cls, side: int, csr: Csr, num_src: int, num_dst: int) -> "Adjacency":
         """From the matrix whose rows are `side`."""
-        device, sides = csr.indptr.device, (Side(num_src), Side(num_dst))
-        sides[side].csr, sides[side].is_original, sides[side].max_degree = Shared(csr, device), True, csr.max_degree
-        return cls(sides, csr.nnz, csr.indptr.dtype, device)
+        return cls.from_csrs(side, [csr], [(0, 1)], (num_src, num_dst))[0]
+
+    @classmethod
+    def from_csrs(
+        cls, side: int, csrs: Sequence[Csr], endpoints: Sequence[tuple[int, int]], num_nodes: Sequence[int]
+    ) -> list["Adjacency"]:
+        """A graph's relations, from a matrix for each. `endpoints` has their node types, which index `num_nodes`."""
+        id_dtype, device = csrs[0].indptr.dtype, csrs[0].indptr.device
+        relations, is_recorded = [], _is_recording(device)
+        for csr, shared, (source, destination) in zip(csrs, Shared.each(csrs, device), endpoints, strict=True):
+            sides = Side(num_nodes[source]), Side(num_nodes[destination])
+            known = sides[side]
+            known.csr, known.is_original, known.max_degree = shared, True, csr.max_degree
+            relations.append(cls(sides, csr.nnz, id_dtype, device, is_recorded))
+        return relations
 
     @classmethod
     def grouping(cls, groups: Tensor, count: int) -> "Adjacency":
@@ -84,9 +101,7 @@ class Adjacency:
 
     def reverse(self) -> "Adjacency":
         """Shares every cache, now and later."""
-        reverse = Adjacency((self.sides[DST], self.sides[SRC]), self.num_edges, self.id_dtype, self.device)
-        reverse._is_recorded = self._is_recorded
-        return reverse
+        return Adjacency(self.sides[::-1], self.num_edges, self.id_dtype, self.device, self._is_recorded)
 
     def has_coo(self) -> bool:
         return self.sides[SRC].ids is not None and self.sides[DST].ids is not None

@@ -87,8 +87,9 @@ def sample_hops(
 def block_of(graph: Graph, hops: Hops, hop: int, fanouts: Sequence[int]) -> Graph:
     """That hop, as a CSC whose edge ids are its positions."""
     num_nodes = hops.node_counts[hop + 1] + hops.node_counts[hop]
-    endpoints, relations = block_endpoints(graph.endpoints, len(graph.num_nodes)), []
-    for (source, destination), (indptr, cols, _), fanout in zip(endpoints, hops.edges[hop], fanouts, strict=True):
-        csc = Csr(indptr, cols, None, cols.shape[0], fanout if fanout >= 0 else None)
-        relations.append(Adjacency.from_csr(DST, csc, num_nodes[source], num_nodes[destination]))
-    return Graph(endpoints, num_nodes, relations)
+    endpoints = block_endpoints(graph.endpoints, len(graph.num_nodes))
+    cscs = [
+        Csr(indptr, cols, None, cols.numel(), fanout if fanout >= 0 else None)
+        for (indptr, cols, _), fanout in zip(hops.edges[hop], fanouts, strict=True)
+    ]
+    return Graph(endpoints, num_nodes, Adjacency.from_csrs(DST, cscs, endpoints, num_nodes))

@@ -31,11 +31,11 @@ def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) ->
     """The rows `ids` of each frame, fetched lazily, with the ids as column `key`. DGL's also copies and checks."""
     found, is_pinned = [], type(g._graph) is not DeviceIndex
     for frame, rows in zip(frames, ids, strict=True):
-        columns = {name: column.subcolumn(rows) for name, column in frame._columns.items()}
-        if is_pinned:
-            columns = {name: column.to(rows.device) for name, column in columns.items()}
+        columns = {}
+        for name, column in frame._columns.items():
+            columns[name] = column.subcolumn(rows).to(rows.device) if is_pinned else column.subcolumn(rows)
         columns[key] = Column(rows, _ID_SCHEMES[rows.dtype])
-        found.append(frame_like(frame, columns, rows.shape[0]))
+        found.append(frame_like(frame, columns, rows.numel()))
     return found
 
 

@@ -137,9 +137,10 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
             launch("pick_by_weight", end - first, args)
         launch("pick", end - first, args)
         launch("count", end - first, args)
+        if end == layout.first_tiles[-1]:
+            report = memory[:report_size].cpu()  # the counts are final, so the host goes on while `number` runs
         launch("number", end - first, args)
 
-    report = memory[:report_size].cpu()
     is_bad, *counts = report.tolist()
     if is_bad:
         return None

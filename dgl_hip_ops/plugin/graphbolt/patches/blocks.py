@@ -69,7 +69,7 @@ def _block(subgraph: Any, cscs: dict[str, Any], with_node_ids: bool) -> Any:
     counts = [sources[name].numel() for name in template.source_types]
     counts += [destinations[name].numel() for name in template.destination_types]
 
-    node_frames, edge_frames, relations = [Frame(None, count) for count in counts], [], []
+    node_frames, edge_frames, matrices = [Frame(None, count) for count in counts], [], []
     if with_node_ids:
         for frame, name in zip(node_frames, template.source_types, strict=False):
             frame._columns[dgl.NID] = Column(sources[name], Scheme((), sources[name].dtype))
@@ -79,11 +79,12 @@ def _block(subgraph: Any, cscs: dict[str, Any], with_node_ids: bool) -> Any:
         sizes = (counts[source], counts[destination], csc.indptr.numel() - 1, csc.indices.numel())
         if sizes != (num_src, num_dst, num_dst, nnz):
             return None
-        relations.append(Adjacency.from_csr(DST, Csr(csc.indptr, csc.indices, None, nnz, max_degree), num_src, num_dst))
+        matrices.append(Csr(csc.indptr, csc.indices, None, nnz, max_degree))
         edge_frames.append(Frame(None, nnz))
         if edge_ids.get(etype) is not None:
             edge_frames[-1][dgl.EID] = edge_ids[etype]
 
+    relations = Adjacency.from_csrs(DST, matrices, template.endpoints, counts)
     block, index = object.__new__(DGLBlock), DeviceIndex(Graph(template.endpoints, counts, relations))
     vars(block).update(template.attributes, _graph=index, _node_frames=node_frames, _edge_frames=edge_frames)
     return block
