@@ -1,7 +1,7 @@
 """Blocks: bipartite graphs from the nodes that a layer reads to those it writes."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -40,34 +40,41 @@ def to_block(
         sources = positions_in(src_nodes[node_type], sources, limit, True, "src_nodes")
         return Labels(src_nodes[node_type], sources, positions_in(seeds, targets, limit, True, "dst_nodes"))
 
-    return _block(graph, edges, dst_nodes, number)
+    coos, found = [[part.src, part.dst] for part in edges], []
+    for node_type in range(len(dst_nodes)):
+        leaving, entering = _relations_at(graph.endpoints, node_type)
+        ends = graph.cat([coos[etype][SRC] for etype in leaving]), graph.cat([coos[etype][DST] for etype in entering])
+        nodes, sources, targets = number(node_type, *ends)
+        found.append(nodes)
+        _hand_back(coos, SRC, leaving, sources)
+        _hand_back(coos, DST, entering, targets)
+    return _block(graph, coos, found, dst_nodes, edges)
 
 
 def block_of_picks(graph: Graph, picks: Sequence[Edges], seeds: Sequence[Tensor]) -> Subgraph:
     """As `to_block`, for each relation's picks, whose destinations are ascending positions among the (n,) seeds."""
-
-    def number(node_type: int, sources: Tensor, targets: Tensor) -> Labels:
-        return number_ids(seeds[node_type], sources, graph.num_nodes[node_type], "nodes")._replace(targets=targets)
-
-    part = _block(graph, picks, seeds, number)
+    coos, found = [[part.src, part.dst] for part in picks], []
+    for node_type, ids in enumerate(seeds):
+        leaving = _relations_at(graph.endpoints, node_type)[SRC]
+        sources = graph.cat([coos[etype][SRC] for etype in leaving])
+        nodes, sources, _ = number_ids(ids, sources, graph.num_nodes[node_type], "nodes")
+        found.append(nodes)
+        _hand_back(coos, SRC, leaving, sources)
+    part = _block(graph, coos, found, seeds, picks)
     for relation in part.graph.relations:
         relation.sides[DST].is_sorted = True  # spares the layer a sort
     return part
 
 
+def _hand_back(coos: list[list[Tensor]], side: int, etypes: list[int], numbered: Tensor) -> None:
+    """Replaces that side of those relations, which were numbered end to end."""
+    for etype, ids in zip(etypes, split_like(numbered, [coos[etype][side] for etype in etypes]), strict=True):
+        coos[etype][side] = ids
+
+
 def _block(
-    graph: Graph, edges: Sequence[Edges], dst_nodes: Sequence[Tensor], number: Callable[[int, Tensor, Tensor], Labels]
+    graph: Graph, coos: list[list[Tensor]], sources: list[Tensor], dst_nodes: Sequence[Tensor], edges: Sequence[Edges]
 ) -> Subgraph:
-    """`number` takes a node type, and the sources and the destinations of that type in all relations together."""
-    coos, found = [[part.src, part.dst] for part in edges], []
-    for node_type in range(len(dst_nodes)):
-        leaving, entering = _relations_at(graph.endpoints, node_type)
-        parts = [coos[etype][SRC] for etype in leaving], [coos[etype][DST] for etype in entering]
-        nodes, sources, targets = number(node_type, graph.cat(parts[SRC]), graph.cat(parts[DST]))
-        found.append(nodes)
-        for side, etypes, local in ((SRC, leaving, sources), (DST, entering, targets)):
-            for etype, ids in zip(etypes, split_like(local, parts[side]), strict=True):
-                coos[etype][side] = ids
-    counts = [ids.shape[0] for ids in (*found, *dst_nodes)]
-    block = Graph.from_coos(block_endpoints(graph.endpoints, len(found)), counts, coos)
-    return Subgraph(block, found, [part.ids for part in edges])
+    counts = [ids.shape[0] for ids in (*sources, *dst_nodes)]
+    block = Graph.from_coos(block_endpoints(graph.endpoints, len(sources)), counts, coos)
+    return Subgraph(block, sources, [part.ids for part in edges])
