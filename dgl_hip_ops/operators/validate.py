@@ -68,7 +68,7 @@ def _examples() -> Iterator[tuple[list[Tensor], int]]:
 @register(fake=lambda arrays, _: arrays[0].new_empty(len(arrays) * _FIELDS, dtype=torch.int64), examples=_examples)
 def validate(arrays: list[Tensor], buckets: int, /) -> Tensor:
     """(3 * len(arrays),): each array's extreme id, whether it ever descends, and its fullest of `buckets`."""
-    return backend(arrays[0].device, _launch, _reference)(arrays, buckets)
+    return backend(arrays[0].device, _launch, _reference)([ids.contiguous() for ids in arrays], buckets)
 
 
 def id_stats(arrays: list[Tensor], count_repeats: bool = False) -> list[IdStats]:

@@ -24,3 +24,8 @@ def test_repeats_are_counted_in_short_arrays(kernel_device, monkeypatch):
     assert id_stats([ids], count_repeats=True)[0].max_repeats == 3
     tune(monkeypatch, kernel_device, count_repeats_up_to=3)
     assert id_stats([ids], count_repeats=True)[0].max_repeats is None
+
+
+def test_strided_ids(kernel_device):
+    ids = torch.tensor([[1, 9], [2, -9], [3, 9]], device=kernel_device)
+    assert id_stats([ids[:, 0], ids[0, :1].expand(1000)]) == [IdStats(3, True), IdStats(1, True)]
