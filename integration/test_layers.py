@@ -123,3 +123,15 @@ def test_matches_stock(kernel_device, make, call, monkeypatch):
 def test_no_layer_is_left_out():
     needs_cugraph = {name for name in conv.__all__ if name.startswith("CuGraph")}
     assert {type(make()).__name__ for make, _ in LAYERS} == {*conv.__all__, *glob.__all__} - needs_cugraph
+
+
+@pytest.mark.parametrize("idtype", [torch.int32, torch.int64])
+def test_hgt_with_strided_types_of_which_one_has_no_nodes(kernel_device, idtype):
+    g, layer, results = random_graph(), nn.HGTConv(4, 2, 2, 4, 2, dropout=0), []
+    torch.nn.init.normal_(layer.skip)
+    node_types, edge_types = torch.randint(3, (g.num_nodes(), 2), dtype=idtype), torch.randint(2, (g.num_edges(), 2))
+    for place in ("cpu", kernel_device):
+        moved = copy.deepcopy(layer).to(place)
+        out = moved(g.to(place), g.ndata["x"].to(place), node_types.to(place)[:, 0], edge_types.to(place)[:, 0])
+        results.append([out, *torch.autograd.grad(out.sin().sum(), moved.skip)])
+    assert_same(results[1], results[0], tolerance=1e-4)

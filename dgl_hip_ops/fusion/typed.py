@@ -6,7 +6,9 @@ from torch import Tensor
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion.deferred import defer, real
 from dgl_hip_ops.fusion.value import table
+from dgl_hip_ops.graph.messages import gather
 from dgl_hip_ops.operators.common.checks import ID_DTYPES
+from dgl_hip_ops.operators.common.library import is_traced
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.coo_to_csr import coo_to_csr
 from dgl_hip_ops.operators.segment_mm import segment_product
@@ -29,6 +31,13 @@ def _checked(types: Tensor, count: int) -> Tensor:
     """Clamped as well, since a replay brings types that nothing has checked."""
     check_types(types, count)
     return types.clamp(0, count - 1)
+
+
+def of_each_type(values: Tensor, types: Tensor) -> Tensor:
+    """values[types], for (count,) values and (n,) types. torch sums each value's gradient in a single wave."""
+    if types.is_cpu or types.dtype not in ID_DTYPES or is_traced():
+        return values[types]
+    return gather(values, _checked(types, len(values)))
 
 
 def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:

@@ -14,6 +14,7 @@ from dgl_hip_ops.operators.common.sparse import SRC
 from dgl_hip_ops.plugin.edge_batch import AllEdges
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides, traceable
+from dgl_hip_ops.plugin.repairs.mechanism import repair
 from dgl_hip_ops.runtime import Tuning
 
 _CONV = "dgl.nn.pytorch.conv"
@@ -104,3 +105,12 @@ def hgt_message(stock: Any, layer: Any, edges: Any) -> Any:
     products = typed.on_nodes(edges.relation, types, *factors) if hoists else typed.on_edges(types, *factors)
     keys, values = (product.unflatten(1, (layer.num_heads, -1)) for product in products)
     return {"a": (keys * edges.dst["q"]).sum(-1), "m": values}
+
+
+# With few node types, the gradient of this lookup took a sixth of the fused layer's time.
+repair(
+    f"{_CONV}.hgtconv:HGTConv.forward",
+    "self.skip[dstntype]",
+    "of_each_type(self.skip, dstntype)",
+    of_each_type=typed.of_each_type,
+)
