@@ -41,9 +41,11 @@ def measure(python, sides, graphs, selection):
             env=os.environ | variables,
         )
         found = json.loads(output.read_text())["benchmarks"] if output.exists() and output.stat().st_size else []
-    return code == 0, [
-        {**(run["params"] or {}), "ms": round(run["stats"]["median"] * 1e3, 4), **run["extra_info"]} for run in found
-    ]
+    turns = {}
+    for run in found:
+        row = {**(run["params"] or {}), "ms": round(run["stats"]["median"] * 1e3, 4), **run["extra_info"]}
+        turns.setdefault(str(run["params"]), []).append(row)
+    return code == 0, [sorted(rows, key=lambda row: row["ms"])[len(rows) // 2] for rows in turns.values()]
 
 
 def main():

@@ -21,17 +21,18 @@ class Workload(NamedTuple):
     graphs: tuple[str, ...]  # empty if it makes its own input
     peers: tuple[str, ...]
     make: Callable[..., Case]  # takes a graph, or the device if it has no graphs
+    turns: int  # how often each side is timed, one after the other, so that a slow spell of the host hits all
 
 
 WORKLOADS: dict[str, Workload] = {}
 
 
-def workload(group, variants, graphs=(), peers=()):
+def workload(group, variants, graphs=(), peers=(), turns=1):
     """Registers a function under each name in `variants`, with that name's arguments after its first."""
 
     def register(function):
         for name, rest in variants.items():
-            WORKLOADS[name] = Workload(group, graphs, peers, lambda first, rest=rest: function(first, *rest))
+            WORKLOADS[name] = Workload(group, graphs, peers, lambda first, rest=rest: function(first, *rest), turns)
         return function
 
     return register

@@ -83,7 +83,13 @@ def edges_a_batch(loader):
     return statistics.mean(first._graph.num_edges(0) for first, *_ in blocks)
 
 
-@workload("GraphBolt", {f"GraphBolt {name}": (pair,) for name, pair in PAIRS.items()}, ("arxiv",), ("dgl.dataloading",))
+@workload(
+    "GraphBolt",
+    {f"GraphBolt {name}": (pair,) for name, pair in PAIRS.items()},
+    ("arxiv",),
+    ("dgl.dataloading",),
+    turns=7,
+)
 def same_work(g, pair):
     pipe, other = pair(g, torch.randperm(g.num_nodes(), device=g.device)[: 20 * BATCH_SIZE])
     loader = gb.DataLoader(pipe)
