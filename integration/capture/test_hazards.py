@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from dgl_hip_ops.errors import StrictModeError
+from dgl_hip_ops.operators.common import engine
 from dgl_hip_ops.replay import replayer as limits
 from dgl_hip_ops.runtime import Tuning
 from integration.capture.helpers import Model, convolve, loss_of, molecules, pair, plain_step, ring, train_both
@@ -325,7 +326,8 @@ def test_no_batch_is_kept_alive(device):
     assert not any(feature() is not None for feature in features[3:])
 
 
-def test_autograd_stays_on_this_thread_only_while_a_replayed_result_is_kept(device):
+def test_autograd_stays_on_this_thread_only_while_a_replayed_result_is_kept(device, monkeypatch):
+    monkeypatch.setattr(engine, "_this_thread", engine._ThisThread())  # an earlier test's result may still be alive
     _, model = pair(convolve(), device)
     for batch in molecules(device):
         model(*batch).sum().backward()
@@ -333,5 +335,4 @@ def test_autograd_stays_on_this_thread_only_while_a_replayed_result_is_kept(devi
         loss = model(*batch).sum()
         assert not backward_may_change_threads(loss)
         del loss
-        gc.collect()
         assert backward_may_change_threads(torch.ones((), requires_grad=True) * 2)
