@@ -1,6 +1,7 @@
 """A backward pass through our operators stays on the caller's thread, and torch's setting is left as it was."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import dgl
 import pytest
@@ -30,11 +31,8 @@ def unrelated_loss():
 
 def in_a_new_thread(function):
     """There, no earlier test's result is still alive."""
-    results = []
-    thread = threading.Thread(target=lambda: results.append(function()))
-    thread.start()
-    thread.join()
-    return results.pop()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 @pytest.mark.parametrize("fused", [False, True])

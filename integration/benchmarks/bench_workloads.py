@@ -44,9 +44,8 @@ def runs():
         for name, workload in WORKLOADS.items():
             if graph in (workload.graphs or ["own"]) or (graph == "tiny" and workload.graphs):
                 peers = workload.peers if "peers" in SIDES else ()
-                for side in [*(side for side in SIDES if side != "peers"), *peers] * (
-                    1 if IS_TRIAL else workload.turns
-                ):
+                turns = 1 if IS_TRIAL else workload.turns
+                for side in [*(side for side in SIDES if side != "peers"), *peers] * turns:
                     yield graph, name, side
 
 
