@@ -66,7 +66,13 @@ PAIRS = {
 }
 
 
-@workload("dgl.sparse", {f"sparse {name}": (pair,) for name, pair in PAIRS.items()}, ("arxiv", "reddit"), ("dgl.ops",))
+@workload(
+    "dgl.sparse",
+    {f"sparse {name}": (pair,) for name, pair in PAIRS.items()},
+    ("arxiv", "reddit"),
+    ("dgl.ops",),
+    turns=7,
+)
 def same_work(g, pair):
     run, with_ops = pair(g, g.adj().T)
     return Case(run, lambda result: assert_near(result, with_ops()), lambda _: with_ops)

@@ -14,6 +14,11 @@ def _shapes(a: Matrix, *dense: Tensor) -> str:
     return ", ".join(str(tuple(shape)) for shape in ((*a.shape(), *a.values.shape[1:]), *(x.shape for x in dense)))
 
 
+def _swapped(dense: Tensor) -> Tensor:
+    """With its last two axes exchanged. Given a view, the forward and the backward pass would each copy it."""
+    return dense.mT.contiguous()
+
+
 def _is_worth_moving_the_batch_axis(a: Matrix, dense: Tensor) -> bool:
     nnz = a.pattern.nnz
     stores_products = may_need_gradient(a.values) and nnz * dense.shape[1:].numel() > Tuning.store_products_up_to
@@ -31,7 +36,7 @@ def spmm(a: Matrix, dense: Tensor) -> Tensor:
     check_alike("SpMM", values, dense)
     if len(shape) < 3 or not (dense.is_cpu or _is_worth_moving_the_batch_axis(a, dense)):
         return operators.weighted_row_sums(pattern, values, dense)
-    return operators.weighted_row_sums(pattern, values.unsqueeze(2), dense.mT).mT.contiguous()
+    return _swapped(operators.weighted_row_sums(pattern, values.unsqueeze(2), _swapped(dense)))
 
 
 def sddmm(a: Matrix, left: Tensor, right: Tensor) -> Matrix:
@@ -57,5 +62,5 @@ def sddmm(a: Matrix, left: Tensor, right: Tensor) -> Matrix:
         raise InputError(f"SDDMM needs operands on the same device, but got {values.device} and {left.device}")
     if len(shape) == 2:
         return Matrix(a.pattern, operators.entry_dots(a.pattern, by_row, by_column) * values)
-    dots = operators.entry_dots(a.pattern, by_row.mT, by_column.mT)
+    dots = operators.entry_dots(a.pattern, _swapped(by_row), _swapped(by_column))
     return Matrix(a.pattern, dots * (values.unsqueeze(1) if values.dim() == 1 else values))
