@@ -9,7 +9,7 @@ from dgl_hip_ops.graph import queries
 from dgl_hip_ops.graph.graph import Edges, Endpoints, Graph, split_like
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.relabel import Labels, number_block, number_ids, positions_in
+from dgl_hip_ops.operators.relabel import number_block, number_ids, positions_in
 
 
 @functools.lru_cache(maxsize=256)
@@ -32,19 +32,17 @@ def to_block(
         queries.in_stored_order(graph, etype) if dst_nodes[pair[DST]].shape[0] else Edges(*[graph.no_ids()] * 3)
         for etype, pair in enumerate(graph.endpoints)
     ]
-
-    def number(node_type: int, sources: Tensor, targets: Tensor) -> Labels:
-        seeds, limit = dst_nodes[node_type], graph.num_nodes[node_type]
-        if src_nodes is None:
-            return number_block(seeds, sources, targets, limit, include_dst_in_src)
-        sources = positions_in(src_nodes[node_type], sources, limit, True, "src_nodes")
-        return Labels(src_nodes[node_type], sources, positions_in(seeds, targets, limit, True, "dst_nodes"))
-
     coos, found = [[part.src, part.dst] for part in edges], []
-    for node_type in range(len(dst_nodes)):
+    for node_type, (seeds, limit) in enumerate(zip(dst_nodes, graph.num_nodes, strict=True)):
         leaving, entering = _relations_at(graph.endpoints, node_type)
-        ends = graph.cat([coos[etype][SRC] for etype in leaving]), graph.cat([coos[etype][DST] for etype in entering])
-        nodes, sources, targets = number(node_type, *ends)
+        sources = graph.cat([coos[etype][SRC] for etype in leaving])
+        targets = graph.cat([coos[etype][DST] for etype in entering])
+        if src_nodes is None:
+            nodes, sources, targets = number_block(seeds, sources, targets, limit, include_dst_in_src)
+        else:
+            nodes = src_nodes[node_type]
+            sources = positions_in(nodes, sources, limit, True, "src_nodes")
+            targets = positions_in(seeds, targets, limit, True, "dst_nodes")
         found.append(nodes)
         _hand_back(coos, SRC, leaving, sources)
         _hand_back(coos, DST, entering, targets)

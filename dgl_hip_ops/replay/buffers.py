@@ -147,7 +147,7 @@ class Buffers:
                 if known_totals.get(tensors[at]) != (rows := total if position is None else sizes[position]):
                     segment_offsets(tensors[at].contiguous(), rows)
             for at, limit in self._limits:
-                check_types(tensors[at].contiguous(), limit)
+                check_types(tensors[at], limit)
         except InputError:
             return True
         return any([sizes[position] < 2 for position in self._counts])  # too few rows to normalise

@@ -106,10 +106,8 @@ class Topology:
             schema = self.schema
             assert schema is not None
             cscs = self._cached("split", lambda: _split(self._stored(), self._fields["type_per_edge"], schema))
-            relations = [
-                Adjacency.from_csr(DST, _seen_from(device, csc), schema.counts[src], schema.counts[dst])
-                for csc, (src, dst) in zip(cscs, schema.endpoints, strict=True)
-            ]
+            seen = [_seen_from(device, csc) for csc in cscs]
+            relations = Adjacency.from_csrs(DST, seen, schema.endpoints, schema.counts)
             return Graph(schema.endpoints, schema.counts, relations)
 
         return self._cached(("by relation", device), build)
