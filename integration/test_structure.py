@@ -248,6 +248,20 @@ def test_an_upload_checks_ids_on_the_host_or_on_the_device(kernel_device, num_no
         dgl.add_edges(g, [0], [-7]).to(kernel_device)
 
 
+@pytest.mark.parametrize("idtype", [torch.int32, torch.int64])
+def test_relations_that_are_uploaded_together_stay_apart(kernel_device, idtype):
+    edges = {("a", "r", "b"): ([0, 0, 1], [4, 2, 2]), ("b", "s", "a"): ([], []), ("b", "t", "b"): ([3], [0])}
+    g = dgl.heterograph(edges, idtype=idtype)
+    moved = g.to(kernel_device)
+    assert_same(moved, g, kernel_device)
+    degrees = [[side.max_degree for side in relation.sides] for relation in moved._graph.graph.relations]
+    assert degrees == [[2, 2], [None, None], [1, 1]]
+    src = moved.edges(etype="t")[0]
+    assert src.untyped_storage().nbytes() == src.nbytes
+    with pytest.raises(dgl.DGLError, match="src holds -2"):
+        dgl.add_edges(g, [-2], [0], etype="t").to(kernel_device)
+
+
 def test_hops_whose_repeats_are_removed(kernel_device, monkeypatch):
     monkeypatch.setattr(Tuning, "expand_repeats_up_to", 0)
     g = random_graph(60, 120)

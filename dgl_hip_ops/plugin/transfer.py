@@ -1,8 +1,7 @@
 """Moves a graph between stock DGL on the host and a device."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,10 +9,10 @@ from dgl import heterograph_index, utils
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.adjacency import Adjacency, Side
 from dgl_hip_ops.formats.checked import checked_coo
 from dgl_hip_ops.formats.named import FORMATS, allowed_formats, checked_relation, merged
-from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.graph.graph import Endpoints, Graph
 from dgl_hip_ops.operators.common.library import build_to_keep
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.validate import IdStats, check_extreme, id_stats
@@ -21,10 +20,18 @@ from dgl_hip_ops.plugin.metagraphs import endpoints_of, metagraph
 from dgl_hip_ops.runtime import Tuning
 
 Arrays = dict[str, tuple[Tensor, ...]]  # of one relation, by format
-Shape = tuple[int, int]
 
-_UNSIGNED = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
+_UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 _PROBED = 16  # ids, which nearly always show that an array is not sorted
+
+
+class _HostGraph(NamedTuple):
+    """As a Graph, but unchecked, and in libdgl's own memory."""
+
+    endpoints: Endpoints
+    num_nodes: list[int]
+    relations: list[Arrays]
+    allowed: tuple[str, ...]
 
 
 def _coo(relation: Any) -> tuple[Tensor, ...]:
@@ -52,62 +59,73 @@ def host_arrays(index: Any, count: int) -> list[Arrays]:
     return list(map(_created_arrays, [index] if count == 1 else map(index.get_relation_graph, range(count))))
 
 
-def _graph_of(index: Any, make_relations: Callable[[list[Arrays], list[Shape]], list[Adjacency]]) -> Graph:
-    types = index.metagraph
-    on_host, counts = host_arrays(index, types.num_edges()), list(map(index.num_nodes, range(types.num_nodes())))
-    if not on_host:
+def _read(index: Any, types: tuple[int, int] | None = None) -> _HostGraph:
+    node_types, edge_types = types or ((meta := index.metagraph).num_nodes(), meta.num_edges())
+    if not edge_types:
         raise InputError("a graph on a GPU must have at least one edge type")
-    endpoints = ((0, 0),) * len(on_host) if len(counts) == 1 else endpoints_of(types)
-    relations = make_relations(on_host, [(counts[source], counts[destination]) for source, destination in endpoints])
-    return Graph(endpoints, counts, relations, _names(heterograph_index._CAPI_DGLHeteroGetAllowedFormats(index)))
+    return _HostGraph(
+        ((0, 0),) * edge_types if node_types == 1 else endpoints_of(index.metagraph),
+        list(map(index.num_nodes, range(node_types))),
+        host_arrays(index, edge_types),
+        _names(heterograph_index._CAPI_DGLHeteroGetAllowedFormats(index)),
+    )
 
 
-def _moved(move: Callable[[Tensor], Tensor], on_host: list[Arrays], shapes: list[Shape]) -> list[Adjacency]:
+def _moved(host: _HostGraph, move: Callable[[Tensor], Tensor]) -> Graph:
     """One wait checks all COOs."""
-    moved = [{name: list(map(move, arrays)) for name, arrays in formats.items()} for formats in on_host]
+    moved = [{name: list(map(move, arrays)) for name, arrays in formats.items()} for formats in host.relations]
     ends = [ids for formats in moved for ids in formats.get("coo", ())]
     stats = iter(id_stats(ends, count_repeats=True) if ends else ())
 
-    def checked(name: str, arrays: list[Tensor], shape: Shape) -> Adjacency:
+    def checked(name: str, arrays: list[Tensor], shape: tuple[int, int]) -> Adjacency:
         if name == "coo":
             return checked_coo(arrays[SRC], arrays[DST], shape, stats=[next(stats), next(stats)])
         return checked_relation(name, arrays, shape)
 
-    return [merged([checked(*item, shape) for item in of.items()]) for of, shape in zip(moved, shapes, strict=True)]
+    relations = [
+        merged([checked(*item, (host.num_nodes[source], host.num_nodes[destination])) for item in formats.items()])
+        for formats, (source, destination) in zip(moved, host.endpoints, strict=True)
+    ]
+    return Graph(host.endpoints, host.num_nodes, relations, host.allowed)
 
 
 def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
     """A stock index with `move` applied to each array. They are checked, since DGL accepts ids out of range."""
-    return _graph_of(index, functools.partial(_moved, move))
+    return _moved(_read(index), move)
 
 
-def _uploaded(device: torch.device, on_host: list[Arrays], shapes: list[Shape]) -> list[Adjacency]:
-    coos = [formats["coo"] for formats in on_host if formats.keys() == {"coo"}]
-    size = max(sum([src.shape[0] for src, _ in coos]), *map(max, shapes))
-    if len(coos) == len(on_host) and size <= Tuning.check_on_host_up_to:
-        return [_checked_on_host(src, dst, shape, device) for (src, dst), shape in zip(coos, shapes, strict=True)]
-    # The copies are asynchronous, because checking the ids waits anyway.
-    return _moved(lambda ids: ids.to(device, non_blocking=True), on_host, shapes)
-
-
-def _checked_on_host(src: Tensor, dst: Tensor, shape: Shape, device: torch.device) -> Adjacency:
-    """From (nnz,) endpoints, with one copy and no wait. What the check learns saves launches and waits later."""
-    ends = np.array([src.numpy(), dst.numpy()])  # pageable and private, so it is read before the copy returns
-    src, dst = torch.from_numpy(ends).to(device, non_blocking=True).unbind()
-    relation = Adjacency.from_coo(src, dst, *shape)
-    for name, ids, known in zip(("src", "dst"), ends, relation.sides, strict=True) if relation.num_edges else ():
+def _check_on_host(name: str, ids: np.ndarray, known: Side) -> None:
+    """For one side's (nnz,) ids. What it learns saves launches and waits later."""
+    if len(ids):
         extreme = ids.item(ids.view(_UNSIGNED[ids.itemsize]).argmax())  # a negative id outranks all others
-        check_extreme(name, IdStats(extreme, False), relation.num_edges, known.num_nodes)
+        check_extreme(name, IdStats(extreme, False), len(ids), known.num_nodes)
         degrees, first = np.bincount(ids), ids[:_PROBED].tolist()
         known.is_sorted = first == sorted(first) and not np.count_nonzero(ids[1:] < ids[:-1])
         known.max_degree = degrees.item(degrees.argmax())
         known.has_zero_degree = len(degrees) < known.num_nodes or not degrees.item(degrees.argmin())
-    return relation
 
 
-def upload(index: Any, device: torch.device) -> Graph:
-    """A stock index on `device`. A small graph is checked on the host, so that it goes without a wait."""
-    return build_to_keep(_graph_of, index, functools.partial(_uploaded, device))
+def _uploaded(host: _HostGraph, device: torch.device) -> Graph:
+    ends = [ids.numpy() for formats in host.relations if formats.keys() == {"coo"} for ids in formats["coo"]]
+    size = max(sum(map(len, ends[::2])), *host.num_nodes)
+    if len(ends) < 2 * len(host.relations) or size > Tuning.check_on_host_up_to:
+        # The copies are asynchronous, because checking the ids waits anyway.
+        return _moved(host, lambda ids: ids.to(device, non_blocking=True))
+    joined = torch.from_numpy(np.concatenate(ends))  # pageable and private, so it is read before the copy returns
+    parts = joined.to(device, non_blocking=True).split_with_sizes(list(map(len, ends)))
+    graph = Graph.from_coos(host.endpoints, host.num_nodes, zip(parts[::2], parts[1::2], strict=True), host.allowed)
+    for relation, src, dst in zip(graph.relations, ends[::2], ends[1::2], strict=True):
+        _check_on_host("src", src, relation.sides[SRC])
+        _check_on_host("dst", dst, relation.sides[DST])
+    return graph
+
+
+def upload(index: Any, device: torch.device, types: tuple[int, int] | None = None) -> Graph:
+    """A stock index on `device`. A small graph takes one copy, and is checked on the host, so it needs no wait.
+
+    `types` is how many node and edge types it has. Asking libdgl for them takes three calls.
+    """
+    return build_to_keep(lambda: _uploaded(_read(index, types), device))
 
 
 def to_host(graph: Graph) -> Any:
