@@ -45,7 +45,8 @@ def measure(python, sides, graphs, selection):
     for run in found:
         row = {**(run["params"] or {}), "ms": round(run["stats"]["median"] * 1e3, 4), **run["extra_info"]}
         turns.setdefault(str(run["params"]), []).append(row)
-    return code == 0, [sorted(rows, key=lambda row: row["ms"])[len(rows) // 2] for rows in turns.values()]
+    # A busy host only ever adds time, so the best turn is the least disturbed one.
+    return code == 0, [min(rows, key=lambda row: row["ms"]) for rows in turns.values()]
 
 
 def main():

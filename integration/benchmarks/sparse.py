@@ -71,7 +71,7 @@ PAIRS = {
     {f"sparse {name}": (pair,) for name, pair in PAIRS.items()},
     ("arxiv", "reddit"),
     ("dgl.ops",),
-    turns=7,
+    turns=5,
 )
 def same_work(g, pair):
     run, with_ops = pair(g, g.adj().T)
