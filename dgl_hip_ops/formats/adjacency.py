@@ -84,10 +84,10 @@ class Adjacency:
         """A graph's relations, from a matrix for each. `endpoints` has their node types, which index `num_nodes`."""
         id_dtype, device = csrs[0].indptr.dtype, csrs[0].indptr.device
         relations, is_recorded = [], _is_recording(device)
-        for csr, shared, (source, destination) in zip(csrs, Shared.each(csrs, device), endpoints, strict=True):
+        for csr, (source, destination) in zip(csrs, endpoints, strict=True):
             sides = Side(num_nodes[source]), Side(num_nodes[destination])
             known = sides[side]
-            known.csr, known.is_original, known.max_degree = shared, True, csr.max_degree
+            known.csr, known.is_original, known.max_degree = Shared(csr, device), True, csr.max_degree
             relations.append(cls(sides, csr.nnz, id_dtype, device, is_recorded))
         return relations
 

@@ -32,15 +32,6 @@ class Shared(Generic[Value]):
         # Those that are ordered after the build, the builder first. Each is a stream id, a GPU and a device type.
         self._streams = [] if gpu is None else [torch._C._cuda_getCurrentStream(gpu)]
 
-    @staticmethod
-    def each(values: Sequence[Value], device: torch.device) -> "list[Shared[Value]]":
-        """As the constructor for each of several, which would ask for the current stream each time."""
-        made = [first := Shared(values[0], device)]
-        for value in values[1:]:
-            made.append(other := object.__new__(Shared))
-            other._value, other._gpu, other._streams = value, first._gpu, first._streams.copy()
-        return made
-
     def get(self) -> Value:
         """The value, for use on the current stream."""
         if is_dynamo_compiling() or self._gpu is None:

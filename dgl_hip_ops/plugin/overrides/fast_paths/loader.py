@@ -53,17 +53,14 @@ def assign_lazy_features(stock: Any, sampler: Any, result: Any) -> Any:
 
 def _is_ready(item: Any, device: torch.device) -> bool:
     """Whether there is nothing in it to fetch or to move."""
-    parts = [item]
-    for part in parts:
-        if type(part) in (tuple, list, dict):
-            parts += part.values() if type(part) is dict else part
-        elif isinstance(part, dgl.DGLGraph) and (graph := device_graph(part)) is not None:
-            kinds = [type(kept) for frame in part._node_frames + part._edge_frames for kept in frame._columns.values()]
-            if graph.device != device or LazyFeature in kinds:
-                return False
-        elif not isinstance(part, Tensor) or part.device != device:
-            return False
-    return True
+    if type(item) in (tuple, list, dict):
+        return all(_is_ready(part, device) for part in (item.values() if type(item) is dict else item))
+    if isinstance(item, Tensor):
+        return item.device == device
+    if not isinstance(item, dgl.DGLGraph) or (graph := device_graph(item)) is None or graph.device != device:
+        return False
+    frames = item._node_frames + item._edge_frames
+    return LazyFeature not in [type(column) for frame in frames for column in frame._columns.values()]
 
 
 @overrides(f"{_LOADER}:_PrefetchingIter.__next__")
@@ -72,7 +69,7 @@ def next_batch(stock: Any, batches: Any) -> Any:
     loader = batches.dataloader
     if batches.use_thread or batches.stream is not None or device_graph(loader.graph) is None:
         return stock(batches)
-    # torch's `next` only adds a label for the profiler, which costs as much as a launch.
+    # torch's `next` only adds a label for the profiler, which costs a tenth of a batch's time.
     batch = next(batches.dataloader_it) if torch.autograd._profiler_enabled() else batches.dataloader_it._next_data()
     if _is_ready(batch, loader.device):
         return batch
