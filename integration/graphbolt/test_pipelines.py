@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import pickle
 
 import dgl
 import dgl.graphbolt as gb
@@ -140,6 +141,13 @@ def test_repeated_seeds_stay_in_line_with_their_labels(device):
     (batch,) = batches(items(seeds).copy_to(device).sample_neighbor(converted(g).to(device), [-1]))
     assert torch.equal(batch.blocks[0].in_degrees().cpu(), g.in_degrees(seeds).int())
     assert torch.equal(batch.input_nodes[batch.compacted_seeds], batch.seeds)
+
+
+def test_the_positions_of_seeds_follow_a_batch_that_is_pickled_and_moved(device):
+    (batch,) = batches(items(torch.tensor([4, 7, 2])).sample_neighbor(converted(random_graph()), [2]))
+    moved = pickle.loads(pickle.dumps(batch)).to(device)
+    assert (moved.compacted_seeds.tolist(), moved.compacted_seeds.device) == ([0, 1, 2], device)
+    assert gb.MiniBatch(seeds=batch.seeds).compacted_seeds is None
 
 
 def test_weights_follow_their_edges_and_their_law(device):

@@ -1,5 +1,6 @@
 """The stages that make a batch and move it, less the work that would cost more than sampling on a GPU does."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -62,22 +63,43 @@ def move_batch(stock: Any, batch: Any, device: torch.device, non_blocking: bool 
     return batch
 
 
-@replaces(gb.SubgraphSampler, "_seeds_preprocess")
-def preprocess_seeds(stock: Any, batch: Any) -> tuple[Any, Any, Any]:
-    """Returns the nodes to sample from, their timestamps, and the seeds as positions among those nodes.
+@replaces(gb.CopyTo, "__iter__")
+def moved_batches(stock: Any, stage: Any) -> Iterator[Any]:
+    """Without torch's bookkeeping around every batch."""
+    if stage.extra_attrs is not None:
+        yield from stock(stage)
+        return
+    for batch in stage.datapipe:
+        is_plain = type(batch) is gb.MiniBatch
+        yield batch.to(stage.device) if is_plain else dgl.utils.recursive_apply(batch, gb.base.apply_to, stage.device)
 
-    Seeds that are nodes are taken as they are, as in later releases. That saves a wait, and keeps the model's output
-    in line with the labels if a seed repeats.
+
+@replaces(gb.SubgraphSampler, "_preprocess")
+def preprocess(stock: Any, batch: Any) -> Any:
+    """Seeds that are nodes are sampled from as they are, as in later releases.
+
+    That saves a wait, and keeps the model's output in line with the labels if a seed repeats.
     """
     seeds = batch.seeds
-    if any(ids.dim() != 1 for ids in (seeds.values() if isinstance(seeds, dict) else [seeds])):
+    has_only_seeds = seeds is not None and batch.seed_nodes is None and batch.node_pairs is None
+    if not has_only_seeds or any(ids.dim() != 1 for ids in (seeds.values() if isinstance(seeds, dict) else [seeds])):
         return stock(batch)
+    batch._seed_nodes, batch._seeds_timestamp = seeds, getattr(batch, "timestamp", None)
+    vars(batch).pop("compacted_seeds", None)  # few programs read it, so it is left to `seed_positions`
+    return batch
+
+
+def seed_positions(batch: Any) -> Any:
+    """The `compacted_seeds` of seeds that are nodes, which come first among a batch's nodes."""
 
     def positions(ids: Tensor) -> Tensor:
-        return torch.arange(ids.shape[0], dtype=ids.dtype, device=ids.device)
+        return torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
 
-    compacted = {name: positions(ids) for name, ids in seeds.items()} if isinstance(seeds, dict) else positions(seeds)
-    return seeds, getattr(batch, "timestamp", None), compacted
+    return dgl.utils.recursive_apply(batch.seeds, positions)
+
+
+gb.MiniBatch.compacted_seeds = functools.cached_property(seed_positions)
+gb.MiniBatch.compacted_seeds.__set_name__(gb.MiniBatch, "compacted_seeds")
 
 
 @replaces(gb.UniformNegativeSampler, "_sample_with_etype")
