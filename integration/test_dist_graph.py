@@ -82,3 +82,12 @@ def test_two_servers_and_two_trainers_on_loopback_learn_one_model(tmp_path, monk
     assert sorted(re.findall(r"Machine \((\d)\)", output)) == ["0", "1"]
     first, second = map(float, re.findall(r"test accuracy: ([\d.]+)", output))
     assert first == second > 0.9
+
+
+def test_the_example_refuses_a_second_job_until_the_first_has_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(dist_graph, "GRAPH_NAME", tmp_path.name)  # the test above may be running
+    missing = [str(tmp_path / "nodes.npz")]
+    with dist_graph.only_job_on_this_host(), pytest.raises(SystemExit, match="already running"):
+        dist_graph.main(missing)
+    with pytest.raises(FileNotFoundError):
+        dist_graph.main(missing)

@@ -35,6 +35,17 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
+@contextlib.contextmanager
+def only_job_on_this_host():
+    """A second job would resize the first one's shared memory, which kills its processes with a bus error."""
+    with socket.socket(socket.AF_UNIX) as lock:
+        try:
+            lock.bind(f"\0dist_graph {GRAPH_NAME}")  # an abstract name, which is freed however this process ends
+        except OSError as error:
+            sys.exit(f"this example is already running here, and DGL would give both the same shared memory: {error}")
+        yield
+
+
 def run_on_loopback(command, config, parts):
     """Runs `command --ip-config FILE` as each server and each trainer, and stops all if one fails."""
     master_port, *ports = free_ports(1 + parts)
@@ -104,7 +115,7 @@ def main(arguments):
     parser.add_argument("--ip-config", help="the machines' addresses; the launcher gives it")
     chosen = parser.parse_args(arguments)
     if "DGL_ROLE" not in os.environ:
-        with tempfile.TemporaryDirectory() as folder:
+        with only_job_on_this_host(), tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "integration.examples.dist_graph", *arguments]
             run_on_loopback(command, partition(chosen.data, chosen.parts, folder), chosen.parts)
         return
