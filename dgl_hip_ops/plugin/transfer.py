@@ -59,12 +59,13 @@ def host_arrays(index: Any, count: int) -> list[Arrays]:
     return list(map(_created_arrays, [index] if count == 1 else map(index.get_relation_graph, range(count))))
 
 
-def _read(index: Any, types: tuple[int, int] | None = None) -> _HostGraph:
-    node_types, edge_types = types or ((meta := index.metagraph).num_nodes(), meta.num_edges())
+def _read(index: Any) -> _HostGraph:
+    meta = index.metagraph
+    node_types, edge_types = meta.num_nodes(), meta.num_edges()
     if not edge_types:
         raise InputError("a graph on a GPU must have at least one edge type")
     return _HostGraph(
-        ((0, 0),) * edge_types if node_types == 1 else endpoints_of(index.metagraph),
+        ((0, 0),) * edge_types if node_types == 1 else endpoints_of(meta),
         list(map(index.num_nodes, range(node_types))),
         host_arrays(index, edge_types),
         _names(heterograph_index._CAPI_DGLHeteroGetAllowedFormats(index)),
@@ -120,12 +121,9 @@ def _uploaded(host: _HostGraph, device: torch.device) -> Graph:
     return graph
 
 
-def upload(index: Any, device: torch.device, types: tuple[int, int] | None = None) -> Graph:
-    """A stock index on `device`. A small graph takes one copy, and is checked on the host, so it needs no wait.
-
-    `types` is how many node and edge types it has. Asking libdgl for them takes three calls.
-    """
-    return build_to_keep(lambda: _uploaded(_read(index, types), device))
+def upload(index: Any, device: torch.device) -> Graph:
+    """A stock index on `device`. A small graph takes one copy, and is checked on the host, so it needs no wait."""
+    return build_to_keep(lambda: _uploaded(_read(index), device))
 
 
 def to_host(graph: Graph) -> Any:

@@ -70,8 +70,7 @@ def moved_batches(stock: Any, stage: Any) -> Iterator[Any]:
         yield from stock(stage)
         return
     for batch in stage.datapipe:
-        is_plain = type(batch) is gb.MiniBatch
-        yield batch.to(stage.device) if is_plain else dgl.utils.recursive_apply(batch, gb.base.apply_to, stage.device)
+        yield dgl.utils.recursive_apply(batch, gb.base.apply_to, stage.device)
 
 
 @replaces(gb.SubgraphSampler, "_preprocess")

@@ -42,7 +42,7 @@ def move(stock: Any, g: Any, device: Any, **options: Any) -> Any:
         return g
     if device_graph(g) is not None or DGLContext.STR2MASK.get((target := torch.device(device)).type) != GPU:
         return stock(g, device, **options)
-    moved, graph = g.__copy__(), transfer.upload(g._graph, target, (len(g.ntypes), len(g.etypes)))
+    moved, graph = g.__copy__(), transfer.upload(g._graph, target)
     moved._graph = DeviceIndex(graph)
     moved._node_frames = [_lazily_on(frame, device, options) for frame in g._node_frames]
     moved._edge_frames = [_lazily_on(frame, device, options) for frame in g._edge_frames]
