@@ -19,7 +19,7 @@ __all__ = ["load_graph", "supply"]
 
 # The library's signatures change with every release of DGL.
 _SUPPLIED_VERSION = "2.1.0"
-_PATCHES = ("batches", "blocks", "exclusion", "features", "graphs", "loader", "neighbor_sampler", "spellings")
+_PATCHES = ("batches", "blocks", "exclusion", "features", "graphs", "loader", "neighbor_sampler", "ondisk", "spellings")
 
 
 def supply(package: ModuleType, run_init: Callable[[], None]) -> None:

@@ -1,18 +1,16 @@
-"""Making, pinning and opening a gb.FusedCSCSamplingGraph."""
+"""Making and pinning a gb.FusedCSCSamplingGraph."""
 
 import functools
 from typing import Any
 
 import dgl
 import dgl.graphbolt as gb
-import numpy as np
 import torch
-from dgl.graphbolt.impl import legacy_dataset, ondisk_dataset
+from dgl.graphbolt.impl import legacy_dataset
 
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.patches.features import pin_while_alive
-from dgl_hip_ops.plugin.graphbolt.stored import load_graph
 
 # Both hold nothing but plain state, so torch.load may build them with weights_only=True.
 torch.serialization.add_safe_globals([gb.FusedCSCSamplingGraph, CscGraph])
@@ -41,14 +39,3 @@ def from_dglgraph(stock: Any, g: Any, is_homogeneous: bool = False, include_orig
 
 
 gb.impl.from_dglgraph = legacy_dataset.from_dglgraph = gb.from_dglgraph
-
-
-@replaces(ondisk_dataset, "read_edges")
-def read_edges(stock: Any, *args: Any) -> tuple[Any, ...]:
-    """The caller changes them in place, and pandas 3 hands out read-only arrays."""
-    return tuple(np.require(ids, requirements="W") for ids in stock(*args))
-
-
-@replaces(gb.OnDiskDataset, "_load_graph")
-def load_topology(stock: Any, dataset: Any, topology: Any) -> Any:
-    return None if topology is None else load_graph(topology.path)
