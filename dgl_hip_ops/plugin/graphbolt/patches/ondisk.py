@@ -1,21 +1,46 @@
-"""Reading a gb.OnDiskDataset."""
+"""Preprocessing and opening a gb.OnDiskDataset."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import dgl.graphbolt as gb
-import numpy as np
 from dgl.graphbolt.impl import ondisk_dataset
 
+from dgl_hip_ops.plugin.data_files import naming
+from dgl_hip_ops.plugin.graphbolt.ondisk import earlier, folder, metadata
 from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.stored import load_graph
 
 
-@replaces(ondisk_dataset, "read_edges")
-def read_edges(stock: Any, *args: Any) -> tuple[Any, ...]:
-    """The caller changes them in place, and pandas 3 hands out read-only arrays."""
-    return tuple(np.require(ids, requirements="W") for ids in stock(*args))
+@replaces(ondisk_dataset, "preprocess_ondisk_dataset")
+def preprocess(
+    stock: Any,
+    dataset_dir: str,
+    include_original_edge_id: bool = False,
+    force_preprocess: bool | None = None,
+    auto_cast_to_optimal_dtype: bool = True,
+) -> str:
+    """Checks and converts a data set's files, and returns the path of the new metadata.yaml."""
+    if not os.path.isdir(dataset_dir):
+        return stock(dataset_dir)  # raises
+    keeps_ids, narrows = bool(include_original_edge_id), bool(auto_cast_to_optimal_dtype)
+    folder.preprocess(Path(dataset_dir), keeps_ids, force_preprocess, narrows)
+    return os.path.join(dataset_dir, folder.METADATA)
+
+
+gb.preprocess_ondisk_dataset = gb.impl.preprocess_ondisk_dataset = ondisk_dataset.preprocess_ondisk_dataset
 
 
 @replaces(gb.OnDiskDataset, "_load_graph")
 def load_topology(stock: Any, dataset: Any, topology: Any) -> Any:
-    return None if topology is None else load_graph(topology.path)
+    """Opens the graph, whether we or stock stored it. torch.load refuses stock's."""
+    if topology is None:
+        return None
+    with naming(topology.path):
+        graph = load_graph(topology.path)
+    path, config = Path(dataset._dataset_dir), dataset.yaml_data
+    # A folder that was put together by hand has neither mark.
+    if "include_original_edge_id" in config and not (path / folder.RECORD).exists():
+        earlier.mend(path, graph, metadata.has_edge_features(config))
+    return graph
