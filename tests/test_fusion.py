@@ -43,18 +43,59 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("function", FORMULAS, ids=lambda function: function.__name__)
-def test_each_formula_agrees_with_torch_at_the_kinks_too(function):
-    x = torch.tensor([[-100.0, -2, -1, -0.3, 0, 0.4, 1, 6, 30]], requires_grad=True)
-    relation, rest = Adjacency.from_coo(torch.tensor([0]), torch.tensor([0]), 1, 1), CALLS.get(function.__name__, ())
+SPECIAL = torch.tensor([-math.inf, -100, -2, -1, -0.3, 0, 0.4, 1, 6, 30, math.inf, math.nan])
+
+
+def compare_on_special_values(function, count, device):
+    """Each of `count` operands and the gradient take every value, in all combinations."""
+    *operands, seed = torch.cartesian_prod(*[SPECIAL] * count, torch.tensor([0, 1.5, math.inf, math.nan])).T.to(device)
+    operands = [x[:, None].clone().requires_grad_() for x in operands]
+    ids = torch.arange(len(seed), device=device)
+    relation = Adjacency.from_coo(ids, ids, len(ids), len(ids))
     with fuse():
-        value = function(gathered(relation, x, SRC), *rest)
+        value = function(*[gathered(relation, x, SRC) for x in operands])
         assert type(value) is Deferred
-        actual = reduced(relation, value * 1)
-    expected = function(x, *rest)
-    gradients = [torch.autograd.grad(y.sum(), x)[0] for y in (actual, expected)]
-    for pair in ((actual, expected), [gradient.nan_to_num(0, 0, 0) for gradient in gradients]):
-        torch.testing.assert_close(*pair, equal_nan=True, rtol=1e-2 if actual.itemsize == 2 else 1e-5, atol=1e-6)
+        actual = reduced(relation, value.clone())
+    # Strided, since torch's vector code for the CPU treats some NaN unlike its other code, and unlike a GPU.
+    expected = function(*[x.expand(-1, 2).contiguous()[:, :1] for x in operands])
+    found = [[y, *torch.autograd.grad(y, operands, seed[:, None].to(y.dtype))] for y in (actual, expected)]
+    torch.testing.assert_close(*found, equal_nan=True, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("function", FORMULAS, ids=lambda function: function.__name__)
+def test_each_formula_agrees_with_torch_at_kinks_nan_and_infinity(function):
+    compare_on_special_values(lambda x: function(x, *CALLS.get(function.__name__, ())), 1, "cpu")
+
+
+OF_TWO = {
+    **{function.__name__: function for function in (torch.mul, torch.div, torch.sub, torch.maximum, torch.minimum)},
+    **{function.__name__: function for function in (torch.clamp_min, torch.clamp_max)},
+    "clamp": lambda x, y: x.clamp(-1, 1) + x.clamp(max=y),
+    "powers": lambda x, y: x**0.5 + y**2,
+    "inverse powers": lambda x, y: x**-1 + y**-2,
+    "gelu": lambda x, y: functional.gelu(x, approximate="tanh") + functional.gelu(y),
+    "gates": lambda x, y: functional.silu(x) + functional.elu(y, 0.5),
+    "masked": lambda x, y: (x * y).clamp(-1, 1).sigmoid(),
+    "casts": lambda x, y: (x.bfloat16().float() - x) + (y * 1000).half().float(),
+}
+
+
+@pytest.mark.parametrize("name", OF_TWO)
+def test_two_operands_at_kinks_nan_and_infinity(name):
+    compare_on_special_values(OF_TWO[name], 2, "cpu")
+
+
+@pytest.mark.parametrize("name", ["maximum", "clamp", "gelu", "gates", "casts"])
+def test_the_kernels_at_kinks_nan_and_infinity(kernel_device, name):
+    compare_on_special_values(OF_TWO[name], 2, kernel_device)
+
+
+def test_equal_products_cancel_exactly(device):
+    ids, x = torch.arange(9, device=device), torch.randn(9, 16, device=device)
+    relation = Adjacency.from_coo(ids, ids, 9, 9)
+    with fuse():
+        difference = gathered(relation, x, SRC) * 0.3 - gathered(relation, x, DST) * 0.3
+        assert type(difference) is Deferred and not reduced(relation, difference).any()
 
 
 def random_model(seed, device, dtype):

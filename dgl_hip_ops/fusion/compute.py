@@ -2,17 +2,93 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from dgl_hip_ops.fusion import hoisting, log
+from dgl_hip_ops.fusion import log
 from dgl_hip_ops.fusion.expression import expression_of, in_one_kernel
 from dgl_hip_ops.fusion.value import Value, walk
-from dgl_hip_ops.graph.messages import pass_messages, softmax_by_destination
+from dgl_hip_ops.graph.messages import softmax_by_destination
 from dgl_hip_ops.operators.common.message import Message
 from dgl_hip_ops.operators.common.sparse import EDGE, SRC
 from dgl_hip_ops.operators.fused_messages.terms import SHARED
 
 _STORE = Message("copy", EDGE, out_target=EDGE)
+_MAX_STORED_INPUTS = 2  # that are computed for one kernel, and so exist at once
+
+
+class _Steps:
+    """The computation of one root. It holds the tensor of a step only while the rest still needs it."""
+
+    def __init__(self, root: Value) -> None:
+        self._root, self._stored = root, dict[Value, Tensor]()
+
+    def _inputs(self, value: Value) -> tuple[Value, ...]:
+        return () if value in self._stored else value.inputs()
+
+    def _is_ready(self, value: Value) -> bool:
+        return value.is_intact or value in self._stored
+
+    def operand(self, value: Value) -> Tensor:
+        """The value as it was written. It is kept if someone may ask for it."""
+        if value.is_held or value.op == "softmax":
+            tensor_of(value)
+        if self._is_ready(value):
+            return value.tensor if value.is_intact else self._stored[value]
+        with value.as_written():
+            self._stored[value] = tensor = self.compute(value)
+        self._stored = {x: self._stored[x] for x in walk(self._root, self._inputs) if x in self._stored}
+        return tensor
+
+    def _kernel_inputs(self, value: Value) -> tuple[Value, ...]:
+        """Hoists the value if it can, and computes it if a kernel may not skip it. A kernel stops at a dense step."""
+        if value.must_be_computed and value is not self._root:
+            tensor_of(value)
+        if value.op == "dense" and value.detail.hoist and not (value.hoisted or self._is_ready(value)):
+            with value.as_written():
+                value.hoisted = value.detail.hoist(value, _Steps(value).operand)
+        return () if value.op in ("cat", "dense") and not value.hoisted else self._inputs(value)
+
+    def at_once(self, root: Value, message: Message) -> Tensor | None:
+        """The value under the message, if one kernel can give it once its dense steps are stored."""
+        pending = [x for x in walk(root, self._kernel_inputs) if not self._is_ready(x)]
+        dense = [x for x in pending if x.op in ("cat", "dense") and not x.hoisted]
+        if len(dense) > _MAX_STORED_INPUTS or (root in dense and message is _STORE):
+            return None
+        for value in dense:
+            log.forced(value.detail.name if value.detail else value.op, value.full_shape)
+            self.operand(value)
+        skipped = [x for x in walk(root, self._inputs) if not self._is_ready(x)]
+        # Typed products number the sources each in their own way, and a kernel goes by one numbering.
+        if len({x.detail.sources for x in skipped if x.op == "table" and x.detail.target == SRC}) > 1:
+            return None
+        if (result := in_one_kernel(expression_of(root, self._stored), message)) is not None:
+            for value in skipped:
+                value.is_bypassed |= value is not root or message is not _STORE
+        return result
+
+    def compute(self, value: Value) -> Tensor:
+        """A new tensor, unless the value is a view or a table that needs no gathering."""
+        if value.op == "table" and value.detail.target in (EDGE, SHARED):
+            return value.detail.tensor
+        if value.op not in ("softmax", "reshape") and (result := self.at_once(value, _STORE)) is not None:
+            return result
+        if value.hoisted:
+            return self.compute(value.hoisted).to(value.dtype)
+        # The tallest goes first, so that the others do not wait in memory for it.
+        tallest_first = sorted({arg: None for arg in value.args if arg.op != "number"}, key=lambda arg: -arg.height)
+        tensors = {arg: self.operand(arg).to(value.dtype) for arg in tallest_first}
+        args = [tensors.get(arg, arg.detail) for arg in value.args]
+        match value.op:
+            case "pointwise":
+                return value.detail.made(value.detail.function, args)
+            case "sum":
+                return args[0].sum(list(range(-value.detail, 0)), keepdim=args[0].dim() == 1 + len(value.shape))
+            case "softmax":
+                return softmax_by_destination(value.relation, args[0])
+            case "reshape":
+                return args[0].reshape(-1, *value.shape)
+            case "cat":
+                return torch.cat(args, -1)
+        return value.detail.on_edges(*args)
 
 
 def tensor_of(value: Value) -> Tensor:
@@ -20,85 +96,25 @@ def tensor_of(value: Value) -> Tensor:
     if value.kept is None:
         with value.as_written():
             is_view = value.op == "reshape"
-            value.keep(tensor_of(value.args[0]).reshape(-1, *value.shape) if is_view else _compute(value, {}))
+            value.keep(tensor_of(value.args[0]).reshape(-1, *value.shape) if is_view else _Steps(value).compute(value))
     return value.tensor
 
 
-def _operand(value: Value, known: dict[Value, Tensor]) -> Tensor:
-    """The value as it was written. It is kept if someone may ask for it."""
-    if value.is_held or value.op == "softmax":
+def reduced(value: Value, message: Message) -> Tensor | None:
+    """(num_dst, *F): the value under the message's reducer, or None if no kernel can give that.
+
+    A max or min of no edges is infinite.
+    """
+    if value.must_be_computed:
         tensor_of(value)
-    if value.is_intact:
-        return value.tensor
-    if value not in known:
-        known[value] = _compute(value, known)
-    return known[value]
-
-
-def _prepared(root: Value, is_reduced: bool) -> list[Value]:
-    """Hoists linear maps, and computes what a kernel cannot or may not contain. Returns what that kernel would skip."""
-
-    def inputs(value: Value) -> tuple[Value, ...]:
-        is_operand = is_reduced or value is not root
-        if is_operand and value.must_be_computed:
-            tensor_of(value)
-        if value.op == "linear" and not (value.hoisted or value.is_intact) and hoisting.gains(value.args[0]):
-            value.hoisted = hoisting.hoisted(value, lambda part: _operand(part, {}))
-        if is_operand and value.op in ("cat", "linear") and not value.hoisted and value.kept is None:
-            log.forced(value.op, value.full_shape)
-            tensor_of(value)
-        return value.inputs()
-
-    return [value for value in walk(root, inputs) if not value.is_intact and (is_reduced or value is not root)]
-
-
-def _at_once(root: Value, message: Message) -> Tensor | None:
-    skipped = _prepared(root, message.out_target != EDGE)
-    # Typed products number the sources each in their own way, and a kernel goes by one numbering.
-    if len({x.detail.sources for x in skipped if x.op == "table" and x.detail.target == SRC}) > 1:
-        return None
-    if (result := in_one_kernel(expression_of(root), message)) is not None:
-        for value in skipped:
-            value.is_bypassed = True
-    return result
-
-
-def _compute(value: Value, known: dict[Value, Tensor]) -> Tensor:
-    """A new tensor, unless the value is a view or a table that needs no gathering."""
-    if value.op == "table" and value.detail.target in (EDGE, SHARED):
-        return value.detail.tensor
-    if value.op not in ("cat", "softmax", "reshape") and (result := _at_once(value, _STORE)) is not None:
-        return result
-    if value.hoisted:
-        return _compute(value.hoisted, known)
-    args = [arg.detail if arg.op == "number" else _operand(arg, known).to(value.dtype) for arg in value.args]
-    match value.op:
-        case "pointwise":
-            return value.detail.made(value.detail.function, args)
-        case "sum":
-            return args[0].sum(list(range(-value.detail, 0))).view(-1, *value.shape)
-        case "softmax":
-            return softmax_by_destination(value.relation, args[0])
-        case "reshape":
-            return args[0].reshape(-1, *value.shape)
-        case "cat":
-            return torch.cat(args, -1)
-    return functional.linear(*args)
-
-
-def reduced(value: Value, message: Message) -> Tensor:
-    """(num_dst, *F): the value under the message's reducer. A max or min of no edges is infinite."""
     if value.op == "cat" and not value.is_intact:
-        value.is_bypassed = True
-        return torch.cat([reduced(part, message).to(value.dtype) for part in value.args], -1)
-    if (result := _at_once(value, message)) is not None:
-        return result
+        parts = [reduced(part, message) if part.dtype is value.dtype else None for part in value.args]
+        value.is_bypassed |= (fits := all([part is not None for part in parts]))
+        return torch.cat([part for part in parts if part is not None], -1) if fits else None
+    result = _Steps(value).at_once(value, message)
     # A kernel can only take a softmax that weights a sum. Any other is stored, and the rest may then fit.
-    if softmaxes := [part for part in walk(value, Value.inputs) if part.op == "softmax" and part.kept is None]:
+    if result is None and (softmaxes := [x for x in walk(value, Value.inputs) if x.op == "softmax" and x.kept is None]):
         log.forced("edge_softmax", softmaxes[-1].full_shape)
         tensor_of(softmaxes[-1])
         return reduced(value, message)
-    log.forced("an expression that fits in no kernel", value.full_shape)
-    with value.as_written():
-        tensor = _operand(value, {})
-    return pass_messages(value.relation, message._replace(op="copy", lhs_target=EDGE), tensor)
+    return result

@@ -1,5 +1,6 @@
 """The tensor that stands for an edge value. A function with a rule extends it; others get the real tensor."""
 
+import math
 import weakref
 from typing import Any
 
@@ -7,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from dgl_hip_ops.fusion import history, log, scope
+from dgl_hip_ops.fusion import budget, history, log, scope
 from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.rules import RULES
-from dgl_hip_ops.fusion.value import Value
+from dgl_hip_ops.fusion.value import Value, walk
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
+from dgl_hip_ops.runtime.streams import Shared
 
 _MAX_HEIGHT = 48  # a longer chain is computed in parts, since Python's stack is finite
 
@@ -30,6 +32,7 @@ class Deferred(Tensor):
     value: Value
     region: scope.Region  # where it was written
     is_following = False  # see history.follow
+    turns_real: bool  # once it is computed, this very object becomes that tensor
 
     @classmethod
     @hide_from_dynamo
@@ -38,14 +41,14 @@ class Deferred(Tensor):
         if func in _NEEDS_NO_DATA and args and args[0].value.base.kept is None:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
-        if func in RULES and (result := _by_rule(func, args, kwargs)) is not None:
+        if func in RULES and len(types) == 1 and (result := _by_rule(func, args, kwargs)) is not None:
             return result
         return _on_real_tensors(func, args, kwargs)
 
     @classmethod
     @hide_from_dynamo
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:  # type: ignore[override]
-        args, kwargs = tree_map_only(cls, lambda x: _computed(x, func).detach(), (args, kwargs or {}))
+        args, kwargs = tree_map_only(cls, lambda x: _computed(x, func, True).detach(), (args, kwargs or {}))
         return func(*args, **kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -63,9 +66,11 @@ def defer(value: Value) -> Tensor:
     if value.handle is not None and (held := value.handle()) is not None:
         return held
     made: Deferred = history.with_history(_without_memory, value)
-    made.value, made.region = value, scope.region()
-    # A cat is held by the very call of the dense layer that it feeds, which could then never be hoisted.
-    value.handle, value.must_be_seen = weakref.ref(made), scope.mode() is scope.Mode.ONE_CALL and value.op != "cat"
+    made.value, made.region, value.handle = value, scope.region(), weakref.ref(made)
+    made.turns_real = scope.mode() is scope.Mode.ONE_CALL
+    value.must_be_seen = made.turns_real and value.requires_grad
+    if made.turns_real:
+        scope.this_thread.made.append(value.handle)
     return made
 
 
@@ -77,11 +82,14 @@ def open_value(x: Any) -> Value | None:
     return x.value if is_as_written and scope.mode() is not scope.Mode.OFF else None
 
 
-def _computed(x: Deferred, cause: Any) -> Tensor:
+def _computed(x: Deferred, cause: Any, is_below_autograd: bool = False) -> Tensor:
     value, here = x.value, scope.region()
     if value.base.kept is None:
         log.forced(cause, value.full_shape)
-    value.is_bypassed |= here.is_in_custom_function and not x.is_following
+        budget.spend(value, math.prod(value.full_shape) * value.dtype.itemsize)
+    if (is_below_autograd or here.is_in_custom_function) and not x.is_following:
+        for step in walk(value):  # the caller goes by the deferred tensor's history, which skips them all
+            step.is_bypassed = True
     if here.saved_tensor_hooks in (None, x.region.saved_tensor_hooks):
         return tensor_of(value)
     # A checkpoint counts what is saved inside it, and would not see this being computed a second time.
@@ -96,7 +104,20 @@ def real(x: Any, cause: Any) -> Any:
     _computed(x, cause)
     if x.region.is_in_custom_function:
         history.adopt(x, x.value)
-    return x.value.tensor
+    value = x.value
+    if x.turns_real and x.region == scope.region() and not (value.is_bypassed and value.requires_grad):
+        value.kept = Shared(_exchanged(x, value.tensor), value.relation.device)
+    return value.tensor
+
+
+def _exchanged(deferred: Deferred, tensor: Tensor) -> Tensor:
+    """Makes each of the two objects what the other was, and returns the one that is now real."""
+    ours = {name: vars(deferred).pop(name, False) for name in ("value", "region", "is_following", "turns_real")}
+    torch._C._swap_tensor_impl(deferred, tensor)
+    vars(deferred).update(vars(tensor))
+    deferred.__class__, tensor.__class__ = type(tensor), Deferred  # type: ignore[assignment]
+    tensor.__dict__ = ours | {"turns_real": False}
+    return deferred
 
 
 def _operand(x: Any, cause: Any, values: list[Value]) -> Any:
@@ -116,7 +137,7 @@ def _by_rule(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor
         result = RULES[func](*args, **kwargs) if values else None
     except (TypeError, IndexError, RuntimeError):  # arguments that the rule does not know, or that torch refuses
         return None
-    return None if result is None else defer(result)
+    return defer(result) if result is not None and (result in values or budget.affords(result)) else None
 
 
 def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -19,7 +19,8 @@ from dgl_hip_ops.operators.fused_messages.terms import SHARED
 from dgl_hip_ops.operators.sddmm import sddmm
 from dgl_hip_ops.runtime import Tuning
 
-_BUILT_IN: dict[Any, str] = {formulas.add: "add", formulas.sub: "sub", formulas.mul: "mul", formulas.div: "div"}
+# No quotient: SpMM divides its gradient on the nodes, where a row that no edge reads would show.
+_BUILT_IN: dict[Any, str] = {formulas.add: "add", formulas.sub: "sub", formulas.mul: "mul"}
 _ON_EACH_ROW = Message("mul", EDGE, EDGE, EDGE)
 
 
@@ -36,20 +37,21 @@ class Expression(NamedTuple):
         return f"{', '.join(names)} and the {f'{reduce} over' if reduce else 'store to'} edges"
 
 
-def expression_of(root: Value) -> Expression:
-    """A value that has been computed counts as a table of edges. All tables of sources must be of one relation."""
+def expression_of(root: Value, stored: dict[Value, Tensor]) -> Expression:
+    """A value that is kept or `stored` counts as a table of edges. All tables of sources must be of one relation."""
     nodes: list[Node] = []
-    positions: dict[object, int] = {}  # by value, and by a table's identity
+    positions: dict[object, int] = {}  # by value, and by a table's tensor and target
     tables: list[Tensor] = []
     numbers: list[float] = []
     relation = root.relation
-    for value, inputs in walk(root, Value.inputs).items():
-        op, detail = "reshape" if value.hoisted else value.op, value.detail
-        if value.is_intact:
+    for value, inputs in walk(root, lambda value: () if value in stored else value.inputs()).items():
+        op = "reshape" if value.hoisted else value.op
+        detail: Any = None if value.hoisted else value.detail
+        if value.is_intact or value in stored:
             op, detail = "table", (len(tables), EDGE)
-            tables.append(value.tensor)
+            tables.append(value.tensor if value.is_intact else stored[value])
         elif op == "table":
-            positions[value] = positions.setdefault(detail.identity, len(nodes))
+            positions[value] = positions.setdefault((id(detail.tensor), detail.target, detail.sources), len(nodes))
             if positions[value] < len(nodes):
                 continue
             tables.append(detail.tensor)
@@ -77,6 +79,8 @@ def _as_built_in(nodes: tuple[Node, ...]) -> tuple[str, list[Node]]:
 def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
     nodes, tables, _, relation = expression
     op, operands = _as_built_in(nodes)
+    if op in ("mul", "dot") and message.reduce in ("max", "min"):
+        return None  # SpMM gives the edges that lose no gradient at all, where torch gives 0 times the other factor
     tensors, targets = [], []
     for operand in operands:
         base = operand
@@ -91,8 +95,12 @@ def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
 
 
 def _spares_a_wide_tensor(nodes: tuple[Node, ...]) -> bool:
-    steps = [node for node in nodes[:-1] if node.op != "table" or node.detail[1] in (SRC, DST)]
-    return any([math.prod(node.shape) >= Tuning.fused_store_from_width for node in steps])
+    """Whether a step has many features, or a wider type than the result."""
+    steps = [
+        node for node in nodes[:-1] if node.op != "number" and (node.op != "table" or node.detail[1] in (SRC, DST))
+    ]
+    itemsize = nodes[-1].dtype.itemsize
+    return any([math.prod(x.shape) >= Tuning.fused_store_from_width or x.dtype.itemsize > itemsize for x in steps])
 
 
 def _times(values: Tensor, factors: Tensor, graph: Formats) -> Tensor:
@@ -118,4 +126,5 @@ def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
         result = _times(result, rest[0].reciprocal(), graph)
     if reduce == "mean":
         result = divide_by_degrees(result, csr_by(graph, DST).indptr)
-    return (-result if reduce == "min" else result).to(root.dtype).view(len(result), *root.shape)
+    result = (-result if reduce == "min" else result).to(root.dtype)
+    return torch.ops.aten._unsafe_view(result, (len(result), *root.shape))  # a view could not be detached in place

@@ -1,9 +1,9 @@
 """torch's pointwise functions, as terms. Each takes the arguments of its namesakes, with terms for tensors and numbers.
 
-They agree with torch at the kinks too, in value and in gradient. None means that a kernel cannot do this call.
+They agree with torch in value and in gradient, also at kinks, NaN and infinity.
+None means that a kernel cannot do this call.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -52,21 +52,18 @@ def div(a: Term, b: Term) -> Term:
 
 def power(x: Term, exponent: Any) -> Term | None:
     """The exponent is no term, but the number itself."""
-    root = apply("sqrt", x)
-    return {1: x, 2: x * x, 3: x * x * x, -1: 1 / x, -2: 1 / (x * x), 0.5: root, -0.5: 1 / root}.get(exponent)
+    root, inverse = apply("sqrt", x), 1 / x
+    return {1: x, 2: x * x, 3: x * x * x, -1: inverse, -2: inverse * inverse, 0.5: root, -0.5: 1 / root}.get(exponent)
 
 
-def _clamp(x: Term, min: Operand | None = None, max: Operand | None = None) -> Term:
-    x = x if min is None else where(x < min, min, x)
-    return x if max is None else where(x > max, max, x)
+def clamp(x: Term, min: Operand | None = None, max: Operand | None = None) -> Term:
+    """Its gradients are torch's unless both bounds are given as tensors."""
+    x = x if min is None else apply("clamp_min", x, min)
+    return x if max is None else apply("clamp_max", x, max)
 
 
 def _hardtanh(x: Term, min_val: Operand = -1, max_val: Operand = 1) -> Term:
     return where(x <= min_val, min_val, where(apply("at_most", max_val, x), max_val, x))
-
-
-def _elu(x: Term, alpha: Operand = 1) -> Term:
-    return where(x > 0, x, apply("expm1", where(x > 0, 0, x)) * alpha)
 
 
 def _softplus(x: Term, beta: Operand = 1, threshold: Operand = 20) -> Term:
@@ -74,19 +71,14 @@ def _softplus(x: Term, beta: Operand = 1, threshold: Operand = 20) -> Term:
     return where(is_linear, x, apply("log1p", apply("exp", where(is_linear, 0, x * beta))) * apply("div", 1, beta))
 
 
-def _gelu(x: Term, approximate: str = "none") -> Term:
-    if approximate == "tanh":
-        return x * 0.5 * (apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
-    return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
-
-
 def _primitive(op: str) -> Formula:
-    return lambda x: apply(op, x)
+    return lambda *operands: apply(op, *operands)
 
 
-# A kernel computes in float32 or more, and rounds only what it stores.
+# Their rounding depends on the types, so the lowering adds it.
 CASTS: tuple[Formula, ...] = (lambda x: x, lambda x, dtype: x if isinstance(dtype, torch.dtype) else None)
 
+_PRIMITIVES = "exp expm1 log log1p sqrt tanh sigmoid erf silu maximum minimum"
 _BY_NAMES: dict[str, Formula] = {
     "add __add__ __radd__": add,
     "sub subtract __sub__": sub,
@@ -102,21 +94,18 @@ _BY_NAMES: dict[str, Formula] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / apply("sqrt", x),
-    "abs __abs__": lambda x: x * ((x > 0) - (x < 0)),
-    "maximum": lambda a, b: where(a > b, a, where(a < b, b, a * 0.5 + b * 0.5)),
-    "minimum": lambda a, b: where(a < b, a, where(a > b, b, a * 0.5 + b * 0.5)),
-    "clamp clip": _clamp,
-    "clamp_min": lambda x, min: _clamp(x, min),
-    "clamp_max": lambda x, max: _clamp(x, None, max),
+    "abs __abs__": _primitive("abs"),
+    "clamp clip": clamp,
+    "clamp_min": lambda x, min: clamp(x, min),
+    "clamp_max": lambda x, max: clamp(x, None, max),
     "relu": lambda x: where(x <= 0, 0, x),
     "leaky_relu": lambda x, negative_slope=0.01: x * where(x > 0, 1, negative_slope),
     "hardtanh": _hardtanh,
     "relu6": lambda x: _hardtanh(x, 0, 6),
-    "elu": _elu,
+    "elu": lambda x, alpha=1: apply("elu", x, alpha),
     "softplus": _softplus,
-    "gelu": _gelu,
-    "silu": lambda x: x * apply("sigmoid", x),
-    **{op: _primitive(op) for op in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid", "erf")},
+    "gelu": lambda x, approximate="none": apply("tanh_gelu" if approximate == "tanh" else "gelu", x),
+    **{op: _primitive(op) for op in _PRIMITIVES.split()},
 }
 
 FORMULAS: dict[Any, Formula] = {

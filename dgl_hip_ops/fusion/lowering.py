@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dgl_hip_ops.fusion.formulas import CASTS
 from dgl_hip_ops.fusion.value import Shape
 from dgl_hip_ops.operators.common.sparse import DST, EDGE
 from dgl_hip_ops.operators.fused_messages import terms
-from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes
+from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes, for_training
 from dgl_hip_ops.operators.fused_messages.source import fits
 from dgl_hip_ops.operators.fused_messages.terms import Table, Term, at_depth, where
 
@@ -44,7 +45,19 @@ def _heads_of_operand(operand: Shape, result: Shape, heads: int) -> int:
     raise _UnfitError
 
 
+def _rounded(term: Term, dtype: torch.dtype) -> Term:
+    is_already = term.op == str(dtype) or (term.op == "table" and term.detail.dtype is dtype)
+    return term if is_already else terms.apply(str(dtype), term)
+
+
 def _root_term(nodes: tuple[Node, ...], all_heads: int) -> Term:
+    """A 16-bit value is rounded wherever torch would store it, but for what is reduced and a softmax's weights."""
+
+    def operand(position: int, heads: int) -> Term:
+        node, found = nodes[position], term(position, heads)
+        is_stored = node.dtype.itemsize == 2 and node.op != "mask" and not _softmaxes(found)
+        return _rounded(found, node.dtype) if is_stored else found
+
     @functools.cache
     def term(position: int, heads: int) -> Term:
         op, args, shape, dtype, detail = nodes[position]
@@ -57,12 +70,14 @@ def _root_term(nodes: tuple[Node, ...], all_heads: int) -> Term:
             noise, p = terms.read(Table(nodes[args[0]].detail[0], EDGE, heads, torch.int64), depth), term(args[1], 1)
             return where(noise < p, 0, 1 / (1 - p))
         if op == "pointwise":
-            operands = [term(arg, _heads_of_operand(nodes[arg].shape, shape, heads)) for arg in args]
-            return detail.made(detail.formula, operands)
+            operands = [operand(arg, _heads_of_operand(nodes[arg].shape, shape, heads)) for arg in args]
+            result = detail.made(detail.formula, operands)
+            narrows = detail.formula in CASTS and dtype.itemsize <= nodes[args[0]].dtype.itemsize
+            return _rounded(result, dtype) if narrows else result
         if op == "sum" and (depth == 1 or math.prod(nodes[args[0]].shape) == heads * depth):
             return at_depth(term(args[0], heads), depth)
         if op == "softmax":
-            return terms.apply("softmax", term(args[0], heads))
+            return terms.apply("softmax", operand(args[0], heads))
         if op == "reshape":
             return term(args[0], heads)
         raise _UnfitError
@@ -118,6 +133,8 @@ def lower(nodes: tuple[Node, ...], reduce: str | None) -> Pass | None:
                 work = _pass(nodes, heads, reduce)
             except _UnfitError:
                 continue
-            if fits(work) and all(fits(x) for x, _ in backward_passes(work, is_wanted, (True,) * len(work.results))):
+            training = for_training(work, is_wanted)[0]
+            backward = backward_passes(training, is_wanted, (True,) * len(work.outputs))
+            if fits(training) and all(fits(x) for x, _ in backward):
                 return work
     return None

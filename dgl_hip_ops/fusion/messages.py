@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.fusion import compute, rules, scope
+from dgl_hip_ops.fusion import budget, compute, rules, scope
 from dgl_hip_ops.fusion.deferred import Deferred, defer, open_value, real
 from dgl_hip_ops.fusion.formulas import Call
-from dgl_hip_ops.fusion.value import Value, reshaped, snapshot
+from dgl_hip_ops.fusion.value import Value, borrowed, reshaped, snapshot
 from dgl_hip_ops.graph import messages
 from dgl_hip_ops.operators.binary_reduce import check_operands
 from dgl_hip_ops.operators.common.library import is_traced
@@ -36,30 +36,44 @@ def _binary(op: str, lhs: Value, rhs: Value) -> Value:
     """DGL lines features up on the right, where torch would also line up the rows."""
     rank = max(len(lhs.shape), len(rhs.shape))
     args = [x if len(x.shape) == rank else reshaped(x, (1,) * (rank - len(x.shape)) + x.shape) for x in (lhs, rhs)]
-    product = Value("pointwise", tuple(args), tuple(map(max, args[0].shape, args[1].shape)), lhs.dtype, _CALLS[op])
-    return rules.summed(product, 1, True, lhs.dtype) if op == "dot" and rank else product
+    sums, shape = op == "dot" and rank, tuple(map(max, args[0].shape, args[1].shape))
+    dtype = torch.promote_types(lhs.dtype, torch.float32) if sums else lhs.dtype  # a dot product is rounded once
+    product = Value("pointwise", tuple(args), shape, dtype, _CALLS[op])
+    return rules.summed(product, 1, True, lhs.dtype) if sums else product
 
 
-def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
-    """Any SpMM or SDDMM, but for a product. The operands and the result are (rows of their target, *F)."""
-    to_edges = message.out_target == EDGE
-    if not (type(lhs) is Deferred or type(rhs) is Deferred or (to_edges and defers(relation))) or is_traced():
-        return messages.pass_messages(relation, message, lhs, rhs)
-    check_operands(lhs, rhs, relation.sizes, relation.device, message)
+def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor | None:
+    """None if the operator is to run on real tensors."""
+    to_edges, is_compared = message.out_target == EDGE, message.reduce in ("max", "min")
     given = [(lhs, message.lhs_target)] + ([] if rhs is None else [(rhs, message.rhs_target)])
     opened = [_value_on(relation, x) if target == EDGE else None for x, target in given]
     gathers = to_edges and any([target != EDGE for _, target in given]) and defers(relation)
     if not (gathers or any(opened)) or not all([x.numel() for x, _ in given]):
-        return messages.pass_messages(relation, message, real(lhs, message.op), real(rhs, message.op))
+        return None
+    if is_compared and message.op in ("mul", "div", "dot"):
+        return None  # torch's product would give the edges that lose 0 times the other factor, and DGL's gives 0
     values = [
-        value or snapshot(real(x, message.op), target, relation)
+        value or (snapshot if to_edges else borrowed)(real(x, message.op), target, relation)
         for value, (x, target) in zip(opened, given, strict=True)
     ]
     value = values[0] if rhs is None else _binary(message.op, *values)
     if not to_edges:
         total = compute.reduced(value, message._replace(finite=False))
-        return total.masked_fill(total.isinf(), 0) if message.finite else total
-    return defer(Value("pointwise", (value,), value.shape, value.dtype, _CLONE) if value is opened[0] else value)
+        return total.masked_fill(total.isinf(), 0) if message.finite and total is not None else total
+    value = Value("pointwise", (value,), value.shape, value.dtype, _CLONE) if value is opened[0] else value
+    return defer(value) if budget.affords(value) else None
+
+
+def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
+    """Any SpMM or SDDMM, but for a product. The operands and the result are (rows of their target, *F)."""
+    may_fuse = type(lhs) is Deferred or type(rhs) is Deferred or (message.out_target == EDGE and defers(relation))
+    if not may_fuse or is_traced():
+        return messages.pass_messages(relation, message, lhs, rhs)
+    check_operands(lhs, rhs, relation.sizes, relation.device, message)
+    if (result := _fused(relation, message, lhs, rhs)) is not None:
+        return result
+    cause = "an expression that fits in no kernel"
+    return messages.pass_messages(relation, message, real(lhs, cause), real(rhs, cause))
 
 
 def softmax_by_destination(relation: Adjacency, logits: Tensor) -> Tensor:

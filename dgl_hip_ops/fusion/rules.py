@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from dgl_hip_ops.fusion import formulas, hoisting
 from dgl_hip_ops.fusion.formulas import FORMULAS, Call
-from dgl_hip_ops.fusion.value import Shape, Value, number, reshaped, snapshot, table
+from dgl_hip_ops.fusion.value import Dense, Shape, Value, matmul_precision, number, reshaped, snapshot, table, walk
 from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
 from dgl_hip_ops.operators.common.sparse import EDGE
 from dgl_hip_ops.operators.fused_messages import terms
@@ -96,6 +96,8 @@ def pointwise(function: Any, *args: Any, inplace: bool = False, **kwargs: Any) -
     kinds = _ARRAY if FORMULAS[function] is formulas.power else _ARRAY_OR_NUMBER
     operands = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, kinds)]
     x = _first_value(operands)
+    if FORMULAS[function] is formulas.clamp and sum([isinstance(operand, _ARRAY) for operand in operands]) > 2:
+        return None
     if inplace or any([_target_beside(x, other) is None for other in operands if isinstance(other, _ARRAY)]):
         return None
     call = Call(
@@ -135,9 +137,11 @@ def _sum(x: Value, dim: int | Sequence[int], keepdim: bool = False) -> Value | N
 
 @_rule(torch.mean, Tensor.mean)
 def _mean(x: Value, dim: int | Sequence[int], keepdim: bool = False) -> Value | None:
-    axes = _last_axes(x, dim)
-    share = pointwise(torch.div, x, math.prod(x.shape[-axes:])) if axes else None
-    return share and summed(share, axes, keepdim, x.dtype)
+    if not (axes := _last_axes(x, dim)):
+        return None
+    total = summed(x, axes, keepdim, torch.promote_types(x.dtype, torch.float32))
+    mean = pointwise(torch.div, total, math.prod(x.shape[-axes:]))
+    return mean and pointwise(Tensor.to, mean, x.dtype)
 
 
 def _view(function: Any, x: Value, *args: Any, **kwargs: Any) -> Value | None:
@@ -190,16 +194,53 @@ def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = Fa
     return pointwise(torch.mul, x, Value("mask", (seed, number(p)), x.shape, x.dtype))
 
 
-@_rule(functional.linear)
-def _linear(x: Value, weight: Tensor, bias: Tensor | None = None) -> Value | None:
-    """Only if it may be hoisted. That is left until it is needed, since x is held for as long as this call lasts."""
-    given = [weight] if bias is None else [weight, bias]
-    if not isinstance(x, Value) or not all([isinstance(y, Tensor) and y.device == x.relation.device for y in given]):
-        return None
-    fits = weight.dim() == 2 and weight.numel() and weight.shape[1:] == x.shape[-1:]
-    if not fits or (bias is not None and bias.shape != weight.shape[:1]) or not hoisting.gains(x, lambda _: True):
+def dense(x: Value, given: list[Any], width: int, *how: Any) -> Value | None:
+    """A product of x with the given parameters, which has `width` features. `how` is the start of a Dense."""
+    if not all([isinstance(y, Tensor) and y.device == x.relation.device for y in given]):
         return None
     dtypes, lower = {x.dtype, *[y.dtype for y in given]}, _autocast_dtype(x)
     dtype, *others = [lower] if lower and torch.float64 not in dtypes else dtypes
+    return None if others else _dense(x, given, (*x.shape[:-1], width), dtype, *how)
+
+
+def _dense(x: Value, given: list[Tensor], shape: Shape, dtype: torch.dtype, *how: Any) -> Value:
     parameters = [snapshot(y.to(dtype), SHARED, x.relation) for y in given]
-    return None if others else Value("linear", (x, *parameters), (*x.shape[:-1], len(weight)), dtype)
+    return Value("dense", (x, *parameters), shape, dtype, Dense(*how, matmul_precision()))  # type: ignore[call-arg]
+
+
+def _is_worth_waiting_for(x: Value) -> bool:
+    """Whether x has a dense layer that could be hoisted, but for an operand that is held.
+
+    A module holds its input until it returns. Its later steps therefore wait until the message function has.
+    """
+    return x.must_be_seen and any([y.op == "dense" and y.kept is None for y in walk(x, Value.inputs)])
+
+
+@_rule(functional.linear)
+def _linear(x: Value, weight: Tensor, bias: Tensor | None = None) -> Value | None:
+    if not isinstance(x, Value) or not isinstance(weight, Tensor) or weight.dim() != 2 or not weight.numel():
+        return None
+    if weight.shape[1:] != x.shape[-1:] or (bias is not None and bias.shape != weight.shape[:1]):
+        return None
+    if not ((may_hoist := hoisting.gains(x, lambda _: True)) or _is_worth_waiting_for(x)):
+        return None
+    given = [weight] if bias is None else [weight, bias]
+    return dense(x, given, len(weight), "linear", functional.linear, hoisting.hoisted if may_hoist else None)
+
+
+@_rule(functional.layer_norm)
+def _layer_norm(
+    x: Value, shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Value | None:
+    if not isinstance(x, Value) or x.shape[-1:] != tuple(shape) or not _is_worth_waiting_for(x):
+        return None
+    dtype, given = torch.promote_types(x.dtype, torch.float32) if _autocast_dtype(x) else x.dtype, [weight, bias]
+    if not all(
+        [isinstance(y, Tensor) and (y.shape, y.dtype, y.device) == (shape, dtype, x.relation.device) for y in given]
+    ):
+        return None
+
+    def normalise(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(values, shape, weight, bias, eps)
+
+    return _dense(x, given, x.shape, dtype, "layer_norm", normalise, None)

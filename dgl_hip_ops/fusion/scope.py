@@ -3,9 +3,11 @@
 import contextlib
 import enum
 import threading
+import weakref
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops import runtime
@@ -18,7 +20,8 @@ from dgl_hip_ops.runtime import Tuning
 
 class Mode(enum.Enum):
     OFF = enum.auto()
-    ONE_CALL = enum.auto()  # the default: only within an update_all, and never past a value that someone holds
+    DEFAULT = enum.auto()  # nothing is deferred until one of the next two starts
+    ONE_CALL = enum.auto()  # in the message function of an update_all: see `message_function`
     LAYER = enum.auto()  # in one of DGL's layers, which change nothing in place
     EVERYWHERE = enum.auto()
 
@@ -42,9 +45,10 @@ def region() -> Region:
 class _ThisThread(threading.local):
     def __init__(self) -> None:
         self.scopes: list[tuple[Mode, Region]] = []
+        self.made: list[weakref.ref[Tensor]] = []  # the tensors that were deferred in ONE_CALL
 
 
-_this_thread = _ThisThread()
+this_thread = _ThisThread()
 
 
 # Read once, since each operator asks, and a lookup in os.environ takes a twentieth of its time.
@@ -55,23 +59,23 @@ def mode() -> Mode:
     """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
     if is_traced():
         return Mode.OFF
-    scopes = _this_thread.scopes
+    scopes = this_thread.scopes
     if scopes and scopes[-1][1] == region():
         return scopes[-1][0]
     if is_set("DGL_HIP_OPS_NO_FUSE"):
         return Mode.OFF
-    return Mode.EVERYWHERE if _FUSES_EVERYWHERE else Mode.ONE_CALL
+    return Mode.EVERYWHERE if _FUSES_EVERYWHERE else Mode.DEFAULT
 
 
 def is_default() -> bool:
-    """Whether nothing has asked for more than ONE_CALL. A lone operator learns that faster here than from its mode."""
-    return is_dynamo_compiling() or not (_this_thread.scopes or _FUSES_EVERYWHERE)
+    """Whether nothing has asked for fusion. A lone operator learns that faster here than from its mode."""
+    return is_dynamo_compiling() or not (this_thread.scopes or _FUSES_EVERYWHERE)
 
 
 def _is_large(relation: Adjacency) -> bool:
-    """Whether the edges repay the time that fusing takes, in Python and in copying node tables."""
+    """Whether the edges repay the time that fusing takes, and the copies of node tables are no larger than gathers."""
     num_src, num_dst, nnz = relation.sizes
-    return nnz >= Tuning.fuse_from_edges and 2 * nnz >= num_src and 2 * nnz >= num_dst
+    return nnz >= Tuning.fuse_from_edges and nnz >= num_src and nnz >= num_dst
 
 
 def is_worthwhile(relation: Adjacency) -> bool:
@@ -111,11 +115,11 @@ class Scope(contextlib.ContextDecorator):
 
     def __enter__(self) -> None:
         if not is_dynamo_compiling():
-            _this_thread.scopes.append((Mode.OFF if is_set("DGL_HIP_OPS_NO_FUSE") else self._mode, region()))
+            this_thread.scopes.append((Mode.OFF if is_set("DGL_HIP_OPS_NO_FUSE") else self._mode, region()))
 
     def __exit__(self, *_: object) -> None:
         if not is_dynamo_compiling():
-            _this_thread.scopes.pop()
+            this_thread.scopes.pop()
 
 
 # torch.compile may trace through these. But when it runs their caller plainly, it must run them plainly too.

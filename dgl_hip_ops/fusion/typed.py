@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.fusion import budget
 from dgl_hip_ops.fusion.deferred import defer, real
-from dgl_hip_ops.fusion.value import table
+from dgl_hip_ops.fusion.hoisting import is_open, only_read
+from dgl_hip_ops.fusion.rules import dense
+from dgl_hip_ops.fusion.value import Rows, Value, table
 from dgl_hip_ops.graph.messages import gather
 from dgl_hip_ops.operators.common.checks import ID_DTYPES
 from dgl_hip_ops.operators.common.library import is_traced
@@ -40,28 +43,57 @@ def of_each_type(values: Tensor, types: Tensor) -> Tensor:
     return gather(values, _checked(types, len(values)))
 
 
-def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:
-    """For each (num_src, blocks * D1) features and (types, blocks, D1, D2) weights, a deferred (nnz, blocks * D2).
+def _on_nodes(rows: Rows, sources: Adjacency, weights: Tensor) -> Value:
+    """For (num_src, blocks * D1) features and (types, blocks, D1, D2) weights, an expression of (nnz, blocks * D2).
 
     Every source is multiplied once for each type. The edges then gather as if each such pair were a source.
     """
-    (num_src, num_dst, _), num_types = relation.sizes, len(factors[0][1])
+    features = only_read(rows.tensor, [rows]).to(weights.dtype).unflatten(1, (weights.shape[1], -1))
+    products = torch.einsum("nbi,tbio->ntbo", features, weights).reshape(sources.sizes[SRC], -1)
+    return table(products, SRC, rows.relation, sources)
+
+
+def _by_pairs(relation: Adjacency, types: Tensor, num_types: int) -> Adjacency:
+    """The same edges, from pairs of a source and a checked type."""
+    num_src, num_dst, _ = relation.sizes
     id_dtype = relation.id_dtype if num_src * num_types < 2**31 else torch.int64
-    pairs = torch.add(_checked(types, num_types).to(id_dtype), relation.ids(SRC).to(id_dtype), alpha=num_types)
-    sources = Adjacency.from_coo(pairs, relation.ids(DST).to(id_dtype), num_src * num_types, num_dst)
-    products = [(rows @ _side_by_side(weights)).view(num_src * num_types, -1) for rows, weights in factors]
-    return [defer(table(product, SRC, relation, sources)) for product in products]
+    pairs = torch.add(types.to(id_dtype), relation.ids(SRC).to(id_dtype), alpha=num_types)
+    return Adjacency.from_coo(pairs, relation.ids(DST).to(id_dtype), num_src * num_types, num_dst)
+
+
+def of_sources(x: Value, types: Tensor, weights: Tensor) -> Tensor | None:
+    """The deferred product of gathered sources with (types, blocks, D1, D2) weights; None if torch would refuse it."""
+    types = _checked(types, len(weights))
+
+    def hoist(product: Value, _: object) -> Value | None:
+        if not is_open(x):
+            return None
+        x.is_bypassed = True
+        return _on_nodes(x.detail, _by_pairs(x.relation, types, len(weights)), product.args[1].detail.tensor)
+
+    width = weights.shape[1] * weights.shape[3]
+    product = dense(x, [weights], width, "TypedLinear", lambda *factors: on_edges(types, factors)[0], hoist)
+    return defer(product) if product and budget.affords(product) else None
+
+
+def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:
+    """As `of_sources`, for each pair of node features and weights, if nothing else will see the gathered rows.
+
+    Its blocks are heads that the layer mixes anyway, so one's NaN may spread to the others.
+    """
+    sources = _by_pairs(relation, _checked(types, num_types := len(factors[0][1])), num_types)
+    return [defer(_on_nodes(table(x, SRC, relation).detail, sources, _side_by_side(w))) for x, w in factors]
 
 
 def _side_by_side(weights: Tensor) -> Tensor:
-    """Each type's block-diagonal matrix. One dense product is faster than a batch of thin ones and a transpose."""
-    _, blocks, inner, _ = weights.shape
-    diagonal = torch.eye(blocks, dtype=weights.dtype, device=weights.device)[:, None, None, :, None]
-    return (weights.permute(1, 2, 0, 3).unsqueeze(3) * diagonal).reshape(blocks * inner, -1)
+    """Each type's blocks as one block-diagonal matrix. One dense product is faster than thin ones and a transpose."""
+    types, blocks, inner, _ = weights.shape
+    diagonal = torch.eye(blocks, dtype=weights.dtype, device=weights.device)[:, None, :, None]
+    return (weights.unsqueeze(3) * diagonal).reshape(types, 1, blocks * inner, -1)
 
 
-def on_edges(types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:
-    """As `on_nodes`, for (nnz, blocks * D1) features. Each block of each type counts as a type of its own."""
+def on_edges(types: Tensor, *factors: tuple[Tensor, ...]) -> list[Tensor]:
+    """As `on_nodes`, but real, for (nnz, blocks * D1) features. Each block of each type counts as a type of its own."""
     num_types, blocks = factors[0][1].shape[:2]
     firsts = _checked(types, num_types)[:, None] * blocks
     groups = (firsts + torch.arange(blocks, device=types.device)).flatten()

@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
+import math
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import scope
-from dgl_hip_ops.operators.common.memo import TensorMemo
+from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.fused_messages.terms import SHARED
 from dgl_hip_ops.runtime.streams import Shared
 
@@ -26,11 +27,30 @@ class Rows:
     target: int
     relation: Adjacency
     sources: Adjacency | None  # if the rows are another relation's sources: it has the same edges and destinations
-    identity: object  # equal for copies of one tensor, which a kernel then reads once
+    spent: float = 0  # bytes that expressions of these rows have come to hold: see `budget`
 
     @property
     def tensor(self) -> Tensor:
         return self.shared.get()
+
+
+class Dense(NamedTuple):
+    """A function of each edge's whole row, such as a dense layer. No kernel can contain it."""
+
+    name: str
+    on_edges: Callable[..., Tensor]  # of the arguments' tensors
+    # The same value from node tables, or None. It is given the value, and a function that computes parts of that.
+    hoist: Callable[["Value", Callable[["Value"], Tensor]], "Value | None"] | None
+    precision: object  # torch's setting for float32 products, where it was written
+
+
+_MATMUL = torch.backends.cuda.matmul
+_PRECISION = "fp32_precision" if hasattr(_MATMUL, "fp32_precision") else "allow_tf32"
+
+
+def matmul_precision() -> object:
+    """torch's current setting for float32 products."""
+    return getattr(_MATMUL, _PRECISION)
 
 
 class Value:
@@ -42,14 +62,14 @@ class Value:
     "pointwise"  the operands           the Call
     "mask"       a seed, a probability  (dropout's factors)
     "sum"        x                      how many of the last axes
-    "linear"     x, weight, [bias]
+    "dense"      x, parameters          the Dense
     "reshape", "softmax", and "cat" along the last axis, have only their arguments.
     """
 
     kept: Shared[Tensor] | None = None  # once it has been computed
-    hoisted: "Value | None" = None  # for a linear map: the same, from mapped tables
+    hoisted: "Value | None" = None  # for a dense layer: the same, from mapped tables
     handle: "weakref.ref[Tensor] | None" = None  # the tensor that stands for it
-    must_be_seen = False  # while that exists, no kernel may skip this value
+    must_be_seen = False  # while that exists, no kernel may skip this value: its gradient may be asked for
     is_bypassed = False  # some result depends on it, but not through `kept`
 
     def __init__(
@@ -60,17 +80,23 @@ class Value:
         operands = [arg for arg in args if arg.op != "number"]
         if op != "number":
             self.relation: Adjacency = detail.relation if op == "table" else operands[0].relation
-        # The tables that its gradient goes to, as an ordered set.
-        self.trained: dict[Rows, None] = {rows: None for arg in operands for rows in arg.trained}
-        if op == "table" and detail.tensor.requires_grad:
-            self.trained[detail] = None
+        # The tables that it reads, and of those the ones that its gradient goes to.
+        self.tables: list[Rows] = [detail] if op == "table" else [*{x: 0 for arg in operands for x in arg.tables}]
+        self.trained = [rows for rows in self.tables if rows.tensor.requires_grad]
         self.requires_grad = bool(self.trained)
+        row_bytes = 0 if op == "table" and detail.target == SHARED else math.prod(shape) * dtype.itemsize
+        self.widest: int = max([row_bytes, *[arg.widest for arg in args]])  # bytes an edge, of any step so far
         self.height: int = 1 + max([arg.height for arg in args], default=0)
 
     @property
     def base(self) -> "Value":
         """What it is a view of, or itself. The two are changed together."""
         return self.args[0].base if self.op == "reshape" else self
+
+    @property
+    def gathered(self) -> list[Rows]:
+        """The node tables that it reads."""
+        return [rows for rows in self.tables if rows.target in (SRC, DST)]
 
     @property
     def full_shape(self) -> Shape:
@@ -106,8 +132,14 @@ class Value:
     @contextlib.contextmanager
     def as_written(self) -> Iterator[None]:
         """For computing it. Types were settled when it was written, and its tensor must count changes in place."""
-        with torch.inference_mode(False), torch.set_grad_enabled(self.requires_grad), torch._C._DisableAutocast():
-            yield
+        with contextlib.ExitStack() as modes:
+            modes.enter_context(torch.inference_mode(False))
+            modes.enter_context(torch.set_grad_enabled(self.requires_grad))
+            if self.op == "dense" and (now := matmul_precision()) != self.detail.precision:
+                setattr(_MATMUL, _PRECISION, self.detail.precision)
+                modes.callback(setattr, _MATMUL, _PRECISION, now)
+            with torch._C._DisableAutocast():
+                yield
 
 
 def walk(root: Value, inputs: Callable[[Value], tuple[Value, ...]] = lambda value: value.args) -> dict[Value, Any]:
@@ -124,15 +156,15 @@ def walk(root: Value, inputs: Callable[[Value], tuple[Value, ...]] = lambda valu
     return found
 
 
-def table(
-    tensor: Tensor, target: int, relation: Adjacency, sources: Adjacency | None = None, identity: object = None
-) -> Value:
+def table(tensor: Tensor, target: int, relation: Adjacency, sources: Adjacency | None = None) -> Value:
     """For a tensor that nobody else can change: (rows of the target, *F), or for SHARED just F."""
-    rows = Rows(Shared(tensor, relation.device), target, relation, sources, identity or object())
+    rows = Rows(Shared(tensor, relation.device), target, relation, sources)
     return Value("table", (), tuple(tensor.shape)[target != SHARED :], tensor.dtype, rows)
 
 
-_identities: TensorMemo[object] = TensorMemo()
+def borrowed(tensor: Tensor, target: int, relation: Adjacency) -> Value:
+    """As `table`, for a tensor that stays as it is until the value has been used."""
+    return table(tensor.detach() if tensor.requires_grad and not torch.is_grad_enabled() else tensor, target, relation)
 
 
 def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
@@ -140,13 +172,9 @@ def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
 
     It is a copy, except in DGL's layers: they change nothing in place, and their arguments are copied on the way in.
     """
-    if (identity := _identities.get(tensor)) is None:
-        _identities.put(tensor, identity := object())
-    if scope.mode() is not scope.Mode.LAYER:
-        tensor = tensor.clone(memory_format=torch.contiguous_format)
-    elif not torch.is_grad_enabled():
-        tensor = tensor.detach()
-    return table(tensor, target, relation, identity=(identity, target, tensor.requires_grad))
+    if scope.mode() is scope.Mode.LAYER:
+        return borrowed(tensor, target, relation)
+    return table(tensor.clone(memory_format=torch.contiguous_format), target, relation)
 
 
 def number(value: float) -> Value:

@@ -8,25 +8,27 @@ from dgl.udf import EdgeBatch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.deferred import defer
-from dgl_hip_ops.fusion.value import Value, snapshot
+from dgl_hip_ops.fusion.value import snapshot
 from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.plugin.results import frame_like
 
 
 class _DeferredColumn(Column):
-    """A node feature at one end of each edge. It does not hold its tensor, so fusion can tell who does."""
+    """A node feature at one end of each edge. Wherever fusion is on when it is first read, it is not gathered."""
 
     def __init__(self, gathered: Any, on_nodes: Any, side: int, relation: Adjacency) -> None:
         super().__init__(gathered.storage, gathered.scheme, gathered.index, gathered.device, gathered.deferred_dtype)
         self._on_nodes, self._side, self._relation = on_nodes, side, relation
-        self._value: Value | None = None
 
-    @property
-    def data(self) -> Tensor:
-        self._value = self._value or snapshot(self._on_nodes.data, self._side, self._relation)
-        return defer(self._value)
+    def _read(self) -> Tensor:
+        if self.index is not None and scope.mode() not in (scope.Mode.OFF, scope.Mode.DEFAULT):
+            self.data = defer(snapshot(self._on_nodes.data, self._side, self._relation))
+        return Column.data.fget(self)
+
+    data = property(_read, Column.data.fset)
 
 
 class AllEdges(EdgeBatch):

@@ -75,6 +75,8 @@ class Tuning:
     fused_registers: int = measured(88)
     # Narrower values are cheap to store, and faster to write in the order of the edges than row by row.
     fused_store_from_width: int = reasoned(16)
+    # A difference is mapped on the nodes in float64: twice the bytes, and on RDNA a fraction of the arithmetic.
+    edges_a_double_row: int = reasoned(3, rdna=32)
     typed_rows_an_edge: int = reasoned(2)  # on the edges, a typed product needs a gathered copy beside its result
     # Fusing adds up to a third to a layer's time in Python. With 128 features, the GPU repaid that from these sizes.
     fuse_from_edges: int = measured(1 << 19)

@@ -242,28 +242,6 @@ def test_the_gradient_of_a_value_that_was_skipped_is_an_error(g, use):
             ask()
 
 
-def test_without_fuse_a_value_that_the_function_holds_is_never_skipped(device, log):
-    dense = torch.nn.Linear(4, 4)
-
-    def gradients(g):
-        kept, layer = [], copy.deepcopy(dense).to(g.device)
-
-        def message(edges):
-            offset = edges.dst["x"] - edges.src["x"]
-            (force,) = torch.autograd.grad(layer(offset).sigmoid().sum(), offset, create_graph=True)
-            kept.append(edges.src["x"].exp())
-            return {"m": layer(edges.src["x"]).tanh() * kept[0] * force}
-
-        g.ndata["x"].requires_grad_()
-        g.update_all(message, fn.sum("m", "y"))
-        assert len(kept) == 1
-        return torch.autograd.grad(g.ndata["y"].sin().sum(), [kept[0], g.ndata["x"]])
-
-    g = random_graph()
-    assert_same(gradients(g.to(device)), gradients(g), device, 1e-4)
-    assert "fused add, tanh, mul, mul and the sum" in log()
-
-
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_dropout_has_one_mask_which_follows_torchs_seed(g, reentrant):
     @fuse()

@@ -100,7 +100,7 @@ def test_no_edge_tensor_is_saved_and_nothing_is_left_for_the_collector(device, m
     monkeypatch.setattr(Value, "__init__", lambda *args, init=Value.__init__: values.add(args[0]) or init(*args))
 
     def note(saved):
-        sizes.append(saved is not e and saved.shape[:1])
+        sizes.append(saved.is_floating_point() and saved.shape[:1])
         return saved.detach()
 
     gc.disable()

@@ -8,10 +8,7 @@ DEVICE float widen(float x) { return x; }
 DEVICE double widen(double x) { return x; }
 
 DEVICE void narrow(float x, f16& to) { to.bits = half_bits(x); }
-DEVICE void narrow(float x, bf16& to) {
-  const u32 bits = __float_as_uint(x);
-  to.bits = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // ties to even
-}
+DEVICE void narrow(float x, bf16& to) { to.bits = __float_as_uint(nearest_bfloat16(x)) >> 16; }
 DEVICE void narrow(float x, float& to) { to = x; }
 DEVICE void narrow(double x, double& to) { to = x; }
 

@@ -24,6 +24,7 @@ struct bf16 { u16 bits; };
 #define KEEP_ROLLED _Pragma("unroll 1")
 
 // Every lane of the wave must reach a shuffle, a ballot or a wave_sync together.
+// `product` is rounded by itself: it is never contracted with a sum that follows.
 #if defined(__HIP__) || defined(__HIPCC_RTC__)
 
 #if defined(__GFX9__)
@@ -62,6 +63,10 @@ DEVICE void wave_sync() {
 }
 DEVICE float widen(f16 x) { return (float)__builtin_bit_cast(_Float16, x.bits); }
 DEVICE u16 half_bits(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
+template <class V> DEVICE V product(V a, V b) {
+#pragma clang fp contract(off)
+  return a * b;
+}
 #define COPY_BYTES __builtin_memcpy
 using u128 = u32 __attribute__((vector_size(16)));
 // The empty asm keeps the compiler from merging this load with a plain one in another branch, which drops the hint.
@@ -96,12 +101,25 @@ DEVICE u16 half_bits(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bits;
 }
+DEVICE float product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double product(double a, double b) { return __dmul_rn(a, b); }
 #define COPY_BYTES memcpy
 using u128 = uint4;
 template <class V> DEVICE V load_bits_once(const V* from) { return __ldcs(from); }
 template <class V> DEVICE void store_bits_once(V* to, V bits) { __stcs(to, bits); }
 
 #endif
+
+// The nearest bfloat16, with ties to even.
+DEVICE float nearest_bfloat16(float x) {
+  u32 bits = __float_as_uint(x);
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(bits) : "f"(x));
+#else
+  bits = x != x ? 0x7fc00000 : (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
+#endif
+  return __uint_as_float(bits);
+}
 
 // shuffle_xor(value, lanes), for `lanes` below NEAR_LANES and a value that is the same throughout each
 // aligned group of that many lanes, as it is in a step of a reduction.

@@ -58,6 +58,7 @@ template <class V, int COUNT> struct Stored<V, COUNT, true> { using type = Words
 // A table of edge ids is an argmax, and reads as whether it names this edge.
 template <class V> DEVICE acc_t as_value(V stored, u32) { return widen(stored); }
 DEVICE acc_t as_value(u32 argmax, u32 edge) { return argmax == edge; }
+DEVICE acc_t as_value(u8 outcome, u32) { return outcome != 0; }
 
 enum Place { AT_ROW, AT_NEIGHBOR, AT_EDGE, EVERYWHERE };
 
@@ -78,7 +79,7 @@ template <class V, Place PLACE, int TABLE_HEADS, int DEPTH> struct Table {
   DEVICE void load_row(int i, u32 row) {
     EACH(Value::VECTORS) {
       const auto* from = (const Vector*)(head_start + Value::feature(k) + (u64)row * (TABLE_HEADS * DEPTH));
-      if constexpr (PLACE == AT_EDGE && sizeof(Vector) <= 16) loaded[i][k] = load_once(from);
+      if constexpr (PLACE == AT_EDGE && sizeof(Vector) > 1 && sizeof(Vector) <= 16) loaded[i][k] = load_once(from);
       else loaded[i][k] = *from;
     }
   }
@@ -104,6 +105,7 @@ template <int TABLE_HEADS, int DEPTH> struct Noise {
 };
 
 DEVICE void narrow(u32 edge, u32& to) { to = edge; }
+DEVICE void narrow(float outcome, u8& to) { to = outcome != 0; }
 template <class V> DEVICE void narrow(double x, V& to) { narrow((float)x, to); }
 
 // Stores a lane's share of one head in a table of (rows, HEADS, DEPTH).

@@ -6,7 +6,7 @@ import torch
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
 from dgl_hip_ops.operators.fused_messages import examples, fused_messages, source
-from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes
+from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes, for_training
 from dgl_hip_ops.operators.fused_messages.primitives import PRIMITIVES
 from dgl_hip_ops.operators.fused_messages.terms import SHARED, Table, apply, at_depth, number, read, where
 from tests.support.device import tune
@@ -31,12 +31,20 @@ def attention(depth=32):
     return pass_of(4, "softmax", u, at_depth((u + v) * where(u + v > 0, 1, number(0)) * a, 1))
 
 
-def every_primitive(dtype):
+def every_primitive(dtype, rounds=True):
     u, v = reading(dtype, (SRC, 1, 2), (DST, 1, 1))
     term = where(u <= v, u / v, u - v) + (u < v)
-    for op in sorted(op for op, primitive in PRIMITIVES.items() if primitive.in_kernel.endswith("({})")):
-        term = term + apply(op, u * v)
+    for op in sorted(PRIMITIVES.keys() - {"repeat", "where"}):
+        is_binary = PRIMITIVES[op].gradients.__code__.co_argcount == 4
+        if rounds or not op.startswith("torch."):
+            term = term + (apply(op, u - 1, 0.5 if op == "elu" else v) if is_binary else apply(op, u * v))
     return pass_of(1, "sum", term, dtype=dtype)
+
+
+def with_tests(dtype):
+    """GINE's, as it is run for training."""
+    u, e = reading(dtype, (SRC, 4, 32), (EDGE, 4, 32))
+    return for_training(pass_of(4, "sum", where(u + e <= 0, 0, u + e), dtype=dtype), (True, True))[0]
 
 
 def fullest(dtype):
@@ -53,6 +61,7 @@ def variants(tuning):
     forward = [attention(), *(work for work, *_ in examples())]
     gradients = [x for work in forward for x, _ in backward_passes(work, (True,) * 3 + (False,) * 2, (True,) * 3)]
     others = [make(dtype) for make in (every_primitive, fullest) for dtype in (torch.float32, torch.float64)]
+    others += [work := with_tests(torch.bfloat16), backward_passes(work, (True, True), (True,))[0][0]]
     return [
         {"BLOCK": tuning.fused_block, "index_t": "i64", **source.parameters(work, source.layout_of(work, 32, tuning))}
         for work in forward + gradients + others
@@ -129,9 +138,21 @@ def test_every_primitive_in_a_kernel(kernel_device, monkeypatch):
     assert_close(actual, by_reference(monkeypatch, every_primitive(torch.float32), edges, tables)[0])
 
 
+@pytest.mark.parametrize(("reduce", "depth"), [("sum", 8), ("max", 3), ("softmax", 1)])
+def test_edge_features_that_are_only_compared_are_not_saved(device, reduce, depth):
+    u, e, v = reading(torch.float32, (SRC, 2, depth), (EDGE, 2, depth), (DST, 2, 1))
+    work = pass_of(2, reduce, where(u + e <= 0, 0, u + e), *[v] * (reduce == "softmax"))
+    tables = [torch.randn(shape, device=device, requires_grad=True) for shape in ((1, 2, depth), (1, 2, depth), (1, 2))]
+    features = tables[1] * 1
+    out = fused_messages(work, graph_of([0], [0], 1, 1, device), (), tables[0], features, tables[2].detach())[0]
+    features.neg_()
+    for gradient in torch.autograd.grad(out.sum(), tables[:2]):
+        assert torch.equal(gradient, (tables[0] + tables[1] > 0).float())
+
+
 @pytest.mark.parametrize("reduce", ["sum", "max", "softmax"])
 def test_first_and_second_derivatives(reduce):
-    term = every_primitive(torch.float64).outputs[0].term
+    term = every_primitive(torch.float64, rounds=False).outputs[0].term
     terms = (term, at_depth(term, 1) * 0.1) if reduce == "softmax" else (term,)
     work, graph = pass_of(1, reduce, *terms, dtype=torch.float64), graph_of([0, 1, 1, 2], [0, 0, 1, 1], 3, 2, CPU)
 

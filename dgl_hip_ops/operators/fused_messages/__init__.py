@@ -13,41 +13,48 @@ from dgl_hip_ops.operators.common.backend import backend
 from dgl_hip_ops.operators.common.engine import stay_on_this_thread
 from dgl_hip_ops.operators.common.examples import NODES, features, skewed_graph
 from dgl_hip_ops.operators.common.library import lean_apply
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats
+from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats, csr_by
 from dgl_hip_ops.operators.fused_messages import launch, reference
-from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes
+from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes, for_training
 from dgl_hip_ops.operators.fused_messages.source import fits
 from dgl_hip_ops.operators.fused_messages.terms import SHARED, Table, apply, at_depth, number, read, where
 
 
 def _run(work: Pass, graph: Formats, numbers: tuple[float, ...], tables: tuple[Any, ...]) -> tuple[Tensor, ...]:
     # Callers split what does not fit, but a higher derivative can still outgrow the registers.
-    run = backend(tables[0].device, launch.run_pass, reference.run_pass) if fits(work) else reference.run_pass
+    run = (
+        backend(csr_by(graph, work.side).indptr.device, launch.run_pass, reference.run_pass)
+        if fits(work)
+        else reference.run_pass
+    )
     return tuple(run(work, graph, numbers, tables))
 
 
 class FusedMessages(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: Tensor | None) -> Any:
-        results = _run(work, graph, numbers, tables)
-        constants = results[len(work.outputs) :]
-        ctx.mark_non_differentiable(*constants)
+        training, needed = for_training(work, ctx.needs_input_grad[3:])
+        results = _run(training, graph, numbers, tables)
+        ctx.mark_non_differentiable(*results[len(work.outputs) : len(work.results)])
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tables, *constants)
-        ctx.arguments, ctx.thread = (work, graph, numbers), stay_on_this_thread()
-        return results
+        saved = [table if slot in needed else None for slot, table in enumerate(tables)]
+        ctx.save_for_backward(*saved, *results[len(work.outputs) :])
+        ctx.arguments, ctx.thread = (training, graph, numbers), stay_on_this_thread()
+        ctx.shapes = [None if table is None else table.shape for table in tables]
+        return results[: len(work.results)]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         (work, graph, numbers), saved, is_wanted = ctx.arguments, ctx.saved_tensors, ctx.needs_input_grad[3:]
-        tables = (*saved[: len(is_wanted)], *gradients[: len(work.outputs)], *saved[len(is_wanted) :])
+        gradients = gradients[: len(work.outputs)]
+        tables = (*saved[: len(is_wanted)], *gradients, *saved[len(is_wanted) :])
         found: list[Tensor | None] = [None] * len(is_wanted)
         for backward, owners in backward_passes(work, is_wanted, tuple([x is not None for x in gradients])):
             for part, owner in zip(fused_messages(backward, graph, numbers, *tables), owners, strict=True):
                 if owner.target == SHARED or owner.heads != work.heads:
                     rows = 1 if owner.target == SHARED else len(part)
                     part = part.sum_to_size(rows, owner.heads, part.shape[2]).to(owner.dtype)
-                part, earlier = part.view(saved[owner.slot].shape), found[owner.slot]
+                part, earlier = part.view(ctx.shapes[owner.slot]), found[owner.slot]
                 found[owner.slot] = part if earlier is None else earlier + part
         return None, None, None, *found
 

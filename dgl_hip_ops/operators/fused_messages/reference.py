@@ -28,7 +28,7 @@ def _read(term: Term, table: Tensor, ids: dict[int, Tensor]) -> Tensor:
 
 
 def _outputs(work: Pass, ids: dict[int, Tensor], numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
-    """(nnz, heads * depth) for each."""
+    """(nnz, heads * depth) for each output, and then for each test."""
     values: dict[Term, Tensor] = {}
     for term in work.terms:
         args = [values[arg] for arg in term.args]
@@ -42,7 +42,8 @@ def _outputs(work: Pass, ids: dict[int, Tensor], numbers: Sequence[float], table
             scalar = numbers[term.detail] if term.op == "number" else term.detail
             value = ids[EDGE].new_full((1, 1, 1), scalar, dtype=torch.float64).to(work.acc_dtype)
         values[term] = value.expand(-1, -1, term.depth)
-    return [values[output.term].expand(len(ids[EDGE]), work.heads, -1).flatten(1) for output in work.outputs]
+    wanted = [*(output.term for output in work.outputs), *work.tests]
+    return [values[term].expand(len(ids[EDGE]), work.heads, -1).flatten(1) for term in wanted]
 
 
 def _attend(values: Tensor, scores: Tensor, indptr: Tensor, rows: Tensor) -> list[Tensor]:
@@ -67,8 +68,9 @@ def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Seque
     else:
         results = [
             values.index_copy(0, edges, values) if output.target == EDGE else reduce_rows(values, indptr, "sum", 0)
-            for values, output in zip(outputs, work.outputs, strict=True)
+            for values, output in zip(outputs, work.outputs, strict=False)
         ]
+    results += [values.index_copy(0, edges, values) for values in outputs[len(work.outputs) :]]
     # Copied, since autograd forbids changing a view that a custom function returned.
     return [
         result.unflatten(1, (work.heads, -1)).to(output.dtype, copy=True)

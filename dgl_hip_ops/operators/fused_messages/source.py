@@ -40,7 +40,8 @@ class Layout(NamedTuple):
 def _widest_layout(work: Pass, wave: int) -> Layout:
     """The widest loads that suit every table, and a lane for each of a head's vectors, up to a wave."""
     depths = [term.depth for term in work.terms if term.depth > 1] or [1]
-    itemsize = min([term.detail.dtype.itemsize for term in work.reads if term.depth > 1] + [work.acc_dtype.itemsize])
+    dtypes = {term.detail.dtype for term in work.reads if term.depth > 1} - {torch.bool}
+    itemsize = min(dtype.itemsize for dtype in (work.acc_dtype, *dtypes))
     vector = math.gcd(VECTOR_BYTES // itemsize, *depths)
     return Layout(vector, min(1 << ceil_log2(max(depths) // vector), wave), work.acc_dtype.itemsize // 4)
 
@@ -57,7 +58,7 @@ def _fetched_registers(work: Pass, layout: Layout) -> int:
 
 def _peak_registers(work: Pass, layout: Layout) -> int:
     """With one edge in flight. Tables and states are held throughout, and any other term until its last use."""
-    live = {output.term for output in work.outputs}.union(work.reads)
+    live = {result.term for result in work.results}.union(work.reads)
     peak = 0
     for term in reversed(work.terms):
         peak = max(peak, sum(map(layout.registers, live)))
@@ -68,8 +69,7 @@ def _peak_registers(work: Pass, layout: Layout) -> int:
 
 def _length(work: Pass, layout: Layout) -> int:
     """A measure of the code for one edge, in which a division or a call counts as several steps."""
-    calls = {op for op, primitive in PRIMITIVES.items() if op == "div" or "(" in primitive.in_kernel}
-    return sum(layout.registers(term) * (6 if term.op in calls else 1) for term in work.terms)
+    return sum(layout.registers(x) * (PRIMITIVES[x.op].steps if x.op in PRIMITIVES else 1) for x in work.terms)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -117,7 +117,10 @@ def _step(term: Term, names: dict[Term, str], work: Pass) -> str:
     if term.op == "sum":
         return f"const auto {names[term]} = sum_over_head({names[term.args[0]]});"
     if term.args:
-        value = PRIMITIVES[term.op].in_kernel.format(*(f"{names[arg]}[k]" for arg in term.args))
+        # A product that goes only into a reduction may be contracted with it, as in any dot product.
+        is_only_reduced = term.op == "mul" and all(x.op == "sum" for x in work.terms if term in x.args)
+        code = "{} * {}" if is_only_reduced else PRIMITIVES[term.op].in_kernel
+        value = code.format(*(f"{names[arg]}[k]" for arg in term.args))
     else:
         value = f"args.numbers[{term.detail}]" if term.op == "number" else repr(term.detail)
     return f"LET({names[term]}, {term.depth}, {value})"
@@ -125,18 +128,19 @@ def _step(term: Term, names: dict[Term, str], work: Pass) -> str:
 
 def _outputs(work: Pass, names: dict[Term, str]) -> tuple[list[str], list[str]]:
     """The lines of REDUCERS and of WRITES."""
+    reducers, writes = [], []
+    for slot, (term, target, dtype) in enumerate(work.results):
+        if target == EDGE:
+            writes.append(f"store<{C_TYPES[dtype]}, {term.depth}>(args.results[{slot}], edge, head, {names[term]}.at);")
+        elif work.reduce == "sum" or (work.reduce == "max" and not slot):
+            reducers.append(
+                f"X({slot}, {'Maximum' if work.reduce == 'max' else 'Total'}<{C_TYPES[dtype]}, {term.depth}>)"
+            )
+            writes.append(f"state.reducer{slot}.take(entry, {names[term]});")
     if work.reduce == "softmax":
         value, score = (output.term for output in work.outputs)
-        take = f"state.reducer0.take(entry, {names[value]}, {names[score]});"
-        return [f"X(0, Attention<{value.depth}, {score.depth}>)"], [take]
-    reducers, writes = [], []
-    for slot, (term, target, dtype) in enumerate(work.outputs):
-        shape = f"<{C_TYPES[dtype]}, {term.depth}>"
-        if target == EDGE:
-            writes.append(f"store{shape}(args.results[{slot}], edge, head, {names[term]}.at);")
-        else:
-            reducers.append(f"X({slot}, {'Maximum' if work.reduce == 'max' else 'Total'}{shape})")
-            writes.append(f"state.reducer{slot}.take(entry, {names[term]});")
+        reducers.append(f"X(0, Attention<{value.depth}, {score.depth}>)")
+        writes.append(f"state.reducer0.take(entry, {names[value]}, {names[score]});")
     return reducers, writes
 
 

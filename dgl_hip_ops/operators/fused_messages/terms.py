@@ -14,7 +14,7 @@ class Table(NamedTuple):
     """An input of shape (rows of its target, heads, depth). It has all the heads, or one that serves them all.
 
     One of int32 is an argmax, and reads as whether it names the edge. One of int64 holds only a seed, and reads
-    as uniform noise in [0, 1).
+    as uniform noise in [0, 1). One of bool holds the outcomes of a comparison.
     """
 
     slot: int
@@ -97,6 +97,14 @@ def where(condition: Term, chosen: Operand, otherwise: Operand) -> Term:
 def at_depth(term: Term, depth: int) -> Term:
     """The term summed to depth 1, or repeated from it."""
     return term if term.depth == depth else _term("sum" if depth == 1 else "repeat", (term,), depth, None)
+
+
+def replaced(root: Term, replacements: dict[Term, Term]) -> Term:
+    """The term with some of its parts exchanged."""
+    new = dict(replacements)
+    for term in in_order([root]):
+        new.setdefault(term, _term(term.op, tuple(new[arg] for arg in term.args), term.depth, term.detail))
+    return new[root]
 
 
 def in_order(roots: Iterable[Term]) -> list[Term]:

@@ -22,13 +22,31 @@ _CONV = "dgl.nn.pytorch.conv"
 _ATTENTION = ("DotGatConv", "EdgeGATConv", "GATConv", "GATv2Conv")
 _OTHERS = ("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv")
 _ONLY_SCORES = ("AGNNConv", "DotGatConv", "GATConv")  # on the edges, so there is less to gain
+# The parts that are given edge values.
+_EDGE_PARTS = (
+    "leaky_relu",
+    "attn_drop",
+    "theta",
+    "bn",
+    "edge_mlp",
+    "coord_mlp",
+    "linear_r",
+    "relation_att",
+    "relation_msg",
+)
+_LIBRARIES = ("torch.nn.modules.", "dgl.nn.")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def _is_watched(layer: torch.nn.Module) -> bool:
-    """Whether a hook is shown the edge values that the layer gives to its parts."""
-    parts = [vars(part) for part in layer.modules() if part is not layer]
-    return any([getattr(module, f"_global{hooks}") or any([part[hooks] for part in parts]) for hooks in _HOOKS])
+    """Whether a user's code is shown the edge values that the layer gives to its parts: a hook, or a part itself."""
+    given = [part for name in _EDGE_PARTS if (part := getattr(layer, name, None)) is not None]
+    if not all([isinstance(part, torch.nn.Module) for part in given]):
+        return True
+    parts = [inner for part in given for inner in part.modules()]
+    if not all([str(getattr(part.forward, "__module__", "")).startswith(_LIBRARIES) for part in parts]):
+        return True
+    return any([getattr(module, f"_global{hooks}") or any([vars(x)[hooks] for x in parts]) for hooks in _HOOKS])
 
 
 def _gains(layer: Any, g: Any) -> bool:
@@ -46,10 +64,10 @@ def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
     if (attends and rest[-1]) or not _gains(layer, g) or _is_watched(layer):
         with scope.Scope(scope.Mode.OFF):
             return stock(layer, g, *rest, **options)
-    if torch.is_grad_enabled() and not attends:
-        # The backward pass reads the node features again, and the caller may change them first, as in h += conv(g, h).
-        nodes = [(count,) for count in g._graph.graph.num_nodes]
-        rest = tree_map_only(Tensor, lambda x: x.clone() if x.is_floating_point() and x.shape[:1] in nodes else x, rest)
+    if torch.is_grad_enabled() and not attends and not stock.__qualname__.startswith("GINEConv"):
+        # The backward pass may read the features again, and the caller may change them first, as in h += conv(g, h).
+        # GINEConv's reads only the signs that its forward pass stored.
+        rest, options = tree_map_only(Tensor, lambda x: x.clone() if x.is_floating_point() else x, (rest, options))
     with scope.Scope(scope.Mode.LAYER):
         return stock(layer, g, *rest, **options)
 
@@ -84,8 +102,8 @@ def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: b
     is_on_sources = rows.target == SRC and rows.sources is None
     if not (is_on_sources and typed.are_edge_types(x_type, relation) and typed.can_hoist(relation, linear.num_types)):
         return stock(linear, x, x_type, sorted_by_type)
-    value.is_bypassed = True
-    return typed.on_nodes(relation, x_type, (rows.tensor, _weights(linear)))[0]
+    product = typed.of_sources(value, x_type, _weights(linear))
+    return stock(linear, x, x_type, sorted_by_type) if product is None else product
 
 
 @overrides(f"{_CONV}.hgtconv:HGTConv.message")

@@ -4,6 +4,8 @@ On one relation, DGL makes a second graph and several views for each call, which
 much as the operator.
 """
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 from dgl import backend, core
@@ -14,8 +16,10 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.fusion import scope
-from dgl_hip_ops.fusion.deferred import defer, open_value
+from dgl_hip_ops.fusion.deferred import defer
+from dgl_hip_ops.fusion.message_function import call_deferring
 from dgl_hip_ops.fusion.messages import defers
+from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.operators.common.sparse import DST
@@ -25,6 +29,7 @@ from dgl_hip_ops.plugin.overrides.corrections.messages import gspmm_or_gsddmm
 from dgl_hip_ops.plugin.registry import overrides, traceable
 
 _TARGETS = "uve"  # by DGL's TargetCode
+_REFUSALS = re.compile("access data pointer|was fused into another result")
 _BUILT_IN = (BinaryMessageFunction, CopyMessageFunction)
 
 
@@ -75,25 +80,22 @@ def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, or
     return stock(graph, eid, etype, func, orig_eid=orig_eid)
 
 
-def _call_deferred(function: Any, g: Any, ids: Tensor | None) -> Any:
-    """Code that is compiled with fullgraph=True refuses a deferred tensor, so it gets a second call with real ones."""
+def _call_deferred(messages: Callable[[], Tensor]) -> Tensor | Value:
+    """If code that no watch could see refuses a deferred tensor, the function gets a second call with real ones."""
     try:
-        return function(AllEdges(g, scope.mode() is not scope.Mode.OFF, ids))
+        return call_deferring(messages) if scope.mode() is scope.Mode.DEFAULT else messages()
     except RuntimeError as error:
-        if not type(error).__module__.startswith("torch._dynamo"):
+        if not (type(error).__module__.startswith("torch._dynamo") or _REFUSALS.search(str(error))):
             raise
     with scope.Scope(scope.Mode.OFF):
-        return function(AllEdges(g, False, ids))
+        return messages()
 
 
 @hide_from_dynamo
 def _reduce_fused(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
-    messages = _call_deferred(function, g, g._edge_frames[0].get(EID))[reducer.msg_field]
-    if (value := open_value(messages)) is None:
-        return gspmm_or_gsddmm(graph, "copy_rhs", None, messages, "u", "e", reducer.name)
-    del messages  # if it still exists, the function has kept it, and autograd must see it
-    with scope.Scope(scope.Mode.EVERYWHERE):
-        return gspmm_or_gsddmm(graph, "copy_rhs", None, defer(value), "u", "e", reducer.name)
+    messages = _call_deferred(lambda: function(AllEdges(g, True, g._edge_frames[0].get(EID)))[reducer.msg_field])
+    messages = defer(messages) if type(messages) is Value else messages
+    return gspmm_or_gsddmm(graph, "copy_rhs", None, messages, "u", "e", reducer.name)
 
 
 def _reduce_messages(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:

@@ -1,0 +1,89 @@
+"""Calls a user's message function on deferred tensors, so that the program cannot tell them from real ones.
+
+torch's functions ask a deferred tensor for its data. Other code does not: an extension, a custom autograd function,
+torch.func or torch.compile. So the function's calls are watched, and before such code starts, every deferred tensor
+becomes real. So does each that outlives the function.
+"""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+
+from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion.deferred import open_value, real
+from dgl_hip_ops.fusion.value import Value
+from dgl_hip_ops.operators.common.library import hide_from_dynamo
+
+_MACHINERY = tuple(
+    f"torch.{name}" for name in ("autograd.f", "_functorch", "_dynamo", "utils.checkpoint", "jit._trace", "cuda.graphs")
+)
+_LIBRARIES = {"torch", "dgl", "dgl_hip_ops", *sys.stdlib_module_names}
+# The modules of C functions that ask, or never read a tensor. A method has none.
+_ASKS = {None, *_LIBRARIES, *(f"torch._C.{name}" for name in ("_nn", "_linalg", "_special", "_fft"))}
+
+
+def _make_real(first: int, cause: str) -> None:
+    """Each deferred tensor that still exists, from that one of this thread's on."""
+    made = scope.this_thread.made
+    for handle in made[first:]:
+        real(handle(), cause)
+
+
+def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any], None]:
+    """A profile function that ends the deferring at the first call of code that would not ask."""
+    scopes, depth = scope.this_thread.scopes, len(scope.this_thread.scopes) - 1
+
+    @hide_from_dynamo
+    def watch(frame: FrameType, event: str, function: Any) -> None:
+        if outer is not None:
+            outer(frame, event, function)
+        if event == "call":
+            cause = frame.f_globals.get("__name__", "")
+            if not cause.startswith(_MACHINERY) or _is_ours(frame.f_back):
+                return
+        elif event != "c_call" or (cause := function.__module__) in _ASKS or _package(frame) in _LIBRARIES:
+            return
+        sys.setprofile(outer)
+        _make_real(0, cause)
+        scopes[depth] = scope.Mode.OFF, scopes[depth][1]
+
+    return watch
+
+
+def _package(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "__main__").partition(".")[0]
+
+
+def _is_ours(frame: FrameType | None) -> bool:
+    """Whether the innermost frame outside torch is this package's."""
+    while frame is not None and _package(frame) == "torch":
+        frame = frame.f_back
+    return frame is not None and _package(frame) == "dgl_hip_ops"
+
+
+def _watched(messages: Callable[[], Tensor]) -> Tensor | Value:
+    """A profiler that is written in C cannot be put back, so under one nothing is watched."""
+    outer = sys.getprofile()
+    with scope.Scope(scope.Mode.ONE_CALL):
+        if may_watch := outer is None or callable(outer):
+            sys.setprofile(_watch(outer))
+        try:
+            result = messages()
+        finally:
+            if may_watch:
+                sys.setprofile(outer)
+    return open_value(result) or result
+
+
+def call_deferring(messages: Callable[[], Tensor]) -> Tensor | Value:
+    """What the function returns: as an expression, if nothing else holds that."""
+    first = len(made := scope.this_thread.made)
+    try:
+        result = _watched(messages)
+        _make_real(first, "outliving the message function")
+        return result
+    finally:
+        del made[first:]

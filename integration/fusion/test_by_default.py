@@ -1,0 +1,240 @@
+"""A program that never asks for fusion cannot tell that it happens. Each case also runs under fuse(False)."""
+
+import math
+
+import dgl
+import dgl.function as fn
+import pytest
+import torch
+from dgl import nn
+from torch.nn import Linear
+from torch.utils.checkpoint import checkpoint
+from torch.utils.dlpack import to_dlpack
+
+from dgl_hip_ops import fuse
+from integration.fusion.test_hazards import Cube
+from integration.helpers import assert_same, random_graph
+from integration.test_compilers import ours
+
+NODES, EDGES = 30, 400
+
+
+def summed(g, message, reducer=fn.sum):
+    g.update_all(lambda edges: {"m": message(edges)}, reducer("m", "y"))
+    return g.ndata["y"]
+
+
+def compare(program, log, fused):
+    """`program` takes a graph with features "x" that need a gradient. `fused` must be in the log."""
+    g, found = ours(random_graph(NODES, EDGES)), []
+    for run in (program, fuse(False)(program)):
+        torch.manual_seed(1)
+        local = g.local_var()
+        local.ndata["x"] = g.ndata["x"].clone().requires_grad_()
+        found.append(run(local))
+    assert_same(*found, None, 2e-4)
+    assert fused in log()
+
+
+def mlp(g, inputs):
+    return torch.nn.Sequential(Linear(inputs, 5), torch.nn.SiLU(), Linear(5, 4), torch.nn.LayerNorm(4)).to(g.device)
+
+
+def test_the_dense_layer_of_a_whole_module_moves_to_the_nodes(log):
+    def program(g):
+        layer = mlp(g, 12)
+        y = summed(g, lambda e: layer(torch.cat([e.src["x"], e.dst["x"], e.src["x"] - e.dst["x"]], 1)))
+        return y, torch.autograd.grad(y.sin().sum(), [g.ndata["x"], *layer.parameters()])
+
+    compare(program, log, "fused add, sub, add, add, silu and the store")
+
+
+@pytest.mark.parametrize("kept", range(4), ids=["gathered", "cat", "inner", "message"])
+def test_a_value_that_the_function_keeps_is_real_and_has_its_gradient(kept, log):
+    def program(g):
+        layer, values = mlp(g, 8), []
+
+        def message(edges):
+            both = torch.cat([edges.src["x"], edges.dst["x"]], 1)
+            steps = edges.src["x"], both, (inner := layer(both)), inner * edges.src["other"].tanh()
+            values.append(steps[kept])
+            return (steps[-1] + edges.dst["other"]).tanh()
+
+        g.ndata["other"] = g.ndata["x"].detach() * 2
+        y, (value,) = summed(g, message), values
+        assert type(value) is type(y)
+        gradient = torch.autograd.grad(y.sin().sum(), value)
+        with torch.no_grad():
+            g.ndata["x"].add_(1), layer[0].weight.add_(1)
+        return y, value, gradient
+
+    compare(program, log, "add, tanh and the sum")
+
+
+def test_edges_that_the_function_keeps_have_real_features(log):
+    def program(g):
+        batches = []
+        y = summed(g, lambda edges: batches.append(edges) or (edges.src["x"] * edges.dst["other"]).tanh())
+        assert type(batches[0].src["x"]) is type(batches[0].dst["x"]) is type(y)
+        return batches[0].dst["x"], torch.autograd.grad(y.sin().sum(), batches[0].src["x"])
+
+    compare(lambda g: g.ndata.update(other=g.ndata["x"].detach()) or program(g), log, "fused mul, tanh and the sum")
+
+
+def force(energy, by):
+    return torch.autograd.grad(energy.sum(), by, create_graph=True)[0]
+
+
+def after_a_change_through_data(edges):
+    scale = torch.ones(4, device=edges.src["x"].device)
+    first = edges.src["x"] + scale
+    scale.data.mul_(3)
+    return first * (edges.dst["x"] + scale)
+
+
+def changed_in_place(edges):
+    value = edges.src["x"] + edges.dst["x"]
+    before = value * 2
+    assert value.relu_() is value
+    edges.src["x"].add_(1)
+    return before + value + edges.src["x"] + (value * 3).detach_()
+
+
+def offset(edges):
+    return edges.src["x"] - edges.dst["x"]
+
+
+MESSAGES = {
+    "a gradient by a gather": lambda e: force(offset(e).exp().cumsum(1), e.src["x"]),
+    "a gradient by a step": lambda e: force((step := offset(e)).tanh().norm(dim=1), step),
+    "a gradient through a custom function": lambda e: force(Cube.apply((step := offset(e)) / 3), step),
+    "jvp": lambda e: torch.func.jvp(torch.sin, (offset(e),), (e.src["x"] * 2,))[1],
+    "grad": lambda e: torch.func.grad(lambda value: value.sin().sum())(offset(e)),
+    "vmap": lambda e: torch.vmap(torch.outer)(offset(e), e.src["x"]),
+    "a closure in vmap": lambda e: torch.vmap(lambda k, x=offset(e): x * k)(e.data["w"][:2]).sum(0),  # noqa: B008
+    "a checkpoint": lambda e: checkpoint(torch.sin, offset(e), use_reentrant=False) * e.src["x"],
+    "an extension": lambda e: e.src["x"] * torch.from_dlpack(to_dlpack(offset(e))),
+    "a change through data": after_a_change_through_data,
+    "changes in place": changed_in_place,
+    "a cast that is meant": lambda e: e.src["x"].bfloat16().float() - e.src["x"],
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MESSAGES)
+def test_what_runs_unfused_runs_once(name, log):
+    def program(g):
+        calls = []
+        y = summed(g, lambda edges: calls.append(edges.src["x"].shape) or MESSAGES[name](edges))
+        assert len(calls) == 1
+        return y, torch.autograd.grad(y.sin().sum(), g.ndata["x"])
+
+    compare(program, log, "edge tensor" if "cast" not in name and "data" not in name else "and the sum")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_gradient_through_torchscript(log):
+    def program(g):
+        traced = torch.jit.trace(lambda value: value.sin() * value, torch.ones(1, device=g.device))
+        return summed(g, lambda edges: force(traced((step := offset(edges)) * 2) + step, step))
+
+    compare(program, log, "edge tensor")
+
+
+class Keeping(torch.nn.Module):
+    def forward(self, x):
+        self.kept = x
+        return x.relu()
+
+
+@pytest.mark.parametrize("how", ["module", "method"])
+def test_what_a_part_of_a_layer_keeps_stays_as_it_was(how, log):
+    def program(g):
+        layer, keeping = nn.GATv2Conv(4, 3, 2, allow_zero_in_degree=True).to(g.device), Keeping()
+        layer(g, g.ndata["x"])
+        if how == "module":
+            layer.attn_drop = keeping
+        else:
+            layer.attn_drop.forward = keeping.forward
+        gradients = torch.autograd.grad(layer(g, g.ndata["x"]).sin().sum(), [keeping.kept, layer.attn])
+        layer.attn.data.add_(1)
+        return keeping.kept, gradients
+
+    compare(program, log, "softmax")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: nn.GINEConv(Linear(4, 4)), lambda: nn.EGNNConv(4, 5, 4, 4)], ids=["GINE", "EGNN"]
+)
+def test_edge_features_may_be_changed_before_the_backward_pass(make, log):
+    def program(g):
+        layer, x = make().to(g.device), g.ndata["x"]
+        e = (leaf := torch.randn(EDGES, 4).to(g.device).requires_grad_()) * 1
+        y = layer(g, x, edge_feat=e) if isinstance(layer, nn.GINEConv) else layer(g, x, x.detach(), edge_feat=e)[0]
+        e += 1
+        return torch.autograd.grad(y.sin().sum(), [x, leaf, next(layer.parameters())])
+
+    compare(program, log, "fused")
+
+
+def types(g):
+    return torch.arange(g.num_edges(), device=g.device) % 3
+
+
+SOURCES_ONLY = {
+    "linear": (lambda: Linear(4, 3), lambda layer, g, x: summed(g, lambda e: layer(e.src["x"]).tanh())),
+    "difference": (lambda: Linear(4, 3), lambda layer, g, x: summed(g, lambda e: layer(offset(e)))),
+    "cat": (
+        lambda: Linear(8, 3),
+        lambda layer, g, x: summed(g, lambda e: layer(torch.cat([e.src["x"], e.dst["x"]], 1))),
+    ),
+    "quotient": (
+        lambda: Linear(4, 4),
+        lambda layer, g, x: summed(g, lambda e: layer(e.src["x"]).detach() / e.dst["x"]),
+    ),
+    "typed": (
+        lambda: nn.TypedLinear(4, 3, 3),
+        lambda layer, g, x: summed(g, lambda e: layer(e.src["x"], types(g)).tanh()),
+    ),
+    "RelGraphConv": (lambda: nn.RelGraphConv(4, 4, 3, "bdd", 2, self_loop=False), lambda f, g, x: f(g, x, types(g))),
+}
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+@pytest.mark.parametrize("name", SOURCES_ONLY)
+def test_a_row_that_no_edge_reads_reaches_nothing(name, bad, log):
+    make, call = SOURCES_ONLY[name]
+
+    def program(g):
+        g, layer = ours(dgl.add_nodes(random_graph(NODES, EDGES), 1)), make().to(g.device)
+        g.ndata["x"] = x = (
+            g.ndata["x"].detach().index_fill(0, torch.tensor(NODES, device=g.device), bad).requires_grad_()
+        )
+        y = call(layer, g, x)
+        found = y, *torch.autograd.grad(y.sum(), [x, *layer.parameters()], materialize_grads=True)
+        assert all(part.isfinite().all() for part in found)
+        return found
+
+    compare(program, log, "" if name == "RelGraphConv" else "and the sum")
+
+
+def test_nan_stays_in_its_block_of_a_typed_product(log):
+    def program(g):
+        layer, x = nn.RelGraphConv(4, 4, 3, "bdd", 2, self_loop=False).to(g.device), g.ndata["x"].detach()
+        y = layer(g, x.index_fill(1, torch.tensor(0, device=g.device), math.nan), types(g))
+        assert y[:, 2:].isfinite().all()
+        return y
+
+    compare(program, log, "")
+
+
+@pytest.mark.parametrize("message", [lambda e: e.src["x"] * e.data["w"][:, None], lambda e: e.src["x"] * e.dst["x"]])
+def test_a_maximum_has_torchs_gradient_at_infinity(message, log):
+    def program(g):
+        g.ndata["x"] = x = (
+            g.ndata["x"].detach().index_fill(0, torch.arange(3, device=g.device), -math.inf).requires_grad_()
+        )
+        w = g.edata["w"] = g.edata["w"].clone().requires_grad_()
+        return torch.autograd.grad(summed(g, message, fn.max).sum(), [x, w], materialize_grads=True)
+
+    compare(program, log, "fused mul and the max")

@@ -1,0 +1,62 @@
+"""Fusing never needs much more memory than not fusing. The kernels run here, since the reference stores every step."""
+
+import contextlib
+import itertools
+
+import dgl
+import dgl.function as fn
+import pytest
+import torch
+
+from dgl_hip_ops import fuse
+from integration.test_compilers import ours
+from tests.support.host_driver import simulated_kernels
+
+NODES, EDGES, WIDTH, TERMS = 320, 1280, 64, 12
+
+
+def peak_bytes(program, device):
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        program()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.profiler.profile(profile_memory=True) as profile:
+        program()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events))
+
+
+def also_stored(value):
+    value.sum()
+    return value
+
+
+TERM = {
+    "edge features": lambda edges, layer, e: edges.src["x"] * e,
+    "real terms": lambda edges, layer, e: e.sin(),
+    "dense layers": lambda edges, layer, e: layer(edges.src["x"]),
+    "terms that are also stored": lambda edges, layer, e: also_stored(edges.src["x"] * 2),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("name", TERM)
+def test_a_long_sum(name, trains, log):
+    g = ours(dgl.rand_graph(NODES, EDGES))
+    g.ndata["x"] = torch.randn(NODES, WIDTH, device=g.device, requires_grad=True)
+    layer, features = torch.nn.Linear(WIDTH, WIDTH).to(g.device), torch.randn(TERMS, EDGES, WIDTH, device=g.device)
+
+    def message(edges):
+        return {"m": sum((TERM[name](edges, layer, e) for e in features), edges.dst["x"])}
+
+    @torch.set_grad_enabled(trains)
+    def program():
+        with g.local_scope():
+            g.update_all(message, fn.sum("m", "y"))
+
+    with contextlib.nullcontext() if g.device.type == "cuda" else simulated_kernels(g.device, 64):
+        program()  # makes the formats, and BLAS its workspace
+        assert peak_bytes(program, g.device) <= 1.4 * peak_bytes(fuse(False)(program), g.device)
+    assert log()
