@@ -31,7 +31,7 @@ def note_total(lengths: Tensor, source: Tensor) -> None:
 
 def _check_total(lengths: Tensor, indptr: Tensor, rows: int) -> None:
     """Waits only the first time that it sees these lengths. A recording cannot wait: its warm-up has checked."""
-    if known_totals.get(lengths) == rows or is_capturing(lengths.device):
+    if (known_totals.get(lengths) == rows and not lengths.is_cpu) or is_capturing(lengths.device):
         return
     if (total := int(indptr[-1])) != rows:
         check_ranges([("lengths", lengths, rows + 1)])

@@ -2,8 +2,10 @@ import pytest
 import torch
 
 from dgl_hip_ops.operators.segment_mm import gather_mm, segment_mm
+from dgl_hip_ops.runtime import Tuning
 from tests.support.graphs import assert_close
 from tests.support.variants import SCALAR_TYPES, combinations
+from tests.support.writes import WRITES
 
 
 def variants(tuning):
@@ -62,3 +64,16 @@ def test_types_that_were_checked_and_then_changed_are_named(device):
         gather_mm(rows, matrices[:1], types)
     with pytest.raises(ValueError, match="idx_b holds 2"):
         gather_mm(rows, matrices, types.add_(1))
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("by_torch", [False, True])
+def test_types_that_were_written_to_give_their_own_products(device, monkeypatch, by_torch, write):
+    monkeypatch.setattr(Tuning, "matrix_worth_a_copy", 0 if by_torch else 2**30)
+    monkeypatch.setattr(Tuning, "product_worth_a_call", 0)
+    inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in ((70, 3), (3, 3, 2))]
+    types, (rows, matrices) = torch.zeros(70, dtype=torch.int64, device=device), inputs
+    for values in (torch.arange(70) % 3, torch.arange(70) // 60, torch.arange(70) % 3):
+        write(types, values)
+        results = gather_mm(rows, matrices, types), torch.einsum("ni,nij->nj", rows, matrices[types])
+        torch.testing.assert_close(*[[out, *torch.autograd.grad(out.sin().sum(), inputs)] for out in results])

@@ -11,8 +11,8 @@ Value = TypeVar("Value")
 class TensorMemo(Generic[Value]):
     """An entry lasts until its tensor is freed or changed in place.
 
-    torch does not see every change, for example one through `.data`. So a kernel must stay in bounds whatever
-    the tensor holds: only the error may be lost.
+    torch does not see every change, for example one through `.data`. So an entry may spare a check, but no
+    result may depend on it, and a kernel must stay in bounds whatever the tensor holds: only the error may be lost.
     """
 
     def __init__(self) -> None:

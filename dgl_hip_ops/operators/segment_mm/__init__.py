@@ -10,16 +10,16 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.operators.common.backend import has_kernels
 from dgl_hip_ops.operators.common.checks import check_features
 from dgl_hip_ops.operators.common.examples import features
-from dgl_hip_ops.operators.common.library import register
+from dgl_hip_ops.operators.common.library import is_traced, register
 from dgl_hip_ops.operators.segment_mm import launch, reference
-from dgl_hip_ops.operators.segment_mm.grouping import group_by_type
+from dgl_hip_ops.operators.segment_mm.grouping import group_by_type, guesses
 from dgl_hip_ops.operators.segment_reduce import segment_offsets
 from dgl_hip_ops.runtime import Tuning
 from dgl_hip_ops.runtime.streams import is_capturing
 
 
 def _is_worth_a_call_each(rows: Tensor, outer: int, segments: int) -> bool:
-    return bool(segments <= 2 or rows.numel() * outer >= Tuning.product_worth_a_call * segments)
+    return bool(rows.numel() * outer >= Tuning.product_worth_a_call * segments)
 
 
 def _uses_kernels(rows: Tensor, outer: int, offsets: Tensor, order: Tensor | None) -> bool:
@@ -28,7 +28,8 @@ def _uses_kernels(rows: Tensor, outer: int, offsets: Tensor, order: Tensor | Non
         return False
     if offsets.device == rows.device:
         return True
-    return order is None and not (_is_worth_a_call_each(rows, outer, offsets.shape[0] - 1) or is_capturing(rows.device))
+    by_torch = (segments := offsets.shape[0] - 1) <= 2 or _is_worth_a_call_each(rows, outer, segments)
+    return order is None and not (by_torch or is_capturing(rows.device))
 
 
 def _examples() -> Iterator[tuple[Any, ...]]:
@@ -42,6 +43,9 @@ def segment_product(rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tens
 
     The (R + 1,) offsets are int64, on the device or the host. Without an `order`, segments are consecutive rows.
     """
+    if (guess := guesses.get(offsets)) is not None:
+        guessed = reference.segment_product(rows, matrices, guess.on_host, order)
+        return launch.segment_product(rows, matrices, guess.to_mend, order, guessed)
     run = launch if _uses_kernels(rows, matrices.shape[2], offsets, order) else reference
     product: Tensor = run.segment_product(rows, matrices, offsets, order)
     return product
@@ -53,6 +57,9 @@ def segment_product(rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tens
 )
 def segment_outer(rows: Tensor, others: Tensor, offsets: Tensor, order: Tensor | None, /) -> Tensor:
     """(R, D1, D2): for each segment, its (n, D1) rows transposed, times its rows of the (n, D2) others."""
+    if (guess := guesses.get(offsets)) is not None:
+        guessed = reference.segment_outer(rows, others, guess.on_host, order)
+        return launch.segment_outer(rows, others, guess.to_mend, order).where(guess.is_wrong, guessed)
     run = launch if _uses_kernels(rows, others.shape[1], offsets, order) else reference
     products: Tensor = run.segment_outer(rows, others, offsets, order)
     return products
@@ -111,5 +118,7 @@ def gather_mm(rows: Tensor, matrices: Tensor, types: Tensor) -> Tensor:
     count, inner, outer = matrices.shape
     # Our kernel gathers as it multiplies. torch's needs a copy, but has the matrix units that large matrices want.
     is_large = inner * outer * (4 // min(rows.element_size(), 4)) ** 2 >= Tuning.matrix_worth_a_copy
-    by_torch = is_large and _is_worth_a_call_each(rows, outer, count) and not is_capturing(rows.device)
+    # A guess is kept between calls, which neither a trace nor a GPU graph allows. Only a kernel can mend it.
+    can_guess = not is_traced() and not is_capturing(rows.device) and has_kernels(rows.device)
+    by_torch = can_guess and is_large and _is_worth_a_call_each(rows, outer, count)
     return segment_product(rows, matrices, *group_by_type(types, count, by_torch))

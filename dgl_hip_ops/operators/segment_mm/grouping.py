@@ -10,15 +10,24 @@ from dgl_hip_ops.operators.common.library import register
 from dgl_hip_ops.operators.common.memo import TensorMemo
 from dgl_hip_ops.operators.coo_to_csr import coo_to_csr
 from dgl_hip_ops.operators.validate import check_ranges
-from dgl_hip_ops.runtime.streams import is_capturing
+from dgl_hip_ops.runtime.streams import Shared, is_capturing
 
 
 class _Checked(NamedTuple):
     limit: int  # all types are below it
-    host_offsets: Tensor | None
+    offsets: tuple[Tensor, Shared[Tensor]] | None  # as they were first found, on the host and on the device
+
+
+class Guess(NamedTuple):
+    """Lets torch multiply by offsets that are on the device, without a wait. A kernel then mends a wrong guess."""
+
+    on_host: Tensor
+    is_wrong: Tensor  # a scalar on the device
+    to_mend: Tensor  # the true offsets if it is wrong, and else zeros
 
 
 _checked = TensorMemo[_Checked]()
+guesses = TensorMemo[Guess]()  # for offsets that `group_by_type` made
 
 
 def checked_limit(types: Tensor) -> int | None:
@@ -34,21 +43,25 @@ def check_types(types: Tensor, count: int) -> None:
         _checked.put(types, _Checked(count, None))
 
 
-def _fake(types: Tensor, count: int, to_host: bool) -> tuple[Tensor, Tensor]:
-    return types.new_empty(count + 1, dtype=torch.int64, device="cpu" if to_host else None), types.new_empty(
-        types.shape
-    )
+def _fake(types: Tensor, count: int, _: bool) -> tuple[Tensor, Tensor]:
+    return types.new_empty(count + 1, dtype=torch.int64), types.new_empty(types.shape)
 
 
 @register(fake=_fake, examples=lambda: [(skewed_ids(), NODES, False)])
-def group_by_type(types: Tensor, count: int, to_host: bool, /) -> tuple[Tensor, Tensor]:
-    """From (n,) types below `count`: the (count + 1,) int64 offsets, on the host if asked, and the rows in order."""
+def group_by_type(types: Tensor, count: int, with_guess: bool, /) -> tuple[Tensor, Tensor]:
+    """From (n,) types below `count`: the (count + 1,) int64 offsets, and the rows in order.
+
+    The guess, if one is asked for, is the offsets that these types had when they were first seen.
+    """
     check_types(types, count)
-    known = _checked.get(types)
     in_range = types.clamp(0, max(count - 1, 0))  # the sort must be safe on whatever a replay brings
     offsets, _, order = coo_to_csr(in_range, in_range, count, count)
-    if not to_host or known is None:
+    if not with_guess or (known := _checked.get(types)) is None:
         return offsets.long(), order
-    host_offsets = offsets.long().cpu() if known.host_offsets is None else known.host_offsets
-    _checked.put(types, _Checked(count, host_offsets))
-    return host_offsets.clone(), order
+    with torch.inference_mode(False):  # or no memo would take them
+        offsets = offsets.to(torch.int64, copy=True)
+    on_host, on_device = known.offsets or (offsets.cpu(), Shared(offsets.clone(), offsets.device))
+    _checked.put(types, _Checked(count, (on_host, on_device)))
+    is_wrong = (offsets != on_device.get()).any()
+    guesses.put(offsets, Guess(on_host, is_wrong, offsets * is_wrong))
+    return offsets, order

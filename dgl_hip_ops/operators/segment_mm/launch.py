@@ -14,10 +14,13 @@ def _program(rows: Tensor, order: Tensor | None) -> runtime.Program:
     return runtime.driver(rows.device).program("segment_mm", _BLOCK, index_t=index_t, scalar_t=C_TYPES[rows.dtype])
 
 
-def segment_product(rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tensor | None) -> Tensor:
+def segment_product(
+    rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tensor | None, out: Tensor | None = None
+) -> Tensor:
+    """Rows of a given `out` that are in no segment stay as they are."""
     program, count, (segments, inner, outer) = _program(rows, order), rows.shape[0], matrices.shape
     rows, matrices, offsets = rows.contiguous(), matrices.contiguous(), offsets.to(rows.device, non_blocking=True)
-    out = rows.new_empty((count, outer))
+    out = rows.new_empty((count, outer)) if out is None else out
     args = program.ProductArgs(
         rows=rows,
         matrices=matrices,
