@@ -7,19 +7,13 @@ from torch import Tensor
 
 from dgl_hip_ops.operators.binary_reduce import binary_reduce, check_sizes
 from dgl_hip_ops.operators.common.checks import check_features
-from dgl_hip_ops.operators.common.library import is_traced
-from dgl_hip_ops.operators.common.memo import TensorMemo
 from dgl_hip_ops.operators.common.message import Message
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, Csr, Formats
 from dgl_hip_ops.operators.coo_to_csr import expand_rows
 from dgl_hip_ops.operators.edge_softmax import check_logits, edge_softmax
 from dgl_hip_ops.operators.segment_reduce import segment_offsets
-from dgl_hip_ops.runtime.streams import is_capturing
 
 _BROADCAST = Message("copy", DST, EDGE, EDGE)
-
-# The largest of some lengths. A batch's is noted while its sizes are on the host.
-known_longest = TensorMemo[int]()
 
 
 def _segments(lengths: Tensor, rows: int) -> Csr:
@@ -48,18 +42,18 @@ def broadcast(values: Tensor, lengths: Tensor, rows: int) -> Tensor:
 def top_rows(values: Tensor, lengths: Tensor, k: int, descending: bool, column: int | None) -> tuple[Tensor, Tensor]:
     """Of (rows, F), each graph's first k as (graphs, k, F), and their positions in it.
 
-    They are ranked by one column, or each column by itself. A graph with fewer rows is padded with an infinity.
-    It waits only to learn the longest length.
+    They are ranked by one column, or each column by itself, and the earlier of equals comes first. A graph with fewer
+    rows is padded with an infinity. All rows are sorted together, since padding them would wait for the longest.
     """
-    rows, starts = values.shape[0], segment_offsets(lengths, values.shape[0]).unsqueeze(1)
-    # A trace or a recording is replayed with other lengths, so it must not be given a remembered number.
-    if is_traced() or is_capturing(lengths.device) or (longest := known_longest.get(lengths)) is None:
-        known_longest.put(lengths, longest := int(lengths.max()))
-    at = starts[:-1] + torch.arange(max(longest, k), device=values.device)
+    rows, indptr = values.shape[0], segment_offsets(lengths, values.shape[0])
+    keys = values.detach() if column is None else values.detach()[:, column, None]
+    by_key = keys.argsort(dim=0, descending=descending, stable=True)
+    order = by_key.gather(0, expand_rows(indptr, rows)[by_key].argsort(dim=0, stable=True))
+    starts, ranks = indptr[:-1, None], torch.arange(k, device=values.device)
+    at = starts + ranks
+    is_padding = (at >= indptr[1:, None]).unsqueeze(2)
+    best = torch.nn.functional.pad(order, (0, 0, 0, 1), value=rows)[at.masked_fill_(is_padding[..., 0], rows)]
     padded = torch.nn.functional.pad(values, (0, 0, 0, 1), value=-math.inf if descending else math.inf)
-    padded = padded.index_select(0, at.masked_fill_(at >= starts[1:], rows).view(-1)).unflatten(0, at.shape)
-    if column is None:
-        positions = padded.argsort(1, descending)[:, :k]
-        return padded.gather(1, positions), positions
-    positions = padded[..., column].topk(k, -1, descending).indices
-    return padded.gather(1, positions.unsqueeze(2).expand(-1, -1, values.shape[1])), positions
+    found = padded.gather(0, best.flatten(0, 1).expand(-1, values.shape[1])).unflatten(0, at.shape)
+    positions = torch.where(is_padding, ranks[:, None], best - starts[:, None])
+    return found, positions if column is None else positions.squeeze(2)

@@ -6,7 +6,6 @@ import torch
 from dgl.ndarray import DGLContext
 from torch import Tensor
 
-from dgl_hip_ops.graph.readouts import known_longest
 from dgl_hip_ops.operators.segment_reduce import known_totals, note_total
 from dgl_hip_ops.plugin import transfer
 from dgl_hip_ops.plugin.arguments import device_graph
@@ -48,8 +47,6 @@ def move(stock: Any, g: Any, device: Any, **options: Any) -> Any:
     moved._edge_frames = [_lazily_on(frame, device, options) for frame in g._edge_frames]
     moved._batch_num_nodes = _uploaded(g._batch_num_nodes, graph.device)
     moved._batch_num_edges = _uploaded(g._batch_num_edges, graph.device)
-    for name, counts in (g._batch_num_nodes or {}).items():  # for SortPooling
-        known_longest.put(moved._batch_num_nodes[name], max(counts.tolist(), default=0))
     return moved
 
 
