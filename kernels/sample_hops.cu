@@ -7,6 +7,9 @@
 // is pick, count, number. The picks are those of sample_rows.cu and sample_weighted.cu, and the
 // numbering that of relabel.cu.
 //
+// A stride may rest on a bound of the degrees that a write to the graph has made untrue. `pick` reports a
+// row that does not fit, as it does bad input, and the host then samples hop by hop.
+//
 // Where most positions would stay unused, as with many sparse relations, STORES_PICKS is 0: a position
 // takes no memory, and each kernel draws its pick again. Picks by weight are always stored.
 //
@@ -173,6 +176,11 @@ struct JobPicks {
     return at < num_excluded && excluded[at] == edge ? -1 : entry;
   }
 
+  DEVICE bool outgrows_stride(u32 position) const {
+    const i64 row = rows[position / (u32)job.stride];
+    return row >= 0 && job.row_start(row + 1) - job.row_start(row) > job.stride;
+  }
+
   DEVICE i64 entry(u32 position) const { return STORES_PICKS ? entries[position] : draw(position); }
 
   // The table's slot of the node that a position picked, or UNUSED. A stored one may be marked IS_FIRST.
@@ -197,7 +205,9 @@ KERNEL pick(HopArgs args) {
   const Workspace work{*args.plan, args.memory};
   const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   const JobPicks picks = picks_of(args, work, tile.job);
+  const bool is_bounded = (u64)tile.job.fanout > (u64)tile.job.stride;  // by the degrees; a fanout of -1 always is
   for (u32 position = tile.begin + threadIdx.x; position < tile.end; position += BLOCK) {
+    if (is_bounded && picks.outgrows_stride(position)) atomicMax(&work.bad_input(), 1ull);
     const i64 entry = picks.draw(position);
     u32 slot = UNUSED;
     if (entry >= 0) {

@@ -109,7 +109,7 @@ def _allocate(graph: Relations, rule: HopRule, counts: list[int], max_apart: int
 
 
 def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample | None:
-    """See the operator. None if there is no layout, the kernels do not take the weights, or a value is bad."""
+    """See the operator. None if there is no layout, the kernels do not take the weights, or a value or bound is bad."""
     indptr = graph.indptr[0]
     driver = runtime.driver(indptr.device)
     if (found := _plan_for(driver, graph, seeds, rule)) is None:
