@@ -81,7 +81,7 @@ class _Sampler(BaseSampler):
         if weight_attr is not None and not any(weight_attr in store for store in stores):
             raise InputError(f"weight_attr is {weight_attr!r}, but no edge type has such an attribute")
         weights = [
-            as_edge_values(weight_attr, store[weight_attr], relation.num_edges).to(device)
+            as_edge_values(weight_attr, store[weight_attr], relation.num_edges).to(device, copy=True)
             if weight_attr and weight_attr in store
             else None
             for store, relation in zip(stores, relations, strict=True)

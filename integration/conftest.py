@@ -2,6 +2,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import torch
 
 from tests.support.device import accelerator
 from tests.support.host_driver import simulated_kernels
@@ -24,6 +25,12 @@ def kernel_device(device):
     """The GPU, or else the simulated device on the simulated kernels."""
     with contextlib.nullcontext() if device.type == "cuda" else simulated_kernels(device, 64):
         yield device
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def place(request, device):
+    """The CPU, and then `device`."""
+    return device if request.param == "gpu" else torch.device("cpu")
 
 
 @pytest.fixture

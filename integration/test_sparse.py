@@ -24,11 +24,6 @@ layouts, sizes, seeds = st.sampled_from(LAYOUTS), st.integers(0, 6), st.integers
 id_dtypes = st.sampled_from([torch.int32, torch.int64])
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def place(request, device):
-    return device if request.param == "gpu" else torch.device("cpu")
-
-
 def random_matrix(layout, shape, place, batch=(), id_dtype=torch.int64, dtype=torch.float64):
     """Half of the positions have an entry. They come in no order, within what the layout allows."""
     if layout == "diag":
@@ -224,10 +219,10 @@ def test_half_precision_is_summed_in_single(place, dtype):
     assert (row @ ones).tolist() == (row @ row.T).val.tolist() == [4096]
 
 
-def test_adj_shares_the_formats_of_the_graph(place):
+def test_the_matrices_of_a_graph_are_sorted_once(place):
     g = random_graph().to(place)
     a = g.adj(eweight_name="w")
-    assert a.csc()[0].data_ptr() == g.adj().T.csr()[0].data_ptr()
+    assert a.c_sparse_matrix.pattern.compressed(1) is g.adj().T.c_sparse_matrix.pattern.compressed(0)
     assert_same(a.T @ g.ndata["x"], dgl.ops.u_mul_e_sum(g, g.ndata["x"], g.edata["w"]))
 
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.operators.common.library import build_to_keep, is_jit_traced, is_traced
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Csr, Formats
 from dgl_hip_ops.operators.coo_to_csr import compress_rows, coo_to_csr, csr_transpose, expand_rows, in_edge_order
@@ -27,7 +26,8 @@ def savable(ids: Tensor) -> Tensor:
         return alias.set_(ids.untyped_storage(), ids.storage_offset(), ids.shape, ids.stride())
 
 
-def _is_recording(device: torch.device) -> bool:
+def is_recording(device: torch.device) -> bool:
+    """Whether operations are being traced, or recorded into a GPU graph."""
     return is_traced() or is_capturing(device)
 
 
@@ -36,24 +36,36 @@ class Side:
 
     ids: Shared[Tensor] | None = None  # (nnz,): this end of each edge, by edge id
     csr: Shared[Csr] | None = None  # with this end as the rows
-    sorted_pairs: Shared[tuple[Tensor, Tensor]] | None = None  # see Adjacency.sorted_pairs
-    is_sorted = False  # `ids` ascends
-    max_degree: int | None = None  # an upper bound
-    has_zero_degree: bool | None = None  # whether some node has no edge at this end
+    complete: Shared[Formats] | None = None  # with this end as the sources, once every format is built
+    is_sorted = False  # `ids` ascends, and no user can write to it
+    max_degree: int | None = None  # an upper bound unless a user wrote to the edges, so it may only choose a speed
+    has_zero_degree: bool | None = None  # whether some node had no edge at this end
     is_original = False  # `csr` was given, so its rows may have an order that no conversion would give
     omits_edge_ids = False  # the user gave `csr` without edge ids, and DGL hands it back that way
+    stands_in = False  # `csr` was made where DGL makes a COO, so it yields to the COO once users can write to that
+
+    # See formats.lending.
+    lends_ids = False
+    lends_csr = False
+    keeps_csr = True
+    retired: tuple[object, ...] = ()
+    shown: tuple[Tensor, ...] = ()  # the last few tensors that users got, on which `has_zero_degree` depends
 
     def __init__(self, num_nodes: int) -> None:
         self.num_nodes = num_nodes
 
+    def lacks_zero_degree(self) -> bool:
+        """Whether every node was found to have an edge at this end, and torch has seen no write since."""
+        if self.has_zero_degree is not False:
+            return False
+        return not self.shown or is_dynamo_compiling() or not any([ids._version for ids in self.shown])
+
 
 class Adjacency:
-    """Immutable, but for its caches. Two threads may fill one at once: they build the same thing.
+    """It changes only its caches. Two threads may fill one at once: they build the same thing.
 
     Its constructors trust their arguments; those of `formats.checked` do not. Only a method that says so waits.
     """
-
-    _complete: Shared[Formats] | None = None  # once every format is built
 
     def __init__(
         self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device, is_recorded: bool
@@ -70,7 +82,7 @@ class Adjacency:
         """From (nnz,) endpoints."""
         device, sides = src.device, (Side(num_src), Side(num_dst))
         sides[SRC].ids, sides[DST].ids = Shared(savable(src), device), Shared(savable(dst), device)
-        return cls(sides, src.shape[0], src.dtype, device, _is_recording(device))
+        return cls(sides, src.shape[0], src.dtype, device, is_recording(device))
 
     @classmethod
     def from_csr(cls, side: int, csr: Csr, num_src: int, num_dst: int) -> "Adjacency":
@@ -83,7 +95,7 @@ class Adjacency:
     ) -> list["Adjacency"]:
         """A graph's relations, from a matrix for each. `endpoints` has their node types, which index `num_nodes`."""
         id_dtype, device = csrs[0].indptr.dtype, csrs[0].indptr.device
-        relations, is_recorded = [], _is_recording(device)
+        relations, is_recorded = [], is_recording(device)
         for csr, (source, destination) in zip(csrs, endpoints, strict=True):
             sides = Side(num_nodes[source]), Side(num_nodes[destination])
             known = sides[side]
@@ -109,6 +121,10 @@ class Adjacency:
     def has_csr(self, side: int) -> bool:
         return self.sides[side].csr is not None
 
+    def is_volatile(self) -> bool:
+        """Whether nothing that is built from its COO may be kept."""
+        return not self.sides[SRC].keeps_csr
+
     def ids(self, side: int) -> Tensor:
         """(nnz,): that end of each edge, by edge id."""
         known = self.sides[side]
@@ -122,30 +138,18 @@ class Adjacency:
         known = self.sides[side]
         if known.csr is not None:
             return known.csr.get()
-        csr, known.csr = self._build(self._compress, side)
+        csr, kept = self._build(self._compress, side)
+        known.csr = kept if known.keeps_csr else None
         return csr
-
-    def sorted_pairs(self) -> tuple[Tensor, Tensor]:
-        """The edges' (nnz,) pair keys in ascending order, and the edge that has each."""
-        known = self.sides[SRC]
-        if known.sorted_pairs is not None:
-            return known.sorted_pairs.get()
-        pairs, known.sorted_pairs = self._build(self._sort_pairs, SRC)
-        return pairs
-
-    def pair_keys(self, src: Tensor, dst: Tensor) -> Tensor:
-        """One int64 for each pair of nodes, which sorts by source and then by destination."""
-        if (pairs := self.sizes[SRC] * self.sizes[DST]) >= 2**63:
-            raise InputError(f"looking up edges by their ends needs fewer than 2^63 node pairs, but there are {pairs}")
-        return src.long() * self.sizes[DST] + dst
 
     def formats(self, targets: Collection[int]) -> Formats:
         """What an operator needs to write to those targets."""
         if not is_traced():
-            if self._complete is None and self._has_every_format() and not is_capturing(self.device):
-                self._complete = Shared(self._every_format(), self.device)
-            if self._complete is not None:
-                return self._complete.get()
+            known = self.sides[SRC]
+            if known.complete is None and self._has_every_format() and not is_capturing(self.device):
+                known.complete = Shared(self._every_format(), self.device)
+            if (complete := known.complete) is not None:
+                return complete.get()
         elif is_jit_traced():
             return self._every_format()
         to_edges = EDGE in targets  # any format serves, and a CSR that exists may be the fastest
@@ -157,7 +161,7 @@ class Adjacency:
         return Formats(*self.sizes, csr, csc)
 
     def max_degree(self, side: int) -> int:
-        """An upper bound. Unless one is known, this waits once to find the exact one.
+        """As Side.max_degree. Unless that is known, this waits once to find the exact one.
 
         The CSR does not learn it: that could choose another kernel, and so change the rounding of later results.
         """
@@ -168,10 +172,11 @@ class Adjacency:
         return known.max_degree
 
     def has_zero_degree(self, side: int) -> bool:
-        """Whether some node has no edge at that side. Unless that is known, this waits once."""
+        """Whether some node has no edge at that side. It waits, unless it is known that there is none."""
         known = self.sides[side]
-        if known.has_zero_degree is None:
-            known.has_zero_degree = build_to_keep(lambda: not self.degrees(side).all())
+        if known.lacks_zero_degree():
+            return False
+        known.has_zero_degree, known.shown = build_to_keep(lambda: not self.degrees(side).all()), ()
         return known.has_zero_degree
 
     def degrees(self, side: int) -> Tensor:
@@ -185,7 +190,7 @@ class Adjacency:
     def record_stream(self, stream: torch.Stream) -> None:
         """As Tensor.record_stream, for every format."""
         for known in self.sides:
-            for value in (known.ids, known.csr, known.sorted_pairs):
+            for value in (known.ids, known.csr):
                 if value is not None:
                     value.record_stream(stream)
 
@@ -217,10 +222,6 @@ class Adjacency:
         if known.is_sorted:
             return Csr(compress_rows(rows, known.num_nodes), cols, None, nnz, known.max_degree)
         return Csr(*coo_to_csr(rows, cols, known.num_nodes, self.sizes[1 - side]), nnz, known.max_degree)
-
-    def _sort_pairs(self, _: int) -> tuple[Tensor, Tensor]:
-        keys, order = self.pair_keys(self.ids(SRC), self.ids(DST)).sort(stable=True)
-        return keys, order.to(self.id_dtype)
 
 
 def ids_of_each(relations: Sequence[Adjacency], side: int) -> list[Tensor]:

@@ -24,8 +24,12 @@ def checked_coo(
     shape: tuple[int, int],
     names: tuple[str, str] = ("src", "dst"),
     stats: list[IdStats] | None = None,
+    is_private: bool = False,
 ) -> Adjacency:
-    """From (nnz,) endpoints, with one wait; or with none, given their `stats`."""
+    """From (nnz,) endpoints, with one wait; or with none, given their `stats`.
+
+    They are private if no user can write to them before their formats are built.
+    """
     if src.shape != dst.shape:
         raise InputError(f"{names[0]} and {names[1]} must be equally long, but have {len(src)} and {len(dst)} ids")
     _check_counts(shape, src.shape[0], src.dtype)
@@ -35,7 +39,11 @@ def checked_coo(
     adjacency = Adjacency.from_coo(src, dst, *shape)
     for side, name, found in zip(adjacency.sides, names, stats or id_stats([src, dst], True), strict=True):
         check_extreme(name, found, adjacency.num_edges, side.num_nodes)
-        side.is_sorted, side.max_degree = found.is_sorted, found.max_repeats
+        side.is_sorted, side.max_degree, side.lends_ids = (
+            is_private and found.is_sorted,
+            found.max_repeats,
+            not is_private,
+        )
     return adjacency
 
 

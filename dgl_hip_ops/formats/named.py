@@ -34,15 +34,18 @@ def create_format(relation: Adjacency, name: str) -> None:
         relation.csr(FORMAT_SIDES[name])
 
 
-def checked_relation(name: str, arrays: Sequence[Tensor], shape: tuple[int, int]) -> Adjacency:
+def checked_relation(
+    name: str, arrays: Sequence[Tensor], shape: tuple[int, int], is_private: bool = False
+) -> Adjacency:
     """From (src, dst) or (indptr, indices, edge ids) that a user gave. No edge ids at all stand for 0, 1, 2..."""
     first = as_ids("the first id array", arrays[0])
     second = as_ids("the second id array", arrays[1], first.dtype, first.device)
     if name == "coo":
-        return checked_coo(first, second, shape)
+        return checked_coo(first, second, shape, is_private=is_private)
     edge_ids = as_ids("the edge id array", arrays[2], first.dtype, first.device) if len(arrays[2]) else None
     relation = checked_csr(FORMAT_SIDES[name], first, second, edge_ids, shape)
-    relation.sides[FORMAT_SIDES[name]].omits_edge_ids = edge_ids is None
+    known = relation.sides[FORMAT_SIDES[name]]
+    known.omits_edge_ids, known.lends_csr = edge_ids is None, not is_private
     return relation
 
 

@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency, ids_of_each
+from dgl_hip_ops.formats.adjacency import Adjacency, Side, ids_of_each
 from dgl_hip_ops.formats.checked import checked_coo
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.operators.validate import id_stats
 from dgl_hip_ops.runtime import Tuning
+
+_NO_BATCH = "the sizes do not describe a batch: an edge has an end outside its own graph"
 
 
 def repeat_each(
@@ -76,15 +79,19 @@ def disjoint_union(graphs: Sequence[Graph]) -> Graph:
             sides = [part.sides[side] for part in parts]
             bounds: list[Any] = [each.max_degree for each in sides]
             known.max_degree = None if None in bounds else max(bounds)
-            zeros = {each.has_zero_degree for each in sides}
-            known.has_zero_degree = True in zeros or (None if None in zeros else False)
+            known.has_zero_degree = False if all(map(Side.lacks_zero_degree, sides)) else None
             known.is_sorted = all(each.is_sorted for each in sides)
     return Graph(graphs[0].endpoints, counts, relations, graphs[0].allowed)
 
 
-def split(graph: Graph, node_counts: Sequence[Sequence[int]], edge_counts: Sequence[Sequence[int]]) -> list[Graph]:
-    """Undoes `disjoint_union`, given each type's size in each graph. One wait checks that no edge leaves its graph."""
-    by_relation, strays = [], []
+def split(
+    graph: Graph, node_counts: Sequence[Sequence[int]], edge_counts: Sequence[Sequence[int]], drift: Tensor | None
+) -> list[Graph]:
+    """Undoes `disjoint_union`, given each type's size in each graph. One wait checks that no edge leaves its graph.
+
+    If the sizes are remembered ones, `drift` has their differences from the present ones, and must be all zero.
+    """
+    by_relation, strays = [], [] if drift is None else [drift.any()]
     for relation, pair, sizes in zip(graph.relations, graph.endpoints, edge_counts, strict=True):
         counts = [node_counts[node_type] for node_type in pair]
         rows = repeat_each([_starts(row)[:-1] for row in counts] + counts, sizes, graph.id_dtype, graph.device)
@@ -95,17 +102,30 @@ def split(graph: Graph, node_counts: Sequence[Sequence[int]], edge_counts: Seque
         for piece in by_relation[-1]:
             inherit_bounds(piece, relation)
     if torch.stack(strays).any():
-        raise InputError("the sizes do not describe a batch: an edge has an end outside its own graph")
+        raise InputError(_NO_BATCH)
     by_graph = zip(zip(*node_counts, strict=True), zip(*by_relation, strict=True), strict=True)
     return [Graph(graph.endpoints, list(counts), list(relations)) for counts, relations in by_graph]
 
 
 def part(
-    graph: Graph, counts: Sequence[int], first_nodes: Sequence[int], sizes: Sequence[int], first_edges: Sequence[int]
+    graph: Graph,
+    counts: Sequence[int],
+    first_nodes: Sequence[int],
+    sizes: Sequence[int],
+    first_edges: Sequence[int],
+    drift: Tensor | None = None,
 ) -> Graph:
-    """One graph of a union. Its edges are checked, since the sizes are the user's and may not describe a union."""
-    relations = []
-    for relation, pair, size, start in zip(graph.relations, graph.endpoints, sizes, first_edges, strict=True):
-        src, dst = (relation.ids(side)[start : start + size] - first_nodes[pair[side]] for side in (SRC, DST))
-        relations.append(checked_coo(src, dst, (counts[pair[SRC]], counts[pair[DST]])))
+    """One graph of a union. One wait checks its edges, since the sizes are the user's, and `drift` as `split` does."""
+    ends = [
+        relation.ids(side)[start : start + size] - first_nodes[pair[side]]
+        for relation, pair, size, start in zip(graph.relations, graph.endpoints, sizes, first_edges, strict=True)
+        for side in (SRC, DST)
+    ]
+    stats = id_stats(ends if drift is None else [*ends, drift], count_repeats=True)
+    if drift is not None and stats[-1].extreme:
+        raise InputError(_NO_BATCH)
+    relations = [
+        checked_coo(ends[at], ends[at + 1], (counts[s], counts[d]), stats=stats[at : at + 2], is_private=True)
+        for at, (s, d) in zip(range(0, len(ends), 2), graph.endpoints, strict=True)
+    ]
     return Graph(graph.endpoints, counts, relations, graph.allowed)

@@ -1,6 +1,6 @@
 """A graph on a device: its relations, and which formats it may show."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.lending import lend
 from dgl_hip_ops.formats.named import FORMAT_SIDES, FORMATS, allowed_formats, copy_formats, create_format, has_format
 from dgl_hip_ops.operators.common.checks import as_ids, check_count
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
@@ -27,7 +28,7 @@ class Edges(NamedTuple):
 
 
 class Graph:
-    """Immutable. A format that is not allowed may still be built for an operator, but is never shown."""
+    """It changes only its caches. A format that is not allowed may be built for an operator, but is never shown."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class Graph:
         self.id_dtype = relations[0].id_dtype
         self.device = relations[0].device
         self.flattened: dict[tuple[int, ...], Adjacency] = {}  # caches transforms.as_one_relation
-        self.ascending: dict[int, Adjacency] = {}  # caches queries.ascending_csr
+        self.derived: dict[Hashable, Any] = {}  # what is checked for writes before each use
         self.for_sampler: Shared[Relations] | None = None  # caches hops.as_relations
 
     @classmethod
@@ -105,6 +106,14 @@ class Graph:
         csr = relation.csr(FORMAT_SIDES[name])
         return csr.indptr, csr.indices, self.edge_ids_of(csr)
 
+    def lend(self, etype: int, name: str) -> None:
+        """Must be called before that format's arrays go to a user, or to another relation."""
+        lend(self.relations[etype], name, self.allowed == ("coo",))
+
+    def is_volatile(self) -> bool:
+        """Whether it has nothing but a COO that users can write to. DGL reads that anew in each call, and so do we."""
+        return self.allowed == ("coo",) and any([relation.is_volatile() for relation in self.relations])
+
     def require(self, purpose: str, *formats: str) -> None:
         """Raises unless one of the formats is allowed."""
         if not any([name in self.allowed for name in formats]):
@@ -128,9 +137,14 @@ class Graph:
         relations = []
         for etype, relation in enumerate(self.relations):
             kept = [name for name in self.created(etype) if name in allowed] or allowed[:1]
-            if not has_format(relation, kept[0]):  # building it must not show in this graph
-                relation = copy_formats(relation, [name for name in FORMATS if has_format(relation, name)])
-            relations.append(copy_formats(relation, kept))
+            if has_format(relation, kept[0]):
+                for name in kept:
+                    self.lend(etype, name)
+                relations.append(copy_formats(relation, kept))
+                if "coo" in kept:
+                    lend(relations[-1], "coo", allowed == ("coo",))
+            else:
+                relations.append(_built_aside(relation, kept[0]))
         return Graph(self.endpoints, self.num_nodes, relations, allowed)
 
     def converted(self, convert: Callable[[Tensor], Tensor]) -> "Graph":
@@ -149,6 +163,16 @@ class Graph:
     def record_stream(self, stream: torch.Stream) -> None:
         for relation in self.relations:
             relation.record_stream(stream)
+
+
+def _built_aside(relation: Adjacency, name: str) -> Adjacency:
+    """A relation of just that format, which `relation` neither gains nor shares memory with."""
+    scratch = copy_formats(relation, [built for built in FORMATS if has_format(relation, built)])
+    create_format(scratch, name)
+    sides = [side for side in (SRC, DST) if relation.has_csr(side)]
+    theirs = [relation.ids(SRC), relation.ids(DST)] if relation.has_coo() else []
+    taken = set(map(id, theirs + [relation.csr(side).indices for side in sides]))
+    return copy_formats(scratch, [name], lambda ids: ids.clone() if id(ids) in taken else ids)
 
 
 def split_like(whole: Tensor, parts: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -47,7 +47,7 @@ def nodes_by_hop(hops: Hops) -> list[Sequence[Tensor]]:
 
 def as_relations(graph: Graph) -> Relations:
     """The graph as the sampler takes it. It may wait once, for the maximum degrees."""
-    if graph.for_sampler is None:
+    if graph.for_sampler is None or graph.is_volatile():
         cscs = [relation.csr(DST) for relation in graph.relations]
         made = Relations(
             [csc.indptr for csc in cscs],
@@ -92,4 +92,7 @@ def block_of(graph: Graph, hops: Hops, hop: int, fanouts: Sequence[int]) -> Grap
         Csr(indptr, cols, None, cols.numel(), fanout if fanout >= 0 else None)
         for (indptr, cols, _), fanout in zip(hops.edges[hop], fanouts, strict=True)
     ]
-    return Graph(endpoints, num_nodes, Adjacency.from_csrs(DST, cscs, endpoints, num_nodes))
+    relations = Adjacency.from_csrs(DST, cscs, endpoints, num_nodes)
+    for relation in relations:
+        relation.sides[DST].stands_in = True
+    return Graph(endpoints, num_nodes, relations)

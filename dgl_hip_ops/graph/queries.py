@@ -7,9 +7,10 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.formats.named import FORMAT_SIDES
+from dgl_hip_ops.formats.lending import lent_arrays
+from dgl_hip_ops.formats.named import FORMAT_SIDES, copy_formats
+from dgl_hip_ops.formats.watching import derived
 from dgl_hip_ops.graph.graph import Edges, Graph
-from dgl_hip_ops.operators.common.library import build_to_keep
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
 from dgl_hip_ops.operators.coo_to_csr import coo_to_csr, csr_transpose, expand_rows
 from dgl_hip_ops.operators.lookup import find_degrees, find_endpoints, find_pairs
@@ -17,6 +18,7 @@ from dgl_hip_ops.operators.pick import ragged
 from dgl_hip_ops.operators.sample_rows import whole_rows
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.runtime.streams import Shared
 
 _END_NAMES = ("u", "v")
 _FORMAT_OF_SIDE = ("csr", "csc")
@@ -33,20 +35,44 @@ def in_id_order(graph: Graph, etype: int) -> Edges:
     return Edges(relation.ids(SRC), relation.ids(DST), graph.arange(relation.num_edges))
 
 
+def stored_format(graph: Graph, etype: int) -> str:
+    """The COO if there is one, then the CSC, then the CSR. A matrix in the order of the edge ids counts as a COO."""
+    created = graph.created(etype)
+    is_coo = "coo" in created or graph.relations[etype].csr(FORMAT_SIDES[created[-1]]).edge_ids is None
+    return "coo" if is_coo else created[-1]
+
+
 def in_stored_order(graph: Graph, etype: int) -> Edges:
-    """By the COO if there is one, then the CSC, then the CSR."""
-    created, relation = graph.created(etype), graph.relations[etype]
-    side = FORMAT_SIDES.get(created[-1], DST)
-    if "coo" in created or (csr := relation.csr(side)).edge_ids is None:
+    """Every edge of the relation, as its `stored_format` has them."""
+    if (name := stored_format(graph, etype)) == "coo":
         return in_id_order(graph, etype)
+    csr = graph.relations[etype].csr(side := FORMAT_SIDES[name])
     rows = expand_rows(csr.indptr, csr.nnz)
-    return oriented(side, rows, csr.indices, csr.edge_ids)
+    return oriented(side, rows, csr.indices, graph.edge_ids_of(csr))
+
+
+def _pair_keys(relation: Adjacency, src: Tensor, dst: Tensor) -> Tensor:
+    """One int64 for each pair of nodes, which sorts by source and then by destination."""
+    if (pairs := relation.sizes[SRC] * relation.sizes[DST]) >= 2**63:
+        raise InputError(f"looking up edges by their ends needs fewer than 2^63 node pairs, but there are {pairs}")
+    return src.long() * relation.sizes[DST] + dst
+
+
+def sorted_pairs(graph: Graph, etype: int) -> tuple[Tensor, Tensor]:
+    """The edges' (nnz,) pair keys in ascending order, and the edge that has each. They are cached."""
+    relation = graph.relations[etype]
+
+    def build() -> Shared[tuple[Tensor, Tensor]]:
+        keys, order = _pair_keys(relation, relation.ids(SRC), relation.ids(DST)).sort(stable=True)
+        return Shared((keys, order.to(relation.id_dtype)), relation.device)
+
+    return derived(graph.derived, ("pairs", etype), lent_arrays(relation, "coo"), build).get()
 
 
 def in_pair_order(graph: Graph, etype: int) -> Edges:
     """Every edge of the relation, by source and then by destination."""
     relation = graph.relations[etype]
-    order = relation.sorted_pairs()[1]
+    order = sorted_pairs(graph, etype)[1]
     return Edges(relation.ids(SRC)[order], relation.ids(DST)[order], order.clone())
 
 
@@ -106,9 +132,15 @@ def _sort_rows(relation: Adjacency) -> Adjacency:
 
 def ascending_csr(graph: Graph, etype: int) -> Csr:
     """The relation's CSR with each row in ascending order, so that a pair is found by bisection. It is cached."""
-    if etype not in graph.ascending:
-        graph.ascending[etype] = build_to_keep(_sort_rows, graph.relations[etype])
-    return graph.ascending[etype].csr(SRC)
+    relation = graph.relations[etype]
+    # DGL searches the matrix that a graph was made from, so it sees a write to that. One to a COO it would not.
+    name = "coo" if relation.is_volatile() else "csr" if relation.sides[SRC].lends_csr else "csc"
+    lent = lent_arrays(relation, name)
+
+    def build() -> Adjacency:
+        return _sort_rows(copy_formats(relation, [name]) if lent else relation)
+
+    return derived(graph.derived, ("ascending", etype), lent, build).csr(SRC)
 
 
 def _check_pairs(src: Tensor, dst: Tensor) -> None:
@@ -132,12 +164,12 @@ def all_edges_between(graph: Graph, etype: int, src: Tensor, dst: Tensor) -> Edg
     relation = graph.relations[etype]
     _check_pairs(src, dst)
     check_ranges([("u", src, relation.num_nodes(SRC)), ("v", dst, relation.num_nodes(DST))])
-    (keys, order), wanted = relation.sorted_pairs(), relation.pair_keys(src, dst)
+    (keys, order), wanted = sorted_pairs(graph, etype), _pair_keys(relation, src, dst)
     starts = torch.searchsorted(keys, wanted)
     found = ragged(torch.searchsorted(keys, wanted, right=True) - starts)
     return find_edges(relation, order[starts[found.groups] + found.places], False)
 
 
-def has_parallel_edges(relation: Adjacency) -> bool:
+def has_parallel_edges(graph: Graph, etype: int) -> bool:
     """Whether two edges join the same pair of nodes."""
-    return bool((relation.sorted_pairs()[0].diff() == 0).any())
+    return bool((sorted_pairs(graph, etype)[0].diff() == 0).any())

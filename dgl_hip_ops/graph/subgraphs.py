@@ -89,7 +89,7 @@ def without_edges(graph: Graph, etype: int, ids: Tensor) -> Subgraph:
         [
             Edges(*drop_edges(relation.ids(SRC), relation.ids(DST), ids, "eids"))
             if number == etype
-            else queries.in_id_order(graph, number)
+            else Edges(relation.ids(SRC).clone(), relation.ids(DST).clone(), graph.arange(relation.num_edges))
             for number, relation in enumerate(graph.relations)
         ],
     )

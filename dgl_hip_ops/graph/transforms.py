@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.lending import lend
 from dgl_hip_ops.graph.batching import end_to_end, inherit_bounds, repeat_each
 from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.graph.queries import sorted_pairs
 from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.library import build_to_keep
 from dgl_hip_ops.operators.common.sparse import DST, SRC
@@ -25,8 +27,8 @@ class Simplified(NamedTuple):
 def to_simple(graph: Graph) -> Simplified:
     """One edge for each pair, in ascending order of the pairs."""
     coos, multiplicities, new_ids = [], [], []
-    for relation in graph.relations:
-        keys, order = relation.sorted_pairs()
+    for etype, relation in enumerate(graph.relations):
+        keys, order = sorted_pairs(graph, etype)
         _, groups, sizes = keys.unique_consecutive(return_inverse=True, return_counts=True)
         firsts = order[sizes.cumsum(0) - sizes]
         coos.append((relation.ids(SRC)[firsts], relation.ids(DST)[firsts]))
@@ -58,8 +60,10 @@ def with_nodes(graph: Graph, node_type: int, count: int) -> Graph:
     relations = list(graph.relations)
     for etype, (old, pair) in enumerate(zip(graph.relations, graph.endpoints, strict=True)):
         if node_type in pair:
+            graph.lend(etype, "coo")  # as in DGL, the two graphs share it
             relations[etype] = Adjacency.from_coo(old.ids(SRC), old.ids(DST), counts[pair[SRC]], counts[pair[DST]])
             inherit_bounds(relations[etype], old)
+            lend(relations[etype], "coo")
     return Graph(graph.endpoints, counts, relations)
 
 
@@ -122,9 +126,9 @@ def _concatenated(graph: Graph, etypes: Sequence[int]) -> Adjacency:
 
 def as_one_relation(graph: Graph, etypes: tuple[int, ...]) -> Adjacency:
     """Those relations end to end, with the nodes of each side numbered type after type. It is cached."""
-    if etypes not in graph.flattened:
-        graph.flattened[etypes] = build_to_keep(_concatenated, graph, etypes)
-    return graph.flattened[etypes]
+    if (joined := graph.flattened.get(etypes)) is None or graph.is_volatile():
+        joined = graph.flattened[etypes] = build_to_keep(_concatenated, graph, etypes)
+    return joined
 
 
 def flatten(graph: Graph, etypes: Sequence[int]) -> tuple[Graph, Origins, Origins, Origins]:

@@ -50,7 +50,9 @@ def _reduce_alike(graph: Graph, message: Message, operands: dict[int, tuple[Tens
     width = math.prod(message_shape(message.op, first, columns[1][0] if columns[1:] else None))
     apart = (len(etypes) - 1) * graph.relations[etypes[0]].sizes[DST] * width
     copied = sum([part.numel() for parts in columns if len(parts) > 1 for part in parts])
-    if apart <= copied + _VALUES_AN_EDGE * sum([graph.relations[etype].num_edges for etype in etypes]):
+    relations = [graph.relations[etype] for etype in etypes]
+    is_lent = any([relation.sides[DST].lends_csr for relation in relations])  # a joined copy would miss a write
+    if is_lent or apart <= copied + _VALUES_AN_EDGE * sum([relation.num_edges for relation in relations]):
         yield from (pass_messages(graph.relations[etype], message, *operands[etype]) for etype in etypes)
         return
     for etype in etypes:

@@ -10,13 +10,13 @@ from dgl_hip_ops.ops.matrices import Coo, Csr, Matrix, check_matrix
 
 
 def _compressed(matrix: Matrix, side: int) -> Csr:
-    relation = matrix._adjacency()
+    relation = matrix._uncached()
     shape = (relation.num_nodes(side), relation.num_nodes(1 - side))
     indptr, indices, order, nnz, max_degree = relation.csr(side)
     data = order if matrix._data is None else matrix._data if order is None else matrix._data[order]
     result = Csr._of(indptr, indices, shape, data, matrix._kind)
-    result._checked = Adjacency.from_csr(SRC, sparse.Csr(indptr, indices, None, nnz, max_degree), *shape)
-    result._edge_limit = nnz if matrix._data is None else matrix._edge_limit
+    checked = Adjacency.from_csr(SRC, sparse.Csr(indptr, indices, None, nnz, max_degree), *shape)
+    result._trust(checked, nnz if matrix._data is None else None)
     return result
 
 
@@ -38,7 +38,7 @@ def csr_transpose(matrix: Csr) -> Csr:
 def csr_to_coo(matrix: Csr) -> Coo:
     """The entries in the same order, with the same `data`."""
     check_matrix(matrix, Csr)
-    rows = matrix._adjacency().ids(SRC)
+    rows = matrix._uncached().ids(SRC)
     return Coo._of(rows, matrix._second, (matrix.num_rows, matrix.num_cols), matrix._data, matrix._kind)
 
 
@@ -49,7 +49,7 @@ def to_block(matrix: Coo, dst_nodes: Array, include_dst_in_src: bool = True) -> 
     are `dst_nodes`, if included, and then the other rows in order of first appearance.
     """
     check_matrix(matrix, Coo)
-    seeds, edges = matrix._as_ids("dst_nodes", dst_nodes), matrix._adjacency()
+    seeds, edges = matrix._as_ids("dst_nodes", dst_nodes), matrix._adjacency(by_value=False)
     if matrix.num_rows > matrix.num_cols:
         check_ranges([("dst_nodes", seeds, matrix.num_cols)])
     elif matrix.num_rows < matrix.num_cols and include_dst_in_src:

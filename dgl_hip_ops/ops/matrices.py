@@ -1,4 +1,4 @@
-"""The public sparse matrices. They are checked once, and cache their other formats. Pickles name this module."""
+"""The public sparse matrices. They are checked, and cache their other formats. Pickles name this module."""
 
 import importlib
 import operator
@@ -9,15 +9,17 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.adjacency import Adjacency, is_recording
 from dgl_hip_ops.formats.checked import checked_coo, checked_csr
+from dgl_hip_ops.formats.named import copy_formats
 from dgl_hip_ops.operators.common import sparse
 from dgl_hip_ops.operators.common.checks import as_ids
 from dgl_hip_ops.operators.common.library import is_traced
 from dgl_hip_ops.operators.common.sparse import SRC
 from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.ops.arrays import Array, Kind, kind_of, to_kind, to_torch
-from dgl_hip_ops.runtime.streams import Shared
+from dgl_hip_ops.ops.changes import Watch
+from dgl_hip_ops.runtime.streams import Shared, is_capturing
 
 _VERSION = 1  # of the pickled state
 
@@ -25,8 +27,10 @@ Self = TypeVar("Self", bound="Matrix")
 
 
 class Matrix:
-    """An entry is an edge from its row to its column. Do not change the arrays afterwards."""
+    """An entry is an edge from its row to its column. It shares its arrays, and sees writes to them."""
 
+    _FORMAT: str
+    _watch: Watch | None = None
     _checked: Adjacency | None = None
     _edge_limit: int | None = None
     _data_by_row: Shared[Tensor] | None = None
@@ -42,7 +46,7 @@ class Matrix:
             raise InputError(f"data must have an id for each of {len(self._second)} entries, but has {len(self._data)}")
         self.num_rows = self._first.shape[0] - 1 if shape[0] is None else _as_size(shape[0])
         self.num_cols = _as_size(shape[1])
-        self._checked = self._check()
+        self._adjacency(by_value=False)
         if not is_traced():
             self._num_edge_ids()
 
@@ -64,14 +68,33 @@ class Matrix:
             ids = torch.arange(self._second.shape[0], dtype=self._second.dtype, device=self._second.device)
         return to_kind(ids, self._kind)
 
-    def _check(self) -> Adjacency:
+    def _check(self, is_private: bool = False) -> Adjacency:
         raise NotImplementedError
 
-    def _adjacency(self) -> Adjacency:
-        """Its edge ids are the entries' positions, whatever `data` is."""
-        if self._checked is None:
-            self._checked = self._check()
+    def _adjacency(self, by_value: bool = True) -> Adjacency:
+        """As the arrays are now. Its edge ids are the entries' positions, whatever `data` is.
+
+        `by_value` also finds writes that torch does not count. Whoever builds or reads another format needs that.
+        """
+        is_eager = not is_recording(self._first.device)
+        if self._checked is None or (self._watch.has_seen_a_write(by_value) if self._watch else is_eager):
+            self._trust(self._check(), None)
+            if self._watch is not None and by_value:
+                self._watch.has_seen_a_write(by_value)  # the first call notes the values
+        assert self._checked is not None
         return self._checked
+
+    def _trust(self, checked: Adjacency, edge_limit: int | None) -> None:
+        """Takes what is known of the arrays as they are now, in place of all that was known."""
+        self._checked, self._edge_limit, self._data_by_row = checked, edge_limit, None
+        arrays = [ids for ids in (self._first, self._second, self._data) if ids is not None]
+        self._watch = None if is_recording(self._first.device) else Watch(arrays)
+
+    def _uncached(self) -> Adjacency:
+        """As `_adjacency`, but what it builds is the caller's own."""
+        if is_capturing(self._first.device):  # a check would wait
+            return copy_formats(self._adjacency(), [self._FORMAT])
+        return self._check(is_private=True)
 
     def _as_ids(self, name: str, ids: Array) -> Tensor:
         return as_ids(name, to_torch(ids), self._first.dtype, self._first.device)
@@ -80,13 +103,14 @@ class Matrix:
         """How many values an array that `data` indexes must have."""
         if self._data is None or not len(self._data):
             return len(self._second)
+        self._adjacency(by_value=False)
         if self._edge_limit is None:
             self._edge_limit = check_ranges([("data", self._data, 2**63)])[0].extreme + 1
         return self._edge_limit
 
     def _by_row(self) -> sparse.Csr:
         """The CSR, with `data` as its edge ids."""
-        csr = self._adjacency().csr(SRC)
+        csr = self._adjacency(by_value=self._FORMAT != "csr").csr(SRC)
         if self._data is None:
             return csr
         if self._data_by_row is None:
@@ -96,7 +120,7 @@ class Matrix:
         return csr._replace(edge_ids=self._data_by_row.get())
 
     def _columns_ascend_in_rows(self) -> bool:
-        return bool(((self._second.diff() >= 0) | (self._adjacency().ids(SRC).diff() > 0)).all())
+        return bool(((self._second.diff() >= 0) | (self._uncached().ids(SRC).diff() > 0)).all())
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values, without the caches."""
@@ -129,6 +153,8 @@ def _as_size(size: int) -> int:
 class Coo(Matrix):
     """Entry i is at (rows[i], cols[i]), and has the edge id data[i], or i."""
 
+    _FORMAT = "coo"
+
     def __init__(self, rows: Array, cols: Array, num_rows: int, num_cols: int, data: Array | None = None) -> None:
         super().__init__(rows, cols, ("rows", "cols"), (num_rows, num_cols), data)
 
@@ -142,7 +168,7 @@ class Coo(Matrix):
 
     @property
     def row_sorted(self) -> bool:
-        return self._adjacency().sides[SRC].is_sorted or bool((self._first.diff() >= 0).all())
+        return bool((self._first.diff() >= 0).all())
 
     @property
     def col_sorted(self) -> bool:
@@ -153,15 +179,18 @@ class Coo(Matrix):
     def T(self) -> "Coo":  # noqa: N802
         """The transpose, without a copy. The two share their other formats."""
         transpose = Coo._of(self._second, self._first, (self.num_cols, self.num_rows), self._data, self._kind)
-        transpose._checked = self._adjacency().reverse()
+        transpose._checked, transpose._watch = self._adjacency(by_value=False).reverse(), self._watch
         return transpose
 
-    def _check(self) -> Adjacency:
-        return checked_coo(self._first, self._second, (self.num_rows, self.num_cols), ("rows", "cols"))
+    def _check(self, is_private: bool = False) -> Adjacency:
+        shape = (self.num_rows, self.num_cols)
+        return checked_coo(self._first, self._second, shape, ("rows", "cols"), is_private=is_private)
 
 
 class Csr(Matrix):
     """Row r has the columns indices[indptr[r]:indptr[r + 1]]. Edge ids are `data`, or positions."""
+
+    _FORMAT = "csr"
 
     def __init__(self, indptr: Array, indices: Array, num_cols: int, data: Array | None = None) -> None:
         super().__init__(indptr, indices, ("indptr", "indices"), (None, num_cols), data)
@@ -179,7 +208,7 @@ class Csr(Matrix):
         """Whether the columns ascend within each row."""
         return self._columns_ascend_in_rows()
 
-    def _check(self) -> Adjacency:
+    def _check(self, is_private: bool = False) -> Adjacency:
         return checked_csr(SRC, self._first, self._second, None, (max(self.num_rows, 0), self.num_cols))
 
 

@@ -20,7 +20,7 @@ _REDUCERS = ("sum", "mean", "max", "min", "prod", "none")
 
 
 def _checked_map(name: str, matrix: Matrix, ids: Array, target: int, limit: int) -> Tensor:
-    ids, length = matrix._as_ids(name, ids), matrix._adjacency().sizes[target]
+    ids, length = matrix._as_ids(name, ids), matrix._adjacency(by_value=False).sizes[target]
     if ids.shape[0] != length:
         raise InputError(f"{name} must have {length} ids, but has {len(ids)}")
     return checked_ids(ids, name, limit, False)

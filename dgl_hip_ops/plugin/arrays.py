@@ -7,7 +7,12 @@ import torch
 from dgl import ndarray as nd
 from torch import Tensor
 
+from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.operators.common.sparse import DST
+
 CPU, GPU = 1, 2  # DGL's device types; its Python knows no other GPU, so ROCm is 2 as well
+_WATCHED = 8  # a write through an older tensor goes unseen, and may lose only the error for a node without edges
 
 
 def context_of(device: torch.device) -> Any:
@@ -26,6 +31,16 @@ def handed_out(ids: Tensor) -> Tensor:
     if ids._base is not None or (ids.is_inference() and not torch.is_inference_mode_enabled()):
         return ids.clone()
     return ids.data
+
+
+def lent(graph: Graph, etype: int, name: str) -> list[Tensor]:
+    """A relation's arrays in that format, for a user. As in DGL, a write to them changes the graph."""
+    graph.lend(etype, name)
+    arrays, known = list(map(handed_out, graph.arrays(etype, name))), graph.relations[etype].sides[DST]
+    if name != "csr" and not is_traced() and known.lacks_zero_degree():
+        destinations = arrays[DST if name == "coo" else 0]
+        known.shown = known.shown if destinations.is_inference() else (*known.shown[1 - _WATCHED :], destinations)
+    return arrays
 
 
 class DeviceArray:

@@ -7,6 +7,8 @@ from dgl import backend
 from dgl.base import DGLError
 from dgl.heterograph_index import HeteroGraphIndex
 
+from dgl_hip_ops.formats.lending import lent_arrays
+from dgl_hip_ops.formats.watching import derived
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.plugin import transfer
 from dgl_hip_ops.plugin.arrays import CPU, context_of
@@ -24,17 +26,16 @@ class DeviceIndex:
         self.ctx = context_of(graph.device)
         self.dtype = "int64" if graph.id_dtype is torch.int64 else "int32"
         self.metagraph = metagraph(graph.endpoints, len(graph.num_nodes))
-        self._host = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return _ClaimedClass
 
     def on_host(self) -> Any:
-        """A stock copy, kept for the next round trip."""
-        if self._host is None:
-            self._host = transfer.to_host(self.graph)
-        return self._host
+        """A stock copy, kept for the next round trip unless the graph is written to."""
+        graph, relations = self.graph, enumerate(self.graph.relations)
+        lent = [ids for etype, relation in relations for ids in lent_arrays(relation, graph.original_format(etype))]
+        return derived(graph.derived, "on the host", lent, lambda: transfer.to_host(graph))
 
     def is_metagraph_unibipartite(self) -> bool:
         return {source for source, _ in self.graph.endpoints}.isdisjoint(

@@ -43,7 +43,7 @@ def restore(state: dict[str, Any]) -> Any:
     counts, stored = state["node_counts"], state["relations"]
     endpoints = tuple((part["source"], part["destination"]) for part in stored)
     relations = [
-        checked_relation(part["format"], part["arrays"], (counts[s], counts[d]))
+        checked_relation(part["format"], part["arrays"], (counts[s], counts[d]), is_private=True)
         for part, (s, d) in zip(stored, endpoints, strict=True)
     ]
     index = DeviceIndex(Graph(endpoints, counts, relations, allowed_formats(state["formats"])))

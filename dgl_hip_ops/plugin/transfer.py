@@ -72,16 +72,17 @@ def _read(index: Any) -> _HostGraph:
     )
 
 
-def _moved(host: _HostGraph, move: Callable[[Tensor], Tensor]) -> Graph:
-    """One wait checks all COOs."""
+def _moved(host: _HostGraph, move: Callable[[Tensor], Tensor], copies: bool) -> Graph:
+    """With `move`, which `copies` or not, applied to each array. One wait checks all COOs."""
     moved = [{name: list(map(move, arrays)) for name, arrays in formats.items()} for formats in host.relations]
     ends = [ids for formats in moved for ids in formats.get("coo", ())]
     stats = iter(id_stats(ends, count_repeats=True) if ends else ())
 
     def checked(name: str, arrays: list[Tensor], shape: tuple[int, int]) -> Adjacency:
         if name == "coo":
-            return checked_coo(arrays[SRC], arrays[DST], shape, stats=[next(stats), next(stats)])
-        return checked_relation(name, arrays, shape)
+            return checked_coo(arrays[SRC], arrays[DST], shape, stats=[next(stats), next(stats)], is_private=copies)
+        # Watching a pinned matrix for writes would read all of it over the bus.
+        return checked_relation(name, arrays, shape, is_private=True)
 
     relations = [
         merged([checked(*item, (host.num_nodes[source], host.num_nodes[destination])) for item in formats.items()])
@@ -92,7 +93,7 @@ def _moved(host: _HostGraph, move: Callable[[Tensor], Tensor]) -> Graph:
 
 def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
     """A stock index with `move` applied to each array. They are checked, since DGL accepts ids out of range."""
-    return _moved(_read(index), move)
+    return _moved(_read(index), move, copies=False)
 
 
 def _check_on_host(name: str, ids: np.ndarray, known: Side) -> None:
@@ -111,7 +112,7 @@ def _uploaded(host: _HostGraph, device: torch.device) -> Graph:
     size = max(sum(map(len, ends[::2])), *host.num_nodes)
     if len(ends) < 2 * len(host.relations) or size > Tuning.check_on_host_up_to:
         # The copies are asynchronous, because checking the ids waits anyway.
-        return _moved(host, lambda ids: ids.to(device, non_blocking=True))
+        return _moved(host, lambda ids: ids.to(device, non_blocking=True), copies=True)
     joined = torch.from_numpy(np.concatenate(ends))  # pageable and private, so it is read before the copy returns
     parts = joined.to(device, non_blocking=True).split_with_sizes(list(map(len, ends)))
     graph = Graph.from_coos(host.endpoints, host.num_nodes, zip(parts[::2], parts[1::2], strict=True), host.allowed)

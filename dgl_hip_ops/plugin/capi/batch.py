@@ -16,4 +16,5 @@ def batch(meta: Any, graphs: list[Graph]) -> Graph:
 
 @handles("DGLHeteroSlice")
 def slice_batch(graph: Graph, *bounds: Tensor) -> Graph:
-    return batching.part(graph, *(values.tolist() for values in bounds))
+    counts, first_nodes, sizes, first_edges = (values.tolist() for values in bounds)
+    return batching.part(graph, counts, first_nodes, sizes, first_edges)

@@ -15,8 +15,11 @@ from dgl_hip_ops.plugin.registry import handles
 def from_coo(
     types: int, num_src: int, num_dst: int, src: Tensor, dst: Tensor, formats: list[str], *sorted_flags: bool
 ) -> Graph:
-    """The flags are not trusted: checking the ids shows whether they are sorted."""
-    return Graph.single(checked_relation("coo", (src, dst), (num_src, num_dst)), types == 2, allowed_formats(formats))
+    """The flags are not trusted, since the caller can still write to the ids."""
+    relation = checked_relation("coo", (src, dst), (num_src, num_dst))
+    graph = Graph.single(relation, types == 2, allowed_formats(formats))
+    graph.lend(0, "coo")
+    return graph
 
 
 @handles("DGLHeteroCreateUnitGraphFromCSR")

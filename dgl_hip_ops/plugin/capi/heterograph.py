@@ -8,6 +8,7 @@ from torch import Tensor
 from dgl_hip_ops.graph import queries
 from dgl_hip_ops.graph.graph import Edges, Graph
 from dgl_hip_ops.operators.common.sparse import DST, SRC
+from dgl_hip_ops.plugin.arrays import DeviceArray, lent
 from dgl_hip_ops.plugin.registry import handles
 
 
@@ -17,10 +18,14 @@ def has_nodes(graph: Graph, node_type: int, nodes: Tensor) -> Tensor:
 
 
 @handles("DGLHeteroEdges")
-def edges(graph: Graph, etype: int, order: str) -> Edges:
-    return {"eid": queries.in_id_order, "srcdst": queries.in_pair_order, "": queries.in_stored_order}[order](
-        graph, etype
-    )
+def edges(graph: Graph, etype: int, order: str) -> Any:
+    if order == "srcdst":
+        return queries.in_pair_order(graph, etype)
+    if order != "eid" and (name := queries.stored_format(graph, etype)) != "coo":
+        graph.lend(etype, name)
+        return queries.in_stored_order(graph, etype)
+    arrays = [*lent(graph, etype, "coo"), graph.arange(graph.relations[etype].num_edges)]
+    return lambda position: DeviceArray(arrays[position])
 
 
 @handles("DGLHeteroFindEdges")
@@ -58,7 +63,7 @@ for _side, _direction, _neighbor in ((DST, "In", "Predecessors"), (SRC, "Out", "
 
 @handles("DGLHeteroIsMultigraph")
 def is_multigraph(graph: Graph) -> bool:
-    return any(map(queries.has_parallel_edges, graph.relations))
+    return any(queries.has_parallel_edges(graph, etype) for etype in range(len(graph.relations)))
 
 
 @handles("DGLHeteroIsReadonly")

@@ -12,7 +12,7 @@ from dgl_hip_ops.formats.named import FORMAT_SIDES, FORMATS, create_format
 from dgl_hip_ops.graph import transforms
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.sparse import DST
-from dgl_hip_ops.plugin.arrays import DeviceArray, handed_out
+from dgl_hip_ops.plugin.arrays import DeviceArray, lent
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import handles
 
@@ -46,12 +46,14 @@ def adjacency(graph: Graph, etype: int, transpose: bool, kind: str) -> Any:
     if name not in FORMATS:
         raise InputError(f"the format must be 'coo' or 'csr', but is {kind!r}")
     graph.require("this adjacency matrix", name)
-    arrays = graph.arrays(etype, name)
     if name == "coo":
-        arrays = (torch.cat(arrays[::-1] if transpose else arrays),)
-    elif graph.relations[etype].sides[FORMAT_SIDES[name]].omits_edge_ids:
-        arrays = (*arrays[:2], graph.no_ids())
-    return lambda position: DeviceArray(handed_out(arrays[position]))
+        ends = graph.arrays(etype, name)
+        arrays = [torch.cat(ends[::-1] if transpose else ends)]
+    else:
+        arrays = lent(graph, etype, name)
+        if graph.relations[etype].sides[FORMAT_SIDES[name]].omits_edge_ids:
+            arrays[2] = graph.no_ids()
+    return lambda position: DeviceArray(arrays[position])
 
 
 @handles("DGLCOOIsSorted")

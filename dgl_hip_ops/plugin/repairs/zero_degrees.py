@@ -33,7 +33,7 @@ def has_zero_in_degree(g: Any) -> Any:
     if graph is None or len(graph.relations) > 1 or graph.allowed == ("csr",):
         return (g.in_degrees() == 0).any()
     (relation,) = graph.relations
-    if torch.compiler.is_dynamo_compiling() and relation.sides[DST].has_zero_degree is None:
+    if torch.compiler.is_dynamo_compiling() and relation.sides[DST].has_zero_degree is not False:
         _check_in_degrees(relation.degrees(DST))
         return False
     return relation.has_zero_degree(DST)

@@ -1,6 +1,6 @@
 """Stands in for dgl.sparse's native library, which DGL's Python reaches as torch.ops.dgl_sparse.
 
-`Matrix` takes the place of the library's class. Its positions are a `Pattern`, which many matrices may share.
+`Matrix` takes the place of the library's class. Its `Positions` hold a `Pattern`, which many matrices may share.
 """
 
 import functools
@@ -12,6 +12,7 @@ import torch
 
 from dgl_hip_ops.plugin.sparse import elementwise, matmul, matrix, reductions, spspmm
 from dgl_hip_ops.plugin.sparse.checks import entry_point
+from dgl_hip_ops.plugin.sparse.positions import Positions
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "from_coo": matrix.from_coo,
@@ -38,6 +39,19 @@ def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
     vars(torch.ops.dgl_sparse).update({name: entry_point(function) for name, function in FUNCTIONS.items()})
     run_init()
     package.SparseMatrix.sample = _sampling_all_by_default(package.SparseMatrix.sample)
+    vars(package)["from_coo"] = _without_a_watch(package.from_coo)
+
+
+def _without_a_watch(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """DGL's `from_coo` stacks the rows and the columns, so no user holds the indices of its result."""
+
+    @functools.wraps(stock)
+    def from_coo(*args: Any, **options: Any) -> Any:
+        made = stock(*args, **options)
+        made.c_sparse_matrix.positions = Positions(made.c_sparse_matrix.positions.last_seen)
+        return made
+
+    return from_coo
 
 
 def _sampling_all_by_default(stock: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ def check_no_duplicates(operation: str, *matrices: Matrix) -> None:
 
 
 def _pattern_of(keys: torch.Tensor, *operands: Matrix) -> Pattern:
-    is_narrow = all(matrix.pattern.id_dtype is torch.int32 for matrix in operands)
+    is_narrow = all(matrix.positions.last_seen.id_dtype is torch.int32 for matrix in operands)
     return Pattern.from_keys(keys, operands[0].shape(), torch.int32 if is_narrow else torch.int64)
 
 

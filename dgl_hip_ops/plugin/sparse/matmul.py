@@ -20,9 +20,9 @@ def _swapped(dense: Tensor) -> Tensor:
 
 
 def _is_worth_moving_the_batch_axis(a: Matrix, dense: Tensor) -> bool:
-    nnz = a.pattern.nnz
+    nnz = a.nnz()
     stores_products = may_need_gradient(a.values) and nnz * dense.shape[1:].numel() > Tuning.store_products_up_to
-    return stores_products or nnz > Tuning.batch_axis_from_degree * max(a.pattern.shape)
+    return stores_products or nnz > Tuning.batch_axis_from_degree * max(a.shape())
 
 
 def spmm(a: Matrix, dense: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ def sddmm(a: Matrix, left: Tensor, right: Tensor) -> Matrix:
     """(left @ right) * a, at a's entries. From (n,) and (m,), (n, k) and (k, m), or (n, k, b) and (k, m, b)."""
     check_tensor("X1", left)
     check_tensor("X2", right)
-    (rows, columns), values = a.pattern.shape, a.values
+    (rows, columns), values = a.shape(), a.values
     by_row = left.unsqueeze(1) if left.dim() == 1 else left
     by_column = right.reshape(-1, 1) if right.dim() < 2 else right.transpose(0, 1)
     shape = by_row.shape
@@ -61,6 +61,6 @@ def sddmm(a: Matrix, left: Tensor, right: Tensor) -> Matrix:
     if left.device != values.device:
         raise InputError(f"SDDMM needs operands on the same device, but got {values.device} and {left.device}")
     if len(shape) == 2:
-        return Matrix(a.pattern, operators.entry_dots(a.pattern, by_row, by_column) * values)
+        return Matrix(a.positions, operators.entry_dots(a.pattern, by_row, by_column) * values)
     dots = operators.entry_dots(a.pattern, _swapped(by_row), _swapped(by_column))
-    return Matrix(a.pattern, dots * (values.unsqueeze(1) if values.dim() == 1 else values))
+    return Matrix(a.positions, dots * (values.unsqueeze(1) if values.dim() == 1 else values))

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.checked import checked_coo, checked_csr
 from dgl_hip_ops.operators.common.checks import as_ids, check_count, check_device, narrow_ids
 from dgl_hip_ops.plugin.sparse import operators, selection
 from dgl_hip_ops.plugin.sparse.checks import check_dim, check_tensor, entry_point
 from dgl_hip_ops.plugin.sparse.pattern import COMPRESSED_LAYOUTS, Pattern, Shape
+from dgl_hip_ops.plugin.sparse.positions import Positions
 
 STORED_VERSION = 1
 
@@ -20,29 +20,35 @@ STORED_VERSION = 1
 class Matrix:
     """A pattern, and a scalar or a vector for each of its entries: `values` is (nnz,) or (nnz, batch)."""
 
-    __slots__ = ("pattern", "values")
+    __slots__ = ("positions", "values")
 
-    def __init__(self, pattern: Pattern, values: Tensor) -> None:
-        self.pattern, self.values = pattern, values
+    def __init__(self, where: Pattern | Positions, values: Tensor) -> None:
+        """Matrices that share their positions also share the writes to them."""
+        self.positions, self.values = where if isinstance(where, Positions) else Positions(where), values
+
+    @property
+    def pattern(self) -> Pattern:
+        """As it is now. Finding that out may take a pass over the entries, so an operator asks once."""
+        return self.positions.pattern()
 
     def val(self) -> Tensor:
         return self.values
 
     def nnz(self) -> int:
-        return self.pattern.nnz
+        return self.positions.last_seen.nnz
 
     def device(self) -> torch.device:
         return self.values.device
 
     def shape(self) -> Shape:
-        return self.pattern.shape
+        return self.positions.last_seen.shape
 
     def coo(self) -> tuple[Tensor, Tensor]:
-        indices = self.pattern.indices
+        indices = self.indices()
         return indices[0], indices[1]
 
     def indices(self) -> Tensor:
-        return self.pattern.indices
+        return self.positions.arrays("coo")[0]
 
     def csr(self) -> tuple[Tensor, Tensor, Tensor | None]:
         return self._compressed(0)
@@ -52,16 +58,11 @@ class Matrix:
 
     def _compressed(self, dim: int) -> tuple[Tensor, Tensor, Tensor | None]:
         """The third is which value each index has. As in DGL, only the layout that was given may omit it."""
-        matrix = self.pattern.compressed(dim)
-        if self.pattern.layout in (COMPRESSED_LAYOUTS[dim], "diag"):
-            return matrix.indptr, matrix.indices, None
-        order = matrix.edge_ids
-        if order is None:
-            order = torch.arange(self.pattern.nnz, dtype=self.pattern.id_dtype, device=self.values.device)
-        return matrix.indptr, matrix.indices, order
+        indptr, indices, *order = self.positions.arrays(COMPRESSED_LAYOUTS[dim])
+        return indptr, indices, order[0] if order else None
 
     def is_diag(self) -> bool:
-        return self.pattern.layout == "diag"
+        return self.positions.last_seen.layout == "diag"
 
     def transpose(self) -> "Matrix":
         return Matrix(self.pattern.transposed(), self.values)
@@ -72,8 +73,9 @@ class Matrix:
 
     @entry_point
     def coalesce(self) -> "Matrix":
-        keys, values = operators.sum_by_key(self.pattern.keys(), self.values)
-        return Matrix(Pattern.from_keys(keys, self.pattern.shape, self.pattern.id_dtype), values)
+        pattern = self.pattern
+        keys, values = operators.sum_by_key(pattern.keys(), self.values)
+        return Matrix(Pattern.from_keys(keys, pattern.shape, pattern.id_dtype), values)
 
     @entry_point
     def index_select(self, dim: int, ids: Tensor) -> "Matrix":
@@ -81,11 +83,11 @@ class Matrix:
 
     @entry_point
     def range_select(self, dim: int, start: int, end: int | None) -> "Matrix":
-        size = self.pattern.shape[dim]
+        size, id_dtype = self.shape()[dim], self.positions.last_seen.id_dtype
         end = size if end is None else end
         if not 0 <= start <= end <= size:
             raise InputError(f"the slice must lie within 0:{size}, but is {start}:{end}")
-        return self._pick(dim, torch.arange(start, end, dtype=self.pattern.id_dtype, device=self.values.device))
+        return self._pick(dim, torch.arange(start, end, dtype=id_dtype, device=self.values.device))
 
     @entry_point
     def sample(self, dim: int, fanout: int, ids: Tensor, replace: bool, bias: bool) -> "Matrix":
@@ -94,15 +96,15 @@ class Matrix:
         return Matrix(Pattern(picked.pattern.edges), picked.values)  # a sample counts as a COO in DGL
 
     def _pick(self, dim: int, *how: Any) -> "Matrix":
-        pattern, entries = selection.pick_from_rows(self.pattern.transposed() if dim else self.pattern, *how)
+        pattern, entries = selection.pick_from_rows(self.positions.rows(dim), self.shape()[1 - dim], *how)
         return Matrix(pattern.transposed() if dim else pattern, self.values.index_select(0, entries))
 
     def __getstate__(self) -> dict[str, Any]:
-        layout = self.pattern.layout
-        if layout in COMPRESSED_LAYOUTS:
-            arrays = list(self._compressed(COMPRESSED_LAYOUTS.index(layout))[:2])
+        pattern = self.pattern
+        if (layout := pattern.layout) in COMPRESSED_LAYOUTS:
+            arrays = list(pattern.compressed(COMPRESSED_LAYOUTS.index(layout))[:2])
         else:
-            arrays = [self.indices()] if layout == "coo" else []
+            arrays = [torch.stack([pattern.edges.ids(0), pattern.edges.ids(1)])] if layout == "coo" else []
         return {
             "version": STORED_VERSION,
             "layout": layout,
@@ -120,7 +122,7 @@ class Matrix:
             built = from_csr(COMPRESSED_LAYOUTS.index(layout), *arguments)
         else:
             built = from_coo(*arguments) if layout == "coo" else from_diag(*arguments)
-        self.pattern, self.values = built.pattern, built.values
+        self.positions, self.values = Positions(built.positions.last_seen), built.values
 
 
 def _as_shape(shape: Sequence[Any]) -> Shape:
@@ -138,25 +140,20 @@ def _typed_if_empty(ids: Tensor) -> Tensor:
     return ids.long() if ids.is_floating_point() and not ids.numel() else ids
 
 
-def with_values(pattern: Pattern, values: Tensor) -> Matrix:
+def with_values(positions: Positions, values: Tensor) -> Matrix:
     """Checks that `values` has a row for each entry, on the pattern's device."""
     check_tensor("val", values)
+    pattern = positions.last_seen
     if values.shape[:1] != (pattern.nnz,):
         raise InputError(f"val must have a row for each of {pattern.nnz} entries, but has shape {tuple(values.shape)}")
     check_device("val", values, pattern.edges.device)
-    return Matrix(pattern, values)
+    return Matrix(positions, values)
 
 
 def from_coo(indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
     """indices: (2, nnz), which the matrix shares."""
     check_tensor("indices", indices)
-    if indices.dim() != 2 or len(indices) != 2:
-        raise InputError(f"indices must have shape (2, nnz), but has shape {tuple(indices.shape)}")
-    ids = _typed_if_empty(indices)
-    rows, columns = as_ids("indices", ids[0]), as_ids("indices", ids[1])
-    pattern = Pattern(checked_coo(rows, columns, _as_shape(shape), ("row", "col")))
-    pattern.indices = ids
-    return with_values(pattern, values)
+    return with_values(Positions.given("coo", [_typed_if_empty(indices)], _as_shape(shape)), values)
 
 
 def from_csr(dim: int, indptr: Tensor, indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
@@ -166,18 +163,17 @@ def from_csr(dim: int, indptr: Tensor, indices: Tensor, values: Tensor, shape: S
     check_device("indices", indices, indptr.device)
     indices = as_ids("indices", _typed_if_empty(indices))
     indptr = narrow_ids("indptr", as_ids("indptr", indptr), indices.dtype)
-    edges = checked_csr(dim, indptr, indices, None, _as_shape(shape))
-    return with_values(Pattern(edges, COMPRESSED_LAYOUTS[dim]), values)
+    return with_values(Positions.given(COMPRESSED_LAYOUTS[dim], [indptr, indices], _as_shape(shape)), values)
 
 
 def from_diag(values: Tensor, shape: Sequence[Any]) -> Matrix:
     """values: a row for each of min(shape) entries."""
-    return with_values(Pattern.diagonal(_as_shape(shape), values.device), values)
+    return with_values(Positions(Pattern.diagonal(_as_shape(shape), values.device)), values)
 
 
 def val_like(a: Matrix, values: Tensor) -> Matrix:
     """Other values on the same pattern."""
-    return with_values(a.pattern, values)
+    return with_values(a.positions, values)
 
 
 def compact(a: Matrix, dim: int, leading: Tensor | None) -> tuple[Matrix, Tensor]:

@@ -18,7 +18,7 @@ COMPRESSED_LAYOUTS = ("csr", "csc")  # by the axis that is compressed
 
 
 class Pattern:
-    """A graph with an edge from row to column for each entry. Edge i belongs to value i.
+    """A graph with an edge from row to column for each entry. Edge i belongs to value i. It never changes.
 
     `layout` is the format that it was given in: "coo", "csr", "csc" or "diag".
     """
@@ -42,18 +42,9 @@ class Pattern:
     def from_keys(cls, keys: Tensor, shape: Shape, id_dtype: torch.dtype, layout: str = "coo") -> "Pattern":
         """From distinct, ascending `keys`."""
         id_dtype = id_dtype if max(len(keys), *shape) < 2**31 else torch.int64
-        indices = torch.stack([keys // shape[1], keys % shape[1]]).to(id_dtype)
-        edges = Adjacency.from_coo(indices[0], indices[1], *shape)
+        edges = Adjacency.from_coo((keys // shape[1]).to(id_dtype), (keys % shape[1]).to(id_dtype), *shape)
         edges.sides[0].is_sorted = True
-        pattern = cls(edges, layout, is_unique=True)
-        pattern.indices = indices
-        return pattern
-
-    @functools.cached_property
-    def indices(self) -> Tensor:
-        """The row and the column of each entry: (2, nnz). Users get this, and never a graph's own arrays."""
-        with torch.inference_mode(False):  # what is cached must serve training later
-            return torch.stack([self.edges.ids(0), self.edges.ids(1)])
+        return cls(edges, layout, is_unique=True)
 
     @functools.cached_property
     def host_index(self) -> Any:

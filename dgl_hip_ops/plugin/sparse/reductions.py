@@ -28,4 +28,4 @@ def reduce(a: Matrix, name: str, dim: int | None) -> Tensor:
 def softmax(a: Matrix, dim: int) -> Matrix:
     """Normalises the entries of each column (dim 0) or row (dim 1)."""
     check_dim(dim)
-    return Matrix(a.pattern, operators.softmax_along(a.pattern, a.values, dim))
+    return Matrix(a.positions, operators.softmax_along(a.pattern, a.values, dim))

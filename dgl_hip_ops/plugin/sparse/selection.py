@@ -20,30 +20,30 @@ from dgl_hip_ops.plugin.sparse.checks import check_tensor
 from dgl_hip_ops.plugin.sparse.pattern import Pattern
 
 
-def _as_ids_of(pattern: Pattern, name: str, ids: Tensor) -> Tensor:
+def _as_ids_like(others: Tensor, name: str, ids: Tensor) -> Tensor:
     check_tensor(name, ids)
-    check_device(name, ids, pattern.edges.device)
-    return narrow_ids(name, as_ids(name, ids), pattern.id_dtype)
+    check_device(name, ids, others.device)
+    return narrow_ids(name, as_ids(name, ids), others.dtype)
 
 
 def pick_from_rows(
-    pattern: Pattern, rows: Tensor, fanout: int = -1, replace: bool = False, weights: Tensor | None = None
+    matrix: Csr, columns: int, rows: Tensor, fanout: int = -1, replace: bool = False, weights: Tensor | None = None
 ) -> tuple[Pattern, Tensor]:
     """Row i of the result has `fanout` entries of rows[i], or with -1 all. Also returns which entries they are."""
-    rows = _as_ids_of(pattern, "ids", rows)
+    rows = _as_ids_like(matrix.indptr, "ids", rows)
     fanout = as_fanout("fanout", fanout, replace, len(rows))
     if weights is not None:
-        weights = as_edge_values("val", weights if weights.dtype in WEIGHT_DTYPES else weights.double(), pattern.nnz)
+        weights = as_edge_values("val", weights if weights.dtype in WEIGHT_DTYPES else weights.double(), matrix.nnz)
     key = 0 if fanout == -1 else derive_key(next_key(), 0)
-    picks = sample(pattern.compressed(0), rows, weights, fanout, replace, key, "ids")
-    csr = Csr(picks.offsets.to(pattern.id_dtype), picks.cols, None, len(picks.cols))
-    return Pattern(Adjacency.from_csr(0, csr, len(rows), pattern.shape[1]), "csr"), picks.edge_ids
+    picks = sample(matrix, rows, weights, fanout, replace, key, "ids")
+    csr = Csr(picks.offsets.to(rows.dtype), picks.cols, None, len(picks.cols))
+    return Pattern(Adjacency.from_csr(0, csr, len(rows), columns), "csr"), picks.edge_ids
 
 
 def drop_empty_rows(pattern: Pattern, leading: Tensor | None) -> tuple[Pattern, Tensor]:
     """Keeps the `leading` rows, and then the others that have entries, ascending. Also returns their old ids."""
     rows = pattern.edges.ids(0)
-    leading = rows[:0] if leading is None else _as_ids_of(pattern, "leading_indices", leading)
+    leading = rows[:0] if leading is None else _as_ids_like(rows, "leading_indices", leading)
     kept, places = torch.cat([leading, rows]).unique(return_inverse=True)
     leading_places, row_places = places.split([len(leading), len(rows)])
     follows = torch.ones_like(kept, dtype=torch.bool).index_fill_(0, leading_places, False)

@@ -115,14 +115,16 @@ def spspmm(a: Matrix, b: Matrix) -> Matrix:
     if a.val().dim() != 1 or b.val().dim() != 1:
         raise InputError(f"SpSpMM needs scalar values, but got {tuple(a.val().shape)} and {tuple(b.val().shape)}")
     check_alike("SpSpMM", a.val(), b.val())
+    of_a, of_b = a.positions, b.positions
+    a, b = Matrix(a.pattern, a.values), Matrix(b.pattern, b.values)  # so that each is looked at for writes once
     check_no_duplicates("SpSpMM", a, b)
     if a.is_diag() and b.is_diag():
         common = min(n, m, p)
         values = a.values[:common] * b.values[:common]
         return from_diag(torch.nn.functional.pad(values, (0, min(n, p) - common)), (n, p))
     if a.is_diag() and n == m:
-        return Matrix(b.pattern, a.values.index_select(0, b.pattern.edges.ids(0)) * b.values)
+        return Matrix(of_b, a.values.index_select(0, b.pattern.edges.ids(0)) * b.values)
     if b.is_diag() and m == p:
-        return Matrix(a.pattern, a.values * b.values.index_select(0, a.pattern.edges.ids(1)))
+        return Matrix(of_a, a.values * b.values.index_select(0, a.pattern.edges.ids(1)))
     c = multiply(a, b)
     return Matrix(c.pattern, _Contraction.apply(a.values, b.values, (a.pattern, b.pattern, c.pattern), C, [c.values]))

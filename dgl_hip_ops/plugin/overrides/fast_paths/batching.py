@@ -1,7 +1,9 @@
 """Joining GPU graphs into a batch, and taking one apart."""
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dgl
@@ -12,15 +14,17 @@ from dgl.batch import _batch_feat_dicts
 from dgl.frame import Frame
 from torch import Tensor
 
+from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph import batching
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.operators.common.memo import TensorMemo
+from dgl_hip_ops.operators.common.checks import ID_DTYPES
 from dgl_hip_ops.operators.segment_reduce import known_totals
 from dgl_hip_ops.plugin.arguments import device_graph, has_sorted_types
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.runtime.streams import Shared
 
-_known_starts = TensorMemo[list[int]]()  # of a batch's sizes
+Starts = list[list[int]]  # where each graph of a batch starts and the last ends, by node type and then by edge type
 
 
 def _uploaded(graph: Graph, counts: list[int]) -> Tensor:
@@ -87,22 +91,33 @@ def batch(stock: Any, graphs: Any, ndata: Any, edata: Any) -> Any:
     return made
 
 
-def _starts(g: Any) -> list[list[int]] | None:
-    """Where each graph of a batch starts and the last ends, by node type and then by edge type.
+def _with_starts(g: Any, take: Callable[[Starts, Tensor | None], Any]) -> Any:
+    """What `take` makes of a batch's starts. None leaves the call to DGL, as if the sizes do not add up.
 
-    A batch is sliced many times, so they are remembered. None leaves the call to DGL, as if the sizes do not add up.
+    A batch is sliced many times, so they are remembered. `take` then gets how far the sizes have drifted since, and
+    refuses any drift in the wait that it makes anyway.
     """
-    if device_graph(g) is None or g.is_block:
+    if (graph := device_graph(g)) is None or g.is_block:
         return None
-    rows = []
-    for sizes in (*map(g.batch_num_nodes, g.ntypes), *map(g.batch_num_edges, g.canonical_etypes)):
-        if (starts := _known_starts.get(sizes)) is None:
-            if min(counts := sizes.tolist(), default=-1) < 0:
-                return None
-            _known_starts.put(sizes, starts := list(itertools.accumulate(counts, initial=0)))
-        rows.append(starts)
-    totals = [(len(rows[0]), frame._num_rows) for frame in g._node_frames + g._edge_frames]
-    return rows if [(len(starts), starts[-1]) for starts in rows] == totals else None
+    by_type = [*map(g.batch_num_nodes, g.ntypes), *map(g.batch_num_edges, g.canonical_etypes)]
+    if len({(sizes.shape, sizes.device) for sizes in by_type}) > 1 or by_type[0].dim() != 1:
+        return None
+    sizes = torch.stack(by_type)
+    if sizes.dtype not in ID_DTYPES or not sizes.numel():
+        return None
+    known, starts = graph.derived.get("starts", (None, None))
+    if known is not None and sizes.device == graph.device and (before := known.get()).shape == sizes.shape:
+        with contextlib.suppress(InputError):  # the sizes as they are now decide whether that is an error
+            if (taken := take(starts, (sizes - before).view(-1))) is not None:
+                return taken
+    counts = sizes.tolist()
+    starts = [list(itertools.accumulate(row, initial=0)) for row in counts]
+    totals = [frame._num_rows for frame in g._node_frames + g._edge_frames]
+    if min(map(min, counts)) < 0 or [row[-1] for row in starts] != totals:
+        return None
+    if sizes.device == graph.device:
+        graph.derived["starts"] = Shared(sizes, graph.device), starts
+    return take(starts, None)
 
 
 def _with_frames(g: Any, graph: Graph, frames: Sequence[Any]) -> Any:
@@ -115,24 +130,26 @@ def _split(frame: Any, counts: list[int]) -> list[Any]:
     return [Frame({name: views[at] for name, views in parts.items()}, count) for at, count in enumerate(counts)]
 
 
-@overrides("dgl.batch:unbatch")
-def unbatch(stock: Any, g: Any, node_split: Any, edge_split: Any) -> Any:
-    """DGL's builds and checks each graph on its own, with two waits."""
-    if node_split is not None or edge_split is not None or (starts := _starts(g)) is None or not has_sorted_types(g):
-        return stock(g, node_split, edge_split)
+def _all_graphs(g: Any, starts: Starts, drift: Tensor | None) -> list[Any]:
     counts, types = np.diff(starts).tolist(), len(g.ntypes)
-    parts = batching.split(g._graph.graph, counts[:types], counts[types:])
+    parts = batching.split(g._graph.graph, counts[:types], counts[types:], drift)
     frames = map(_split, g._node_frames + g._edge_frames, counts)
     return [_with_frames(g, part, of_part) for part, *of_part in zip(parts, *frames, strict=True)]
 
 
-@overrides("dgl.batch:slice_batch")
-def slice_batch(stock: Any, g: Any, gid: Any, store_ids: bool) -> Any:
-    """DGL's waits twice for each type, in every call."""
-    if type(gid) is not int or (rows := _starts(g)) is None or not 0 <= gid < len(rows[0]) - 1:
-        return stock(g, gid, store_ids)
+@overrides("dgl.batch:unbatch")
+def unbatch(stock: Any, g: Any, node_split: Any, edge_split: Any) -> Any:
+    """DGL's builds and checks each graph on its own, with two waits."""
+    is_usual = node_split is None and edge_split is None and device_graph(g) is not None and has_sorted_types(g)
+    graphs = _with_starts(g, functools.partial(_all_graphs, g)) if is_usual else None
+    return stock(g, node_split, edge_split) if graphs is None else graphs
+
+
+def _one_graph(g: Any, gid: int, store_ids: bool, rows: Starts, drift: Tensor | None) -> Any:
+    if not 0 <= gid < len(rows[0]) - 1:
+        return None
     starts, counts, types = [row[gid] for row in rows], [row[gid + 1] - row[gid] for row in rows], len(g.ntypes)
-    part = batching.part(g._graph.graph, counts[:types], starts[:types], counts[types:], starts[types:])
+    part = batching.part(g._graph.graph, counts[:types], starts[:types], counts[types:], starts[types:], drift)
     frames: list[Any] = []
     for frame, start, count in zip(g._node_frames + g._edge_frames, starts, counts, strict=True):
         columns = {name: values[start : start + count] for name, values in frame.items()}
@@ -140,3 +157,10 @@ def slice_batch(stock: Any, g: Any, gid: Any, store_ids: bool) -> Any:
             columns[dgl.NID if len(frames) < types else dgl.EID] = part.arange(count).add_(start)
         frames.append(Frame(columns, count))
     return _with_frames(g, part, frames)
+
+
+@overrides("dgl.batch:slice_batch")
+def slice_batch(stock: Any, g: Any, gid: Any, store_ids: bool) -> Any:
+    """DGL's waits twice for each type, in every call."""
+    part = _with_starts(g, functools.partial(_one_graph, g, gid, store_ids)) if type(gid) is int else None
+    return stock(g, gid, store_ids) if part is None else part

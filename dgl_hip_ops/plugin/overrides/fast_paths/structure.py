@@ -9,7 +9,7 @@ from dgl.base import is_all
 from dgl_hip_ops.graph import queries, transforms
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.plugin.arguments import device_graph
-from dgl_hip_ops.plugin.arrays import handed_out
+from dgl_hip_ops.plugin.arrays import lent
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides, traceable
 
@@ -19,7 +19,7 @@ from dgl_hip_ops.plugin.registry import overrides, traceable
 def all_edges(stock: Any, g: Any, form: str, order: str | None, etype: Any) -> Any:
     """DGL's makes the edge ids, only for `g.edges()` to drop them."""
     if form == "uv" and order == "eid" and (graph := device_graph(g)) is not None:
-        return tuple(map(handed_out, graph.arrays(g.get_etype_id(etype), "coo")))
+        return tuple(lent(graph, g.get_etype_id(etype), "coo"))
     return stock(g, form, order, etype)
 
 
