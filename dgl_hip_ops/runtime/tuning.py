@@ -117,6 +117,7 @@ class Tuning:
     hop_free_positions: int = reasoned(1 << 20)  # 12 MiB and a few microseconds, however few are used
     hop_stored_waste: int = reasoned(4)  # positions for each pick, beyond which picks are drawn again, not stored
     hop_waste: int = reasoned(32)  # positions for each row or pick, beyond which going hop by hop does less work
+    compare_each_batch_up_to: int = reasoned(1 << 20)  # ids of a GraphBolt array; more would outlast the batch
     shuffle_on_device_from: int = reasoned(1 << 14)  # a loader's ids; NumPy shuffles fewer as quickly
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 

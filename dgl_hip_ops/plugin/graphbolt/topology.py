@@ -14,16 +14,19 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.formats.watching import are_equal, copies_of, versions
 from dgl_hip_ops.graph.graph import Endpoints, Graph
 from dgl_hip_ops.operators.common.checks import as_ids
 from dgl_hip_ops.operators.common.sparse import DST, Csr
 from dgl_hip_ops.operators.validate import check_indptr, check_ranges
 from dgl_hip_ops.plugin.graphbolt.state import Fields
 from dgl_hip_ops.plugin.pinned import on_device
+from dgl_hip_ops.runtime import Tuning
 from dgl_hip_ops.runtime.pinning import pin
 
 Value = TypeVar("Value")
 
+_ARRAYS = ("csc_indptr", "indices", "node_type_offset", "type_per_edge")
 _EDGES_CHECKED_AT_ONCE = 1 << 24  # bounds the memory that checking a huge graph takes
 
 
@@ -38,16 +41,34 @@ class Schema(NamedTuple):
 
 
 class Topology:
-    """Builds each form on first use."""
+    """Builds each form on first use, and again after a write to the arrays."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields, self._forms = fields, dict[object, Any]()
+        self._arrays = [fields[name] for name in _ARRAYS if fields[name] is not None]
+        self._read()
+
+    def _read(self) -> None:
+        """Checks the arrays as they are now, and forgets all that was built from them."""
+        fields = self._fields
         self._indptr, self._indices = as_ids("csc_indptr", fields["csc_indptr"]), as_ids("indices", fields["indices"])
         if self._indptr.device != self._indices.device:
             raise InputError(f"csc_indptr is on {self._indptr.device}, but indices is on {self._indices.device}")
         check_indptr(self._indptr, len(self._indices))
         if (types := fields["type_per_edge"]) is not None and types.shape != self._indices.shape:
             raise InputError(f"there are {len(self._indices)} edges, but type_per_edge has shape {list(types.shape)}")
+        self._forms.clear()
+        vars(self).pop("schema", None)
+        # Where the samplers read the user's own memory, they see every write by themselves.
+        is_in_place = self._indptr is fields["csc_indptr"] and self._indices is fields["indices"]
+        is_in_place = is_in_place and types is None and self._indptr.dtype is self._indices.dtype
+        is_compared = not is_in_place and max(map(len, self._arrays)) <= Tuning.compare_each_batch_up_to
+        self._copies, self._versions = copies_of(self._arrays) if is_compared else None, versions(self._arrays)
+
+    def _was_written_to(self) -> bool:
+        if versions(self._arrays) != self._versions:
+            return True
+        return self._copies is not None and not are_equal(self._arrays, self._copies)
 
     @functools.cached_property
     def schema(self) -> Schema | None:
@@ -69,7 +90,12 @@ class Topology:
         return schema
 
     def device_for(self, seeds: Tensor) -> torch.device:
-        """Where to sample: a graph on a GPU decides that itself, and one on the host goes by the seeds."""
+        """Where to sample: a graph on a GPU decides that itself, and one on the host goes by the seeds.
+
+        Every sample starts here, so this also catches up with writes to the arrays.
+        """
+        if self._was_written_to():
+            self._read()
         indices: Tensor = self._fields["indices"]
         if not indices.is_cpu:
             return indices.device

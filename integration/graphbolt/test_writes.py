@@ -1,0 +1,47 @@
+"""GraphBolt reads a graph's arrays in each sample, so it sees writes to them."""
+
+import dgl.graphbolt as gb
+import pytest
+import torch
+
+from dgl_hip_ops.runtime import Tuning
+from integration.graphbolt.helpers import batches, items
+from tests.support.writes import WRITES
+
+# On a large graph, only the samplers that read the arrays in place see a write that torch does not count.
+WRITES_AND_LIMITS = [*[(name, Tuning.compare_each_batch_up_to) for name in WRITES], ("in place", 0)]
+
+
+@pytest.mark.parametrize(("write", "limit"), WRITES_AND_LIMITS)
+@pytest.mark.parametrize("indptr_dtype", [torch.int64, torch.int32])
+def test_a_sample_shows_a_write(kernel_device, place, monkeypatch, indptr_dtype, write, limit):
+    monkeypatch.setattr(Tuning, "compare_each_batch_up_to", limit)
+    indptr, indices = torch.tensor([0, 1, 2, 3], dtype=indptr_dtype).to(place), torch.tensor([1, 2, 0]).to(place)
+    graph, seeds = gb.fused_csc_sampling_graph(indptr, indices), torch.tensor([0]).to(place)
+    pipe = items(seeds).sample_neighbor(graph, [-1])
+    for offsets, sources, found in (([0, 1, 2, 3], [1, 2, 0], [1]), ([0, 2, 2, 3], [2, 1, 0], [2, 1])):
+        WRITES[write](indptr, offsets)
+        WRITES[write](indices, sources)
+        assert batches(pipe)[0].input_nodes.tolist() == [0, *found]
+        assert graph.sample_neighbors(seeds, torch.tensor([-1])).sampled_csc.indices.tolist() == found
+
+
+@pytest.mark.parametrize(("write", "limit"), WRITES_AND_LIMITS)
+def test_a_sample_by_type_shows_a_write(place, monkeypatch, write, limit):
+    monkeypatch.setattr(Tuning, "compare_each_batch_up_to", limit)
+    indptr, indices, offsets, types = (torch.tensor(x).to(place) for x in ([0, 2, 2, 2], [1, 2], [0, 3], [0, 1]))
+    graph = gb.fused_csc_sampling_graph(indptr, indices, offsets, types, {"n": 0}, {"n:r:n": 0, "n:s:n": 1})
+    pipe = items({"n": torch.tensor([0]).to(place)}).sample_neighbor(graph, [torch.tensor([0, 2])])
+    for sources, kinds, found in (([1, 2], [0, 1], [2]), ([2, 1], [0, 1], [1]), ([2, 1], [1, 1], [2, 1])):
+        WRITES[write](indices, sources)
+        WRITES[write](types, kinds)
+        assert batches(pipe)[0].input_nodes["n"].tolist() == [0, *found]
+
+
+def test_a_write_that_breaks_the_graph_is_named(place):
+    graph = gb.fused_csc_sampling_graph(torch.tensor([0, 1, 2]).to(place), torch.tensor([1, 0]).to(place))
+    pipe = items(torch.tensor([0]).to(place)).sample_neighbor(graph, [1])
+    graph.indices[0] = 7
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="indices holds 7"):
+            batches(pipe)
