@@ -59,6 +59,11 @@ def test_seeds_without_neighbours_and_repeated_seeds(kernel_device):
     assert (block.num_dst_nodes(), block.num_edges()) == (2, 4)
 
 
+def test_each_of_two_edges_is_picked_as_often_from_call_to_call(device):
+    g = star(2, device)
+    laws.assert_follows([tuple(eids(sample_neighbors(g, [0], 1))) for _ in range(300)], {(0,): 0.5, (1,): 0.5})
+
+
 def test_features_are_copied_only_if_asked(device):
     frontier = sample_neighbors(
         random_graph().to(device), [0], 2, copy_ndata=False, copy_edata=False, output_device="cpu"
