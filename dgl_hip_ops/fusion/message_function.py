@@ -18,7 +18,8 @@ from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
 
 _MACHINERY = tuple(
-    f"torch.{name}" for name in ("autograd.f", "_functorch", "_dynamo", "utils.checkpoint", "jit._trace", "cuda.graphs")
+    f"torch.{name}"
+    for name in ("autograd.f", "_functorch", "_dynamo.eval", "utils.checkpoint", "jit._trace", "cuda.graphs")
 )
 _LIBRARIES = {"torch", "dgl", "dgl_hip_ops", *sys.stdlib_module_names}
 # The modules of C functions that ask, or never read a tensor. A method has none.
