@@ -1,11 +1,20 @@
-"""The samplers' random state, a seed and a count of calls, and the keys that random.cuh derives from it."""
+"""The samplers' random state, a seed and a count of calls, and the keys that random.cuh derives from it.
 
+Every child process gets a seed of its own. After `seed` that follows from the parent's, however the child is started.
+"""
+
+import contextvars
 import functools
+import multiprocessing
 import operator
+import os
 import secrets
 import threading
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch.utils.data import get_worker_info
 
 GOLDEN = 0x9E3779B97F4A7C15
 MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
@@ -26,26 +35,73 @@ def derive_key(key: int, counter: int) -> int:
     return signed(x ^ x >> LAST_SHIFT)
 
 
+class _Stream:
+    """A seed and the calls made with it. It starts anew when it is used in another era."""
+
+    seed, calls, era = 0, 0, -1
+
+    def take(self, count: int) -> tuple[int, int]:
+        if self.era != _era:
+            self.seed, self.calls, self.era = self._first_seed(), 0, _era
+        self.calls += count
+        return self.seed, self.calls - count
+
+    def _first_seed(self) -> int:
+        if self is not _of_process:
+            return derive_key(*_of_process.take(1))
+        worker = get_worker_info()
+        return derive_key(worker.seed if worker else secrets.randbits(64), 0)
+
+
 _lock = threading.Lock()
-_seed = derive_key(secrets.randbits(64), 0)
-_calls = 0
+_of_process = _Stream()
+_stream = contextvars.ContextVar("stream", default=_of_process)
+_era = secrets.randbits(64)
 _is_seeded = False
+_children = 0  # started since the last `seed`
+_inherited: int | None = None  # the seed that this process was started with
+_child_hooks: list[Callable[[int], None]] = []
 
 
 def seed(value: int) -> None:
-    """Makes sampling repeatable. `dgl.seed` calls it; `torch.manual_seed` does not."""
-    global _seed, _calls, _is_seeded
+    """Makes sampling repeatable, in workers too. `dgl.seed` calls it; `torch.manual_seed` does not."""
+    global _era, _is_seeded, _children
     with _lock:
-        _seed, _calls, _is_seeded = derive_key(operator.index(value), 0), 0, True
+        _of_process.seed, _of_process.calls = derive_key(operator.index(value), 0), 0
+        _of_process.era = _era = secrets.randbits(64)
+        _is_seeded, _children = True, 0
         _calls_of_draw.cache_clear()
+    # multiprocessing has no hook for spawning, but hands these settings to every process that it starts.
+    vars(multiprocessing.current_process())["_config"][__name__] = _Heir()
+
+
+def era() -> int:
+    """A number that changes with each `seed` and in each new process. What was drawn in another era must be redrawn."""
+    return _era
 
 
 def take_calls(count: int) -> tuple[int, int]:
     """Reserves the keys of `count` calls. Returns the seed, and the number of the first call."""
-    global _calls
     with _lock:
-        first, _calls = _calls, _calls + count
-        return _seed, first
+        return _stream.get().take(count)
+
+
+def next_key() -> int:
+    """The key of one call."""
+    return derive_key(*take_calls(1))
+
+
+def process_key() -> int:
+    """A key that stays the same throughout an era, and takes no call."""
+    with _lock:
+        return derive_key(_of_process.take(0)[0], -1)
+
+
+def branch() -> contextvars.Context:
+    """A context whose calls count apart from all others after its first, so other threads cannot change its keys."""
+    context = contextvars.copy_context()
+    context.run(_stream.set, _Stream())
+    return context
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -53,16 +109,55 @@ def _calls_of_draw(draw: int, count: int) -> tuple[int, int]:
     return take_calls(count)
 
 
-def take_calls_with_torch(count: int) -> tuple[int, int]:
-    """As `take_calls`, but either `seed` or `torch.manual_seed` alone makes the keys repeat.
+def take_calls_with(draw: int, count: int) -> tuple[int, int]:
+    """As `take_calls`, but either `seed` or the seed of the generator that gave `draw` alone makes the keys repeat.
 
-    Until `seed` is called, a draw from torch's generator is the seed. After that the keys must not
-    depend on torch's state, so a new draw takes the next calls, and a repeated draw gets its own again.
+    Until `seed` is called, the draw is the seed. After that the keys must not depend on the other
+    generator's state, so a new draw takes the next calls, and a repeated draw gets its own again.
     """
-    draw = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
     return _calls_of_draw(draw, count) if _is_seeded else (draw, 0)
 
 
-def next_key() -> int:
-    """The key of one call."""
-    return derive_key(*take_calls(1))
+def take_calls_with_torch(count: int) -> tuple[int, int]:
+    """`take_calls_with` a draw from torch's generator."""
+    return take_calls_with(int(torch.empty((), dtype=torch.int64, device="cpu").random_()), count)
+
+
+def in_each_child(hook: Callable[[int], None]) -> None:
+    """Calls `hook` with a seed in each child that inherits random state, and at once if this process is one."""
+    _child_hooks.append(hook)
+    if _inherited is not None:
+        hook(_inherited)
+
+
+def _count_child() -> None:
+    global _children
+    _children += 1
+
+
+def _seed_of_child() -> int:
+    """Of the one counted last. Negative counters leave the parent's own keys alone."""
+    return derive_key(_of_process.seed, -1 - _children)
+
+
+def _start_child(value: int | None) -> "_Heir":
+    """Without a seed from its parent, a loader's worker follows the one that torch is about to give it."""
+    global _lock, _era, _inherited
+    _lock, _era = threading.Lock(), secrets.randbits(64)  # a thread that no longer exists may hold the old lock
+    _inherited = secrets.randbits(64) if value is None else value
+    if value is not None:
+        seed(value)
+    for hook in _child_hooks:
+        hook(_inherited)
+    return _Heir()
+
+
+class _Heir:
+    """Seeds the process that unpickles it. That comes after the child has rerun the program's top level."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _count_child()
+        return _start_child, (_seed_of_child(),)
+
+
+os.register_at_fork(before=_count_child, after_in_child=lambda: _start_child(_seed_of_child() if _is_seeded else None))

@@ -1,5 +1,7 @@
 """Repairs of dgl.dataloading and dgl.sampling."""
 
+from torch.utils.data import get_worker_info
+
 from dgl_hip_ops.plugin.repairs.mechanism import repair
 
 # torch takes a batch from each worker in turn, so a worker that holds consecutive batches mixes up the order.
@@ -8,6 +10,14 @@ repair(
     "dataset[start:end]",
     "dataset[torch.arange(num_samples, device=dataset.device) // batch_size % worker_info.num_workers"
     " == worker_info.id]",
+)
+
+# A worker reseeds its copy of the sampler, unless the program has done so there.
+repair(
+    "dgl.dataloading.labor_sampler:LaborSampler.set_seed",
+    "self.rng = default_rng(random_seed)",
+    "self.rng, self._is_seeded_in_worker = default_rng(random_seed), get_worker_info() is not None",
+    get_worker_info=get_worker_info,
 )
 
 # These samplers make int64 ids on the CPU, whatever the graph's id type and device.

@@ -4,15 +4,7 @@ from typing import Any
 
 from dgl._ffi.object import ObjectBase, register_object
 
-from dgl_hip_ops import ops
 from dgl_hip_ops.plugin.registry import overrides
-
-
-@overrides("dgl.random:seed")
-def seed(stock: Any, val: int) -> None:
-    """DGL's CPU build seeds only the host's generator."""
-    stock(val)
-    ops.seed(val)
 
 
 @register_object("partition.NDArrayPartition")

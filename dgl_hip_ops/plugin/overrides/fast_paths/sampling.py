@@ -7,11 +7,13 @@ from typing import Any
 import dgl
 import torch
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph import blocks, hops, labor
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.neighbors import Rule
+from dgl_hip_ops.operators.common.keys import derive_key, process_key
 from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.plugin import arguments, results
@@ -119,12 +121,21 @@ def _advance_seed(sampler: Any) -> None:
         sampler.cnt, sampler.random_seed = tensors
 
 
+def _seed_in_worker(sampler: Any) -> None:
+    """Gives a worker's copy of a LaborSampler numbers of its own, unless it was seeded there or is meant to repeat."""
+    if get_worker_info() and hasattr(sampler, "rng") and not vars(sampler).get("_is_seeded_in_worker"):
+        sampler.cnt, sampler.random_seed = sampler.cnt.clone(), sampler.random_seed.clone()  # spawning shares them
+        if sampler.cnt[1] > 0:
+            sampler.set_seed(derive_key(process_key(), int(sampler.random_seed[0])) % 2**63)
+
+
 @overrides("dgl.dataloading.labor_sampler:LaborSampler.sample_blocks")
 def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
     """DGL's makes a frontier graph for each hop, and loses the importances of a graph with several relations."""
     graph = graph_for(g, seed_nodes)
     is_usual = sampler.edge_dir == "in" and sampler.output_device is None and hasattr(sampler, "cnt")  # not in DGL 1
     if graph is None or not is_usual or not len(sampler.fanouts) or not _samples_as_dgl_does(g, "sample_labors"):
+        _seed_in_worker(sampler)
         return stock(sampler, g, seed_nodes, exclude_eids)
     rule, rounds, made = _rule(g, graph, False, sampler.prob, exclude_eids), sampler.importance_sampling, []
     seeds = [graph.no_ids() if ids is None else ids for ids in arguments.seeds_by_type(g, graph, seed_nodes)]
