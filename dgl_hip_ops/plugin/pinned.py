@@ -1,5 +1,6 @@
 """Graphs and features that stay in pinned host memory, where the kernels read them (use_uva=True)."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,8 @@ from dgl_hip_ops.runtime.pinning import pin
 
 def on_device(tensor: Tensor, device: torch.device) -> Tensor:
     """A pinned tensor as the device sees it. Without the kernels, or if not pinned, it is copied."""
-    if tensor.is_cpu and tensor.numel() and tensor.is_contiguous() and tensor.is_pinned() and has_kernels(device):
+    # The device comes before the pin, since asking for that is a GPU call.
+    if tensor.is_cpu and tensor.numel() and tensor.is_contiguous() and has_kernels(device) and tensor.is_pinned():
         return runtime.driver(device).map_host(tensor.detach(), pin(tensor))
     return tensor.to(device)
 
@@ -33,11 +35,13 @@ class PinnedGraph:
     def __init__(self, index: Any) -> None:
         self.pins = list(map(pin, id_arrays(index)))
         self.views: dict[torch.device, Graph] = {}
+        self.process = os.getpid()
 
 
 def pins_of(index: Any) -> PinnedGraph | None:
-    """None if the stock index is not pinned."""
-    return vars(index).get("_pinned")  # getattr would ask libdgl for a missing name
+    """None if the stock index is not pinned. It is not in a forked child, which cannot use the GPU."""
+    pinned: PinnedGraph | None = vars(index).get("_pinned")  # getattr would ask libdgl for a missing name
+    return pinned if pinned is not None and pinned.process == os.getpid() else None
 
 
 def pinned_view(index: Any, device: torch.device) -> Graph | None:

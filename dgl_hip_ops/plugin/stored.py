@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from dgl_hip_ops.formats.named import allowed_formats, checked_relation
 from dgl_hip_ops.graph.graph import Graph
@@ -51,10 +52,11 @@ def restore(state: dict[str, Any]) -> Any:
 
 
 def restore_pinned(state: Any) -> Any:
-    """From DGL's own state of a CPU graph. It is left unpinned where there is no GPU, or if it is mapped to one."""
+    """From DGL's own state of a CPU graph. It is left unpinned in a worker, without a GPU, or if mapped to one."""
     index = HeteroGraphIndex.__new__(HeteroGraphIndex)
     index.__setstate__(state)
-    return index.pin_memory_() if torch.cuda.is_available() and "_device" not in vars(index) else index
+    can_pin = not get_worker_info() and "_device" not in vars(index) and torch.cuda.is_available()
+    return index.pin_memory_() if can_pin else index
 
 
 copyreg.pickle(DeviceIndex, lambda index: (restore, (state_of(index.graph),)))

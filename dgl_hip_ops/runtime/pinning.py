@@ -1,5 +1,6 @@
 """Pins host tensors in place, so that kernels can read them."""
 
+import contextlib
 import os
 import threading
 import weakref
@@ -8,13 +9,19 @@ import torch
 from torch import Tensor
 
 _PORTABLE_AND_MAPPED = 3  # cudaHostRegisterPortable | cudaHostRegisterMapped; the same on HIP
+_IN_MEMORY = ("/dev/", "/memfd:", "/SYSV", "/anon_hugepage")
 
 _pins: "weakref.WeakValueDictionary[int, Pin]" = weakref.WeakValueDictionary()
 _pinning = threading.Lock()
 
 
 def register(address: int, size: int) -> None:
-    torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(address, size, _PORTABLE_AND_MAPPED))
+    try:
+        torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(address, size, _PORTABLE_AND_MAPPED))
+    except RuntimeError:
+        with contextlib.suppress(RuntimeError):  # the next launch reports the error again, so let it be this one
+            torch.ones(1, device="cuda")
+        raise
 
 
 def unregister(address: int) -> None:
@@ -28,11 +35,34 @@ def _release(storage: torch.UntypedStorage, address: int, process: int) -> None:
         unregister(address)
 
 
+def _mapped_file(storage: torch.UntypedStorage) -> str | None:
+    """The path of the file on disk that the memory is mapped from, if any. Shared memory is no such file."""
+    if not storage.resizable():  # or it is torch's own allocation
+        address = storage.data_ptr()
+        with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as mappings:
+            for line in mappings:
+                span, *_, path = line.rstrip("\n").split(maxsplit=5)
+                start, end = (int(bound, 16) for bound in span.split("-"))
+                if start <= address < end:
+                    return path if path.startswith("/") and not path.startswith(_IN_MEMORY) else None
+    return None
+
+
+def pinnable(tensor: Tensor) -> Tensor:
+    """The CPU tensor itself, or a copy if it is mapped from a file, whose pages the system refuses to pin."""
+    return tensor.clone() if _mapped_file(tensor.untyped_storage()) else tensor
+
+
 class Pin:
     """Keeps a storage pinned for as long as it is held."""
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
-        register(storage.data_ptr(), storage.nbytes())
+        try:
+            register(storage.data_ptr(), storage.nbytes())
+        except RuntimeError as error:
+            if file := _mapped_file(storage):
+                raise RuntimeError(f"cannot pin a tensor that is mapped from the file {file}: pin its clone") from error
+            raise
         weakref.finalize(self, _release, storage, storage.data_ptr(), os.getpid()).atexit = False
 
 

@@ -3,10 +3,13 @@
 import copy
 import gc
 
+import dgl
 import dgl.graphbolt as gb
+import numpy as np
 import pytest
 import torch
 
+from dgl_hip_ops.runtime import pinning
 from integration.graphbolt.helpers import batches, converted, items
 from integration.helpers import assert_same, random_graph
 
@@ -71,3 +74,50 @@ def test_a_pin_ends_with_its_feature(device):
     assert table.is_pinned()
     del feature
     assert not table.is_pinned()
+
+
+@pytest.fixture
+def mapped(tmp_path, monkeypatch):
+    """A table of 30 rows that is mapped from a file. Pinning it fails, as on a GPU with most file systems."""
+    np.save(tmp_path / "x.npy", np.arange(120, dtype=np.float32).reshape(30, 4))
+    table, register = torch.as_tensor(np.load(tmp_path / "x.npy", mmap_mode="r+")), pinning.register
+    if str(tmp_path).startswith("/dev/"):
+        pytest.skip("the file is in memory")
+
+    def refuse_the_table(address, size):
+        if address == table.data_ptr():
+            raise RuntimeError("invalid argument")
+        register(address, size)
+
+    monkeypatch.setattr(pinning, "register", refuse_the_table)
+    return table
+
+
+def test_a_mapped_table_is_pinned_as_a_copy(kernel_device, mapped):
+    feature, g, ids = gb.TorchBasedFeature(mapped).pin_memory_(), random_graph(), torch.tensor([7, 2])
+    g.ndata["x"] = mapped
+    g.create_formats_(), g.pin_memory_()
+    assert feature.is_pinned()
+    assert_same(feature.read(ids.to(kernel_device)), mapped[ids], kernel_device)
+    assert_same(dgl.utils.gather_pinned_tensor_rows(g.ndata["x"], ids.to(kernel_device)), mapped[ids], kernel_device)
+    with pytest.raises(RuntimeError, match=r"mapped from the file .*x\.npy"):
+        dgl.utils.pin_memory_inplace(mapped)
+
+
+def test_a_mapped_graph_is_pinned_as_a_copy_and_shared_memory_in_place(device, tmp_path):
+    graph, shared = converted(random_graph()), torch.randn(5, 2).share_memory_()
+    torch.save(graph, tmp_path / "graph.pt")
+    pinned = torch.load(tmp_path / "graph.pt", mmap=True).pin_memory_()
+    (batch,) = batches(items(torch.tensor([0])).copy_to(device).sample_neighbor(pinned, [-1]))
+    assert set(batch.input_nodes.tolist()) == {0, *graph.indices[: graph.csc_indptr[1]].tolist()}
+    assert pinning.pinnable(shared) is shared
+
+
+@pytest.mark.gpu
+def test_a_refused_pin_leaves_the_gpu_usable():
+    table = torch.zeros(1024)
+    held = pinning.pin(table)
+    with pytest.raises(RuntimeError):
+        pinning.register(table.data_ptr(), table.nbytes)  # a second time
+    assert held
+    assert torch.ones(2, device="cuda").sum().item() == 2

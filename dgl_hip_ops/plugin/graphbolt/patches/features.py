@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
-from dgl_hip_ops.runtime.pinning import pin
+from dgl_hip_ops.runtime.pinning import pin, pinnable
 
 
 def pin_while_alive(owner: object, value: Any) -> Any:
-    """Pins a CPU tensor in place until `owner` is collected. Returns `value`, which may be anything."""
+    """Pins a CPU tensor until `owner` is collected, in place if it can be. Returns it, or any other `value` as is."""
     if isinstance(value, Tensor) and value.is_cpu:
+        value = pinnable(value)
         # The pin is no attribute of the owner, whose copies and pickles are not pinned.
         weakref.finalize(owner, lambda held: None, pin(value))
     return value
@@ -21,8 +22,8 @@ def pin_while_alive(owner: object, value: Any) -> Any:
 
 @replaces(gb.TorchBasedFeature, "pin_memory_")
 def pin_feature(stock: Any, feature: Any) -> Any:
-    """Stock fails on an empty table, and unpins twice once the feature has been copied."""
-    pin_while_alive(feature, feature._tensor)
+    """Stock fails on an empty or a mapped table, and unpins twice once the feature has been copied."""
+    feature._tensor = pin_while_alive(feature, feature._tensor)
     return feature
 
 

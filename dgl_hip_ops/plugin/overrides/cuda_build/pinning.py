@@ -14,7 +14,7 @@ from dgl_hip_ops.operators.validate import check_ranges
 from dgl_hip_ops.plugin import stored, transfer
 from dgl_hip_ops.plugin.pinned import PinnedGraph, id_arrays, on_device, pins_of
 from dgl_hip_ops.plugin.registry import overrides
-from dgl_hip_ops.runtime.pinning import pin
+from dgl_hip_ops.runtime.pinning import pin, pinnable
 
 _INDEX = "dgl.heterograph_index:HeteroGraphIndex"
 
@@ -84,6 +84,14 @@ def pin_tensor(stock: Any, tensor: Tensor) -> _PinnedTensor:
             "Only a contiguous CPU tensor that starts its own storage can be pinned in place: clone it first."
         )
     return _PinnedTensor(tensor)
+
+
+@overrides("dgl.frame:Column.pin_memory_")
+def pin_column(stock: Any, column: Any) -> None:
+    """DGL's fails on a feature that is mapped from a file. Here the graph gets a copy of it."""
+    if isinstance(values := column.data, Tensor) and values.is_cpu:
+        column.storage = pinnable(values)
+    stock(column)
 
 
 def _checked_rows(tensor: Tensor, rows: Tensor) -> Tensor:
