@@ -70,6 +70,16 @@ def _load(package: ModuleType) -> None:
                 raise
 
 
+class StoredGraph:
+    """Stands for GraphBolt's graph among the classes that torch.load may build, and loads GraphBolt for the first."""
+
+    __module__, __qualname__ = "dgl.graphbolt.impl.fused_csc_sampling_graph", "FusedCSCSamplingGraph"
+
+    def __new__(cls) -> "StoredGraph":
+        graph: StoredGraph = object.__new__(sys.modules["dgl.graphbolt"].FusedCSCSamplingGraph)
+        return graph
+
+
 class _LazyPackage(ModuleType):
     def __getattr__(self, name: str) -> object:
         if name == "__all__" or not name.startswith("_"):  # tools probe every module for private names
@@ -109,6 +119,9 @@ class _Repair:
         name = module.__name__
         if name in _LIBRARIES:
             _unloaded.add(name)
+            allow = getattr(sys.modules.get("torch.serialization"), "add_safe_globals", None)
+            if allow and name == "dgl.graphbolt" and not has_library(name):
+                allow([StoredGraph])
             __import__("dgl.sparse")  # as GraphBolt does, which lets programs say dgl.sparse after `import dgl`
         else:
             # Python hands out whatever sys.modules holds afterwards, which will be the real submodule.

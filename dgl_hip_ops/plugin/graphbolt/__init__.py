@@ -5,6 +5,7 @@ DGL's own Python runs on top. `library` stands in for torch.ops.graphbolt, dgl_d
 """
 
 import importlib
+import pkgutil
 from collections.abc import Callable
 from types import ModuleType
 
@@ -12,14 +13,13 @@ import dgl
 import torch
 
 import dgl_datapipes
-from dgl_hip_ops.plugin.graphbolt import library
+from dgl_hip_ops.plugin.graphbolt import library, patches
 from dgl_hip_ops.plugin.graphbolt.stored import load_graph
 
 __all__ = ["load_graph", "supply"]
 
 # The library's signatures change with every release of DGL.
 _SUPPLIED_VERSION = "2.1.0"
-_PATCHES = ("batches", "blocks", "exclusion", "features", "graphs", "loader", "neighbor_sampler", "ondisk", "spellings")
 
 
 def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
@@ -35,5 +35,5 @@ def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
     with dgl_datapipes.as_torchdata():
         run_init()
     vars(torch.ops.graphbolt).update(library.FUNCTIONS)
-    for name in _PATCHES:
-        importlib.import_module(f"{__name__}.patches.{name}")
+    for module in pkgutil.iter_modules(patches.__path__, f"{patches.__name__}."):
+        importlib.import_module(module.name)

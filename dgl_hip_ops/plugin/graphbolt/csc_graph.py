@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.operators.common.checks import as_edge_values, as_ids
+from dgl_hip_ops.operators.common.keys import next_key
 from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.pick import Picks
 from dgl_hip_ops.operators.validate import check_ranges
@@ -26,7 +27,7 @@ class Sample(NamedTuple):
     indptr: Tensor
     indices: Tensor
     original_column_node_ids: Tensor
-    original_edge_ids: Tensor | None
+    original_edge_ids: Tensor
     type_per_edge: Tensor | None
     original_row_node_ids: None = None
 
@@ -78,7 +79,7 @@ class CscGraph:
         probs_name: str | None,
         allowed: sampling.EdgeFilter | None = None,
     ) -> Sample:
-        """No `nodes` means all. `layer` asks for LABOR."""
+        """No `nodes` means all. `layer` asks for LABOR. As in later releases, edge ids come back even unasked."""
         indices = self.fields["indices"]
         if nodes is None:
             nodes = torch.arange(self.num_nodes(), dtype=indices.dtype, device=indices.device)
@@ -87,10 +88,10 @@ class CscGraph:
         if nodes.dtype is not csc.indptr.dtype:
             check_ranges([("nodes", nodes, self.num_nodes())])  # before a cast can wrap them
         types = self.topology.field("type_per_edge", device)
-        noise = Noise(key := sampling.next_key(), key, 0.0) if layer and not replace else None
+        noise = Noise(key := next_key(), key, 0.0) if layer and not replace else None
         weights = self.edge_attribute(probs_name, device) if probs_name else None
         picks = sampling.sample(csc, nodes.to(csc.indptr), fanouts, replace, types, weights, noise, allowed)
-        return self._as_sample(picks, nodes, types, return_eids)
+        return self._as_sample(picks, nodes, types)
 
     def temporal_sample_neighbors(
         self,
@@ -126,13 +127,13 @@ class CscGraph:
             raise RuntimeError(f"the graph has no {domain} attribute {name!r}, only {list(attributes)}")
         return attributes[name]
 
-    def _as_sample(self, picks: Picks, nodes: Tensor, types: Tensor | None, return_eids: bool) -> Sample:
+    def _as_sample(self, picks: Picks, nodes: Tensor, types: Tensor | None) -> Sample:
         edge_dtype = self.fields["csc_indptr"].dtype
         return Sample(
             picks.offsets.to(edge_dtype),
             picks.cols.to(self.fields["indices"].dtype),
             nodes,
-            picks.edge_ids.to(edge_dtype) if return_eids else None,
+            picks.edge_ids.to(edge_dtype),
             None if types is None else types[picks.edge_ids],
         )
 

@@ -35,7 +35,6 @@ def sample(
 
     `weights` is (edges,), and `noises`, one a hop, ask for LABOR. Edge ids are positions in the graph's CSC.
     """
-    sampling.seed_worker()
     schema, graph = topology.schema, prepare(topology, device, fanouts, bool(noises))
     seeds = [None if ids is None or not ids.numel() else ids.to(device, graph.id_dtype).contiguous() for ids in seeds]
     if schema and not noises and _counts_by_type(fanouts, schema):

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.operators.common import keys
 from dgl_hip_ops.operators.common.checks import as_ids
 from dgl_hip_ops.operators.coo_to_csr import expand_rows
 from dgl_hip_ops.operators.relabel import relabel
-from dgl_hip_ops.plugin.graphbolt import csc_graph, features, sampling
+from dgl_hip_ops.plugin.graphbolt import csc_graph, features
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
 from dgl_hip_ops.plugin.row_cache import RowCache
 
@@ -65,6 +66,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "isin": isin,
     "load_from_shared_memory": csc_graph.load_from_shared_memory,
     "set_max_uva_threads": set_max_uva_threads,
-    "set_seed": sampling.set_seed,
+    "set_seed": keys.seed,
     "unique_and_compact": unique_and_compact,
 }

@@ -1,15 +1,13 @@
 """GraphBolt's ways to pick edges from a CSC. Seeds are (rows,), and every result is grouped by seed."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.utils.data import get_worker_info
 
 from dgl_hip_ops.operators import sample_weighted
-from dgl_hip_ops.operators.common import keys
 from dgl_hip_ops.operators.common.checks import as_fanout, check_weights
+from dgl_hip_ops.operators.common.keys import next_key
 from dgl_hip_ops.operators.common.noise import Noise
 from dgl_hip_ops.operators.common.sparse import Csr
 from dgl_hip_ops.operators.least_noise import least_in_groups, least_noise
@@ -19,26 +17,6 @@ from dgl_hip_ops.operators.validate import check_ranges
 
 # From each edge's seed (as a position among the seeds), source and id, to whether it may be picked.
 EdgeFilter = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-_seed_once = functools.cache(keys.seed)
-
-
-def seed_worker() -> None:
-    """A forked worker inherits the samplers' state, so all workers would draw the same numbers, in every epoch."""
-    if worker := get_worker_info():
-        _seed_once(worker.seed)
-
-
-def set_seed(value: int) -> None:
-    """gb.seed. In a worker it takes the place of the seed that torch chose."""
-    seed_worker()
-    keys.seed(value)
-
-
-def next_key() -> int:
-    """64 random bits."""
-    seed_worker()
-    return keys.next_key()
 
 
 def sample(

@@ -81,8 +81,10 @@ def _block(subgraph: Any, cscs: dict[str, Any], with_node_ids: bool) -> Any:
             return None
         matrices.append(Csr(csc.indptr, csc.indices, None, nnz, max_degree))
         edge_frames.append(Frame(None, nnz))
-        if edge_ids.get(etype) is not None:
-            edge_frames[-1][dgl.EID] = edge_ids[etype]
+        if (ids := edge_ids.get(etype)) is not None:
+            if ids.shape != (nnz,):
+                return None
+            edge_frames[-1]._columns[dgl.EID] = Column(ids, Scheme((), ids.dtype))
 
     relations = Adjacency.from_csrs(DST, matrices, template.endpoints, counts)
     block, index = object.__new__(DGLBlock), DeviceIndex(Graph(template.endpoints, counts, relations))

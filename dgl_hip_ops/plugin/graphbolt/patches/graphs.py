@@ -11,9 +11,12 @@ from dgl.graphbolt.impl import legacy_dataset
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.patches.features import pin_while_alive
+from dgl_import_repair import StoredGraph
 
 # Both hold nothing but plain state, so torch.load may build them with weights_only=True.
 torch.serialization.add_safe_globals([gb.FusedCSCSamplingGraph, CscGraph])
+# Only one class can hold a name there, and a file that is being read may need both the graph's and its stand-in.
+torch.serialization.add_safe_globals([(gb.FusedCSCSamplingGraph, "GraphBolt's graph"), (StoredGraph, "its stand-in")])
 
 
 @replaces(gb.FusedCSCSamplingGraph, "pin_memory_")
@@ -38,4 +41,9 @@ def from_dglgraph(stock: Any, g: Any, is_homogeneous: bool = False, include_orig
     return graph
 
 
-gb.impl.from_dglgraph = legacy_dataset.from_dglgraph = gb.from_dglgraph
+def _of_legacy_dataset(g: Any, is_homogeneous: bool) -> Any:
+    """Keeps the edge ids if there are edge features, since those stay in the order of `g`."""
+    return gb.from_dglgraph(g, is_homogeneous, any(g.edges[etype].data for etype in g.canonical_etypes))
+
+
+gb.impl.from_dglgraph, legacy_dataset.from_dglgraph = gb.from_dglgraph, _of_legacy_dataset

@@ -10,7 +10,9 @@ from dgl.graphbolt.dataloader import MultiprocessingWrapper
 from torch.utils.data.graph import traverse_dps
 
 from dgl_datapipes import find_dps
+from dgl_hip_ops.operators.common import keys
 from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.plugin.graphbolt.patches.workers import release_workers
 
 
 @replaces(gb.FeatureFetcher, "__init__")
@@ -27,12 +29,6 @@ def _reads_over_the_bus(fetcher: Any) -> bool:
     )
 
 
-def _release_workers(wrappers: list[Any]) -> None:
-    """Stages refer to themselves. Left to the cycle collector, each worker would take a timeout of 5 s to stop."""
-    for wrapper in wrappers:
-        wrapper.dataloader._iterator = None
-
-
 @replaces(gb.DataLoader, "__init__")
 def make_loader(
     stock: Any,
@@ -46,32 +42,29 @@ def make_loader(
 ) -> None:
     """A pinned graph is never fetched ahead: the sampler reads only the edges that it picks, where they lie."""
     fetchers = find_dps(traverse_dps(datapipe), gb.FeatureFetcher)
-    gains = any(fetcher.overlap_fetch and _reads_over_the_bus(fetcher) for fetcher in fetchers)
-    stock(loader, datapipe, num_workers, persistent_workers, overlap_feature_fetch and gains, False, max_uva_threads)
+    may_overlap = overlap_feature_fetch and not num_workers and torch.cuda.is_initialized()  # pinning opens the GPU
+    gains = may_overlap and any(fetcher.overlap_fetch and _reads_over_the_bus(fetcher) for fetcher in fetchers)
+    stock(loader, datapipe, num_workers, persistent_workers, gains, False, max_uva_threads)
     wrappers = find_dps(traverse_dps(loader.dataset), MultiprocessingWrapper)
-    weakref.finalize(loader, _release_workers, wrappers).atexit = False
+    weakref.finalize(loader, release_workers, wrappers).atexit = False
 
 
 @adds(gb.DataLoader, "__iter__")
 def all_batches(loader: Any) -> Iterator[Any]:
-    """torch's iterator pickles every stage twice an epoch, to shard the items among ranks. One process can skip it."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.utils.data.DataLoader.__iter__(loader)
+    """Every batch, as in later releases. torch's iterator would leave each rank only some of an ItemSampler's."""
     return (batch if type(batch) is gb.MiniBatch else loader.collate_fn(batch) for batch in loader.dataset._datapipe)
 
 
 @adds(gb.MiniBatchTransformer, "__iter__")
 def transformed_batches(stage: Any) -> Iterator[Any]:
-    """Without torch's bookkeeping around every batch, which takes longer than most stages do."""
+    """Without torch's bookkeeping around every batch, which takes longer than most stages do.
+
+    A stage may run ahead in the loader's thread. So it draws apart from the rest of the program, or no seed would hold.
+    """
     stage.reset()
+    run = keys.branch().run
     for batch in stage.datapipe:
-        yield stage.fn(batch)
-
-
-@replaces(MultiprocessingWrapper, "__iter__")
-def sampled_batches(stock: Any, wrapper: Any) -> Iterator[Any]:
-    """Without workers, a second torch DataLoader would only add its costs to each batch and each epoch."""
-    yield from stock(wrapper) if wrapper.dataloader.num_workers else wrapper.datapipe
+        yield run(stage.fn, batch)
 
 
 @adds(gb.Bufferer)

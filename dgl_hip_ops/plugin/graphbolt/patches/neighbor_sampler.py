@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.graph.hops import HopEdges, Hops, nodes_by_hop
+from dgl_hip_ops.operators.common.keys import era, next_key
 from dgl_hip_ops.operators.common.noise import Noise
-from dgl_hip_ops.plugin.graphbolt import features, hops, sampling
+from dgl_hip_ops.plugin.graphbolt import features, hops
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
 from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.patches.blocks import known_csc
-from dgl_hip_ops.plugin.graphbolt.topology import Schema
 
 
 class LaborNoise:
@@ -27,12 +27,14 @@ class LaborNoise:
         if batch_dependency < 1:
             raise ValueError(f"batch_dependency must be at least 1, but is {batch_dependency}")
         self.layer_dependency, self.period = layer_dependency, batch_dependency
-        self.batches, self.keys = 0, list[int]()
+        self.batches, self.keys, self.era = 0, list[int](), era()
 
     def of_next_batch(self, hop_count: int) -> list[Noise]:
+        if self.era != era():
+            self.batches, self.keys, self.era = 0, [], era()
         step = self.batches % self.period
         if not step:
-            self.keys = [self.keys[1] if self.keys and self.period > 1 else sampling.next_key(), sampling.next_key()]
+            self.keys = [self.keys[1] if self.keys and self.period > 1 else next_key(), next_key()]
         self.batches += 1
         keys = self.keys if step else self.keys[:1]
         shifts = [0] * hop_count if self.layer_dependency else range(hop_count)
@@ -57,7 +59,7 @@ class SampleHops:
     def __call__(self, batch: Any) -> Any:
         native: CscGraph = self.graph._c_csc_graph
         topology, indices = native.topology, native.fields["indices"]
-        seeds = _seeds_by_type(batch._seed_nodes, topology.schema)
+        seeds = seeds_by_type(batch._seed_nodes, schema.node_types if (schema := topology.schema) else None)
         given = [ids for ids in seeds if ids is not None]
         for ids in given:
             if ids.dtype is not indices.dtype or ids.dim() != 1:
@@ -93,11 +95,11 @@ class SampleHops:
                 for (indptr, cols, _), (source, destination) in zip(edges, endpoints, strict=True)
             ]
             subgraph = object.__new__(gb.SampledSubgraphImpl)  # its constructor would check every name again
-            subgraph.sampled_csc, subgraph.original_edge_ids = keyed(edge_types, cscs), None
-            subgraph.original_column_node_ids, subgraph.original_row_node_ids = layers[hop : hop + 2]
+            edge_ids = [part.edge_ids for part in edges]
             if original_ids is not None:
-                edge_ids = [original_ids.index_select(0, part.edge_ids) for part in edges]
-                subgraph.original_edge_ids = keyed(edge_types, edge_ids)
+                edge_ids = [original_ids.index_select(0, places) for places in edge_ids]
+            subgraph.sampled_csc, subgraph.original_edge_ids = keyed(edge_types, cscs), keyed(edge_types, edge_ids)
+            subgraph.original_column_node_ids, subgraph.original_row_node_ids = layers[hop : hop + 2]
             subgraphs.append(subgraph)
         return subgraphs[::-1]
 
@@ -108,18 +110,19 @@ def _with_dtypes(found: Hops, node_dtype: torch.dtype, indptr_dtype: torch.dtype
     if found.nodes[0].dtype is first.cols.dtype is node_dtype and first.rows.dtype is indptr_dtype:
         return found
     edges = [
-        [HopEdges(indptr.to(indptr_dtype), cols.to(node_dtype), edge_ids) for indptr, cols, edge_ids in of_hop]
+        [HopEdges(indptr.to(indptr_dtype), cols.to(node_dtype), ids.to(indptr_dtype)) for indptr, cols, ids in of_hop]
         for of_hop in found.edges
     ]
     return Hops([ids.to(node_dtype) for ids in found.nodes], found.node_counts, edges)
 
 
-def _seeds_by_type(seeds: Any, schema: Schema | None) -> list[Tensor | None]:
-    if isinstance(seeds, dict) != bool(schema) or (schema and seeds.keys() - schema.node_types):
-        expected = f"a dict with keys among {schema.node_types}" if schema else "a tensor"
+def seeds_by_type(seeds: Any, node_types: list[str] | None) -> list[Tensor | None]:
+    """Raises unless the seeds are a dict by some of those types, or a tensor where there are no types."""
+    if isinstance(seeds, dict) != bool(node_types) or (node_types and seeds.keys() - node_types):
+        expected = f"a dict with keys among {node_types}" if node_types else "a tensor"
         found = f"have the keys {list(seeds)}" if isinstance(seeds, dict) else "are a tensor"
         raise RuntimeError(f"the seeds of this graph must be {expected}, but {found}")
-    return list(map(seeds.get, schema.node_types)) if schema else [seeds]
+    return list(map(seeds.get, node_types)) if node_types else [seeds]
 
 
 @replaces(gb.NeighborSampler, "sampling_stages")
@@ -135,7 +138,7 @@ def sampling_stages(
     sampler: Any,
 ) -> Any:
     """A sampler of the user's own, and sampling without deduplication, keep stock's stages."""
-    method = getattr(sampler, "__func__", None)
+    stage.graph, method = graph, getattr(sampler, "__func__", None)
     is_labor = method is gb.FusedCSCSamplingGraph.sample_layer_neighbors
     if not (deduplicate and len(fanouts) and (is_labor or method is gb.FusedCSCSamplingGraph.sample_neighbors)):
         return stock(stage, datapipe, graph, fanouts, replace, prob_name, deduplicate, sampler)

@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import dgl.graphbolt as gb
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import functional_datapipe
@@ -27,13 +26,6 @@ gb.HeteroItemSet = gb.ItemSetDict
 # The archives whose item sets are named `seeds`.
 gb.BuiltinDataset._large_datasets += [f"{name}-seeds" for name in gb.BuiltinDataset._large_datasets]
 gb.BuiltinDataset._all_datasets += [f"{name}-seeds" for name in gb.BuiltinDataset._all_datasets]
-
-
-@replaces(gb.ItemSampler, "__init__")
-@replaces(gb.DistributedItemSampler, "__init__")
-def make_item_sampler(stock: Any, sampler: Any, *args: Any, seed: int | None = None, **options: Any) -> None:
-    stock(sampler, *args, **options)
-    sampler._rng = np.random.default_rng(seed)
 
 
 @replaces(gb.OnDiskDataset, "_init_all_nodes_set")

@@ -1,0 +1,90 @@
+"""The edges of a graph without original edge ids go by their places in its CSC, as in later releases.
+
+Stock gives them no ids, and then fetches none of their features.
+"""
+
+from typing import Any
+
+import dgl.graphbolt as gb
+import torch
+from torch import Tensor
+from torch.utils.data.graph import traverse_dps
+from torch.utils.data.graph_settings import get_all_graph_pipes
+
+from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+
+
+@replaces(gb.FusedCSCSamplingGraph, "_convert_to_sampled_subgraph")
+def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
+    """Splits the places by edge type, as stock does with original ids alone."""
+    subgraph = stock(graph, sample)
+    if isinstance(cscs := subgraph.sampled_csc, dict) and isinstance(places := subgraph.original_edge_ids, Tensor):
+        etypes = sorted(cscs, key=graph.edge_type_to_id.get)
+        by_type = places[sample.type_per_edge.argsort(stable=True)].split([len(cscs[name].indices) for name in etypes])
+        subgraph.original_edge_ids = dict(zip(etypes, by_type, strict=True))
+    return subgraph
+
+
+@replaces(gb.FetchInsubgraphData, "_fetch_per_layer_impl")
+def pass_graph_on(stock: Any, stage: Any, batch: Any, stream: Any) -> Any:
+    """Lets the next stage sample the graph where it lies. Stock copies a part of it, whose edges have other places."""
+    batch.sampled_subgraphs.insert(0, stage.graph)
+    batch._subgraph_seed_nodes = batch._seed_nodes
+    if stage.stream is not None:
+        batch.wait = lambda: None
+    return batch
+
+
+class _StoreByPlace:
+    """Reads a store for a typed graph. Places count over all types, but a table may have only its own type's rows."""
+
+    def __init__(self, store: Any, graph: Any) -> None:
+        self.store, self.graph, self.places = store, graph, dict[str, Tensor]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("store"), name)
+
+    def read(self, domain: str, type_name: str, name: str, ids: Tensor | None = None) -> Any:
+        graph = self.graph
+        if domain == "edge" and ids is not None and gb.ORIGINAL_EDGE_ID not in (graph.edge_attributes or ()):
+            feature = getattr(self.store, "_features", {}).get((domain, type_name, name))
+            table = getattr(getattr(feature, "_fallback_feature", feature), "_tensor", ())
+            if len(table) != graph.total_num_edges:
+                if type_name not in self.places:
+                    of_type = graph.type_per_edge == graph.edge_type_to_id[type_name]
+                    self.places[type_name] = of_type.nonzero().flatten().to(ids)
+                ids = torch.searchsorted(self.places[type_name], ids)
+        return self.store.read(domain, type_name, name, ids)
+
+
+def _sampled_graph(datapipe: Any) -> Any:
+    """The graph that the last sampler in `datapipe` holds, itself or through one of its methods. None if none does."""
+    for stage in get_all_graph_pipes(traverse_dps(datapipe)):
+        for value in vars(stage).values() if isinstance(stage, gb.SubgraphSampler) else ():
+            if isinstance(graph := getattr(value, "__self__", value), gb.FusedCSCSamplingGraph):
+                return graph
+    return None
+
+
+@replaces(gb.FeatureFetcher, "__init__")
+def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
+    """Reads the features of typed edges by their places, if they have no other ids."""
+    stock(fetcher, *args, **options)
+    graph = _sampled_graph(fetcher) if isinstance(fetcher.edge_feature_keys, dict) else None
+    if graph is not None and gb.ORIGINAL_EDGE_ID not in (graph.edge_attributes or ()):
+        fetcher.feature_store = _StoreByPlace(fetcher.feature_store, graph)
+
+
+@adds(gb.FeatureFetcher)
+def reset(fetcher: Any) -> None:
+    """Begins an epoch, before which the graph may have changed."""
+    if isinstance(fetcher.feature_store, _StoreByPlace):
+        fetcher.feature_store.places.clear()
+
+
+@replaces(gb.FeatureFetcher, "_read_data")
+def read_features(stock: Any, fetcher: Any, batch: Any, stream: Any) -> Any:
+    """Raises if a sampler of the user's own has dropped the edge ids. Stock leaves the edge features out."""
+    if fetcher.edge_feature_keys and any(layer.original_edge_ids is None for layer in batch.sampled_subgraphs or ()):
+        raise RuntimeError("edge features need the subgraphs' original_edge_ids, which their sampler did not pass on")
+    return stock(fetcher, batch, stream)

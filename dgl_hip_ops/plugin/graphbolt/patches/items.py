@@ -1,0 +1,111 @@
+"""The item samplers. An epoch's order follows from a seed and the epoch's number, so all copies of a sampler agree."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dgl.graphbolt as gb
+import numpy as np
+import torch
+import torch.distributed as dist
+from dgl.graphbolt.internal import calculate_range
+from dgl.graphbolt.item_sampler import ItemShufflerAndBatcher
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from dgl_hip_ops.operators.common import keys
+from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+
+
+def _drawn_seed() -> int:
+    """Repeats after `gb.seed`, and as in later releases after seeding NumPy."""
+    return keys.derive_key(*keys.take_calls_with(int(np.random.randint(2**63, dtype=np.int64)), 1))
+
+
+@replaces(gb.ItemSampler, "__init__")
+def make_sampler(stock: Any, sampler: Any, *args: Any, seed: int | None = None, **options: Any) -> None:
+    """Takes the seed that later releases added. Stock's order follows no seed at all."""
+    stock(sampler, *args, **options)
+    is_drawn = seed is None and sampler._shuffle
+    sampler._seed, sampler._epoch = _drawn_seed() if is_drawn else int(seed or 0), 0
+    sampler._era = keys.era() if is_drawn else None
+
+
+@replaces(gb.DistributedItemSampler, "__init__")
+def make_distributed_sampler(stock: Any, sampler: Any, *args: Any, seed: int | None = None, **options: Any) -> None:
+    """All ranks take the first one's seed, since they split one order between them."""
+    stock(sampler, *args, **options)
+    shared = torch.tensor(keys.signed(sampler._seed if seed is None else int(seed)), device="cpu")
+    if sampler._shuffle and sampler._world_size > 1 and dist.is_initialized():
+        dist.broadcast(shared, 0, dist.new_group(backend="gloo"))  # the default group may need a GPU
+    sampler._seed, sampler._era = int(shared), None
+
+
+def follow_seed(sampler: Any) -> None:
+    """Starts a sampler that drew its own seed anew, if `gb.seed` was called since. Workers keep their parent's."""
+    if sampler._era not in (None, keys.era()) and not get_worker_info():
+        sampler._seed, sampler._epoch, sampler._era = _drawn_seed(), 0, keys.era()
+
+
+@adds(gb.ItemSampler)
+def set_seed(sampler: Any, seed: int) -> None:
+    """Counts an epoch. torch's own DataLoader calls this before each, whose new workers would repeat the last one."""
+    if not get_worker_info():
+        follow_seed(sampler)
+        sampler._epoch += 1
+
+
+def _generator_of_epoch(sampler: Any) -> np.random.Generator:
+    return np.random.default_rng(keys.derive_key(sampler._seed, sampler._epoch) % 2**64)
+
+
+@replaces(gb.ItemSampler, "__iter__")
+def item_batches(stock: Any, sampler: Any) -> Iterator[Any]:
+    """An epoch's batches. Stock builds two more stages for each, of which one copies all the items."""
+    follow_seed(sampler)
+    sampler._epoch += 1
+    if not sampler._use_indexing:
+        yield from stock(sampler)
+        return
+    batching = (sampler._shuffle, sampler._batch_size, sampler._drop_last, sampler._buffer_size)
+    sharing = (sampler._distributed, sampler._drop_uneven_inputs, sampler._world_size, sampler._rank)
+    batcher = ItemShufflerAndBatcher(sampler._item_set, *batching, *sharing, _generator_of_epoch(sampler))
+    for items in _shuffled_across_ranks(batcher) if sampler._distributed and sampler._shuffle else batcher:
+        yield sampler._minibatcher(items, names=sampler._names)
+
+
+def _shuffled_across_ranks(batcher: Any) -> Iterator[Any]:
+    """This rank's and worker's share of an order of all items. Stock shuffles only within a fixed share."""
+    total, size, worker = len(batcher._item_set), batcher._batch_size, get_worker_info()
+    place = (batcher._num_replicas, batcher._rank, *((worker.num_workers, worker.id) if worker else (1, 0)))
+    start, _, count = calculate_range(True, total, *place, size, batcher._drop_last, batcher._drop_uneven_inputs)
+    share = torch.from_numpy(batcher._rng.permutation(total)[start : start + count].copy())
+    items = batcher._item_set[0:total]
+    offsets = batcher._calculate_offsets(items)
+    for first in range(0, count, size):
+        yield batcher._collate_batch(items, share[first : first + size], offsets)
+
+
+@replaces(gb.ItemSampler, "_organize_items")
+def batch_stream(stock: Any, sampler: Any, items: Any) -> Any:
+    """Batches items that cannot be indexed. Stock's workers each shuffle their own way, which loses some items."""
+    batches = stock(sampler, items)
+    if sampler._shuffle:
+        batches.datapipe.set_seed(int(_generator_of_epoch(sampler).integers(2**63)))
+    return batches
+
+
+@replaces(gb.ItemSampler, "_collate")
+def collate_stream(stock: Any, items: Any) -> Any:
+    """Sorts the types. Stock has them in a set's order, which changes from run to run and the samples with it."""
+    batch = stock(items)
+    return {name: batch[name] for name in sorted(batch)} if isinstance(batch, dict) else batch
+
+
+@replaces(ItemShufflerAndBatcher, "_collate_batch")
+def collate_batch(stock: Any, batcher: Any, items: Any, indices: Tensor, offsets: Tensor | None = None) -> Any:
+    """Stock cannot batch a lone tensor that is on the GPU, and sorts items by type even if there is only one."""
+    if isinstance(items, Tensor):
+        return items.index_select(0, indices.to(items.device))
+    if isinstance(items, dict) and len(items) == 1:
+        return {name: batcher._collate_batch(of_type, indices) for name, of_type in items.items()}
+    return stock(batcher, items, indices, offsets)

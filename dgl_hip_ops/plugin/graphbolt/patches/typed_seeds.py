@@ -1,0 +1,48 @@
+"""Checks typed seeds on their way to the graph's own methods, which sample one hop at a time."""
+
+from typing import Any
+
+import dgl
+import dgl.graphbolt as gb
+
+from dgl_hip_ops.operators.common.checks import as_ids
+from dgl_hip_ops.operators.validate import check_ranges
+from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
+from dgl_hip_ops.plugin.graphbolt.patches import replaces
+from dgl_hip_ops.plugin.graphbolt.patches.neighbor_sampler import seeds_by_type
+
+
+@replaces(gb.FusedCSCSamplingGraph, "_convert_to_homogeneous_nodes")
+@raises_runtime_errors
+def number_together(stock: Any, graph: Any, nodes: dict[str, Any], timestamps: Any = None) -> Any:
+    """Raises for a node beyond its type's, which stock takes for another type's, and for a time too many or few."""
+    seeds_by_type(nodes, list(graph.node_type_to_id or ()))
+    counts = graph.num_nodes
+    for name, ids in nodes.items():
+        if len(ids):
+            check_ranges([(f"nodes of type {name}", as_ids("nodes", ids), counts[name])])
+        if timestamps is not None and len(timestamps[name]) != len(ids):
+            raise RuntimeError(f"there are {len(ids)} seeds of type {name}, but {len(timestamps[name])} timestamps")
+    return stock(graph, nodes, timestamps)
+
+
+@replaces(gb.NeighborSampler, "_prepare")
+def prepare(stock: Any, node_type_to_id: Any, batch: Any) -> Any:
+    """Raises for seeds of an unknown type, which stock drops."""
+    if isinstance(batch._seed_nodes, dict):
+        seeds_by_type(batch._seed_nodes, list(node_type_to_id or ()))
+    return stock(node_type_to_id, batch)
+
+
+@replaces(gb.TemporalNeighborSampler, "sample_subgraphs")
+def sample_earlier(stock: Any, stage: Any, seeds: Any, times: Any) -> Any:
+    """Raises for seeds of an unknown type, which stock drops. Stock also needs int64 seeds beside the graph."""
+    graph = stage.graph
+    if not graph.indices.is_cpu:
+        seeds, times = dgl.utils.recursive_apply([seeds, times], gb.base.apply_to, graph.indices.device)
+    if isinstance(seeds, dict) and times is not None:
+        seeds_by_type(seeds, list(graph.node_type_to_id or ()))
+        seeds, times = (
+            dict.fromkeys(graph.node_type_to_id, next(iter(given.values()))[:0]) | given for given in (seeds, times)
+        )
+    return stock(stage, seeds, times)
