@@ -13,7 +13,7 @@ import dgl
 import torch
 
 import dgl_datapipes
-from dgl_hip_ops.plugin.graphbolt import library, patches
+from dgl_hip_ops.plugin.graphbolt import library
 from dgl_hip_ops.plugin.graphbolt.stored import load_graph
 
 __all__ = ["load_graph", "supply"]
@@ -35,5 +35,6 @@ def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
     with dgl_datapipes.as_torchdata():
         run_init()
     vars(torch.ops.graphbolt).update(library.FUNCTIONS)
+    patches = importlib.import_module(f"{__name__}.patches")
     for module in pkgutil.iter_modules(patches.__path__, f"{patches.__name__}."):
         importlib.import_module(module.name)

@@ -1,8 +1,10 @@
-"""Changes to GraphBolt's Python. Importing a module here applies them, so GraphBolt must have been loaded."""
+"""Changes to GraphBolt's Python. Importing a module here applies them."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import dgl.graphbolt as gb
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,3 +34,7 @@ def adds(owner: Any, name: str | None = None) -> Callable[[Function], Function]:
         return addition
 
     return apply
+
+
+# A spawned worker comes here first, to unpickle a stage. Loading GraphBolt applies all modules before it gets its own.
+_ = gb.MiniBatch

@@ -94,11 +94,13 @@ def batch_stream(stock: Any, sampler: Any, items: Any) -> Any:
     return batches
 
 
-@replaces(gb.ItemSampler, "_collate")
-def collate_stream(stock: Any, items: Any) -> Any:
+def collate_stream(items: Any, stock: Any = gb.ItemSampler._collate) -> Any:
     """Sorts the types. Stock has them in a set's order, which changes from run to run and the samples with it."""
     batch = stock(items)
     return {name: batch[name] for name in sorted(batch)} if isinstance(batch, dict) else batch
+
+
+gb.ItemSampler._collate = staticmethod(collate_stream)  # torch warns of a stage with a wrapped function
 
 
 @replaces(ItemShufflerAndBatcher, "_collate_batch")
