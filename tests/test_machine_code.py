@@ -93,3 +93,11 @@ def test_a_sum_branches_around_the_division_of_a_mean(target):
         block for block in re.split("s_cbranch|s_or_b.. exec", read("sum", target)[1]) if "v_div_fixup" in block
     )
     assert "global_store" not in block
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_rows_are_cleared_by_the_widest_stores(target):
+    number = [file for file, _ in variants_for(target)].index("clear_rows")
+    assembly = "\n".join(machine_code.instructions(_binary(number, target), "clear_rows", target))
+    assert re.search("global_store_(dwordx4|b128)", assembly)
+    assert "flat_" not in assembly

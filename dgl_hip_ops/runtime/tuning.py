@@ -101,6 +101,9 @@ class Tuning:
     product_worth_a_call: int = reasoned(1 << 27)  # multiplications: they last longer than the call
     matrix_worth_a_copy: int = reasoned(1 << 14)  # values of float32: its rows are then worth gathering first
 
+    # Padded batches.
+    bytes_a_clearing_thread: int = reasoned(512)  # of a whole tensor: with a tenth of it spare, about three stores
+
     # Point clouds.
     knn_queries: int = reasoned(4)  # for each wave: they share its reads of the points
     farthest_points_block: int = reasoned(512)
