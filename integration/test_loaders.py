@@ -14,7 +14,7 @@ from dgl import dataloading as load
 
 from dgl_hip_ops.plugin.overrides.fast_paths import loader as loader_paths
 from integration.helpers import assert_same, plain, random_graph, star, typed_graph
-from tests.support.device import tune
+from tests.support.device import count_waits, tune
 
 
 def dgls_own_loop(sampler, g, seeds, excluded=None):
@@ -82,22 +82,6 @@ def test_overridden_steps_are_called(device):
     g = Graph(star(3, device)._graph)
     assert len(Sampler([1, 1]).sample(g, g.nodes()[:1])[2]) == 2
     assert calls == ["sampler", "graph", "graph"]
-
-
-def count_waits(device, work):
-    if device.type != "cuda":
-        from tests.support.simulated import WAITS
-
-        before = WAITS.total()
-        work()
-        return WAITS.total() - before
-    torch.cuda.set_sync_debug_mode("warn")
-    try:
-        with pytest.warns(UserWarning, match="synchroniz") as seen:
-            work()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    return sum("synchronizing CUDA operation" in str(warning.message) for warning in seen)
 
 
 @pytest.mark.parametrize("typed", [False, True])

@@ -28,6 +28,15 @@ def hip_runtime() -> Path:
     return Path(os.fsdecode(info[0])).resolve()
 
 
+def call_hip(name: str, *arguments: object) -> None:
+    """Calls a function of torch's HIP runtime, and raises RuntimeError if it fails."""
+    hip = ctypes.CDLL(str(hip_runtime()))
+    if status := hip[name](*arguments):
+        hip.hipGetLastError()  # clears it, or torch's next call would report it too
+        hip.hipGetErrorString.restype = ctypes.c_char_p
+        raise RuntimeError(f"{name}: {hip.hipGetErrorString(status).decode()}")
+
+
 def load(name: str) -> ctypes.CDLL:
     """Opens lib<name> from the runtime's folder, or else from that of another ROCm library in use."""
     in_use = loaded(r"(?:hip|roc)\w+")

@@ -1,7 +1,8 @@
-"""Orders work across streams where users cannot, because they never saw it. It never blocks the host."""
+"""Streams: whether one is being recorded, and the order of work that users never saw. Nothing here blocks the host."""
 
+import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 import torch
@@ -9,7 +10,11 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.utils._pytree import tree_leaves
 
+from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.runtime.rocm_libraries import call_hip
+
 Value = TypeVar("Value")
+_NON_BLOCKING = 1  # hipStreamNonBlocking: other threads may use the default stream during a capture
 
 
 @functools.cache
@@ -18,9 +23,31 @@ def _gpu_index(device: torch.device) -> int | None:
     return device.index if device.type == "cuda" else None
 
 
+@functools.cache
+def _capture_query(device: torch.device) -> Callable[[], bool]:
+    return getattr(getattr(torch, device.type, None), "is_current_stream_capturing", bool)
+
+
 def is_capturing(device: torch.device) -> bool:
     """Whether launches are being recorded into a GPU graph, and so have not run when they return."""
-    return not is_dynamo_compiling() and _gpu_index(device) is not None and torch._C._cuda_isCurrentStreamCapturing()
+    return not is_dynamo_compiling() and _capture_query(device)()
+
+
+def to_device(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Uploads without a wait. Raises during a recording, whose replays would read freed memory."""
+    if values.is_cpu and values.numel() and is_capturing(device):
+        raise CannotReplayError("a graph operation copies from the host, which a GPU graph cannot repeat")
+    return values.to(device, dtype, non_blocking=True)
+
+
+def new_stream(device: torch.device) -> torch.cuda.Stream:
+    """A stream to record on. On ROCm a failure can ruin it, so it is not one of the 32 that torch hands out in turn."""
+    if not torch.version.hip:
+        return torch.cuda.Stream(device)
+    handle = ctypes.c_size_t()
+    with torch.cuda.device(device):
+        call_hip("hipStreamCreateWithFlags", ctypes.byref(handle), _NON_BLOCKING)
+    return torch.cuda.ExternalStream(handle.value, device)
 
 
 class Shared(Generic[Value]):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
+import warnings
 
 import torch
 
@@ -20,6 +21,24 @@ def accelerator():
     if importlib.util.find_spec("dgl"):
         simulated.teach_dgl()
     return simulated.DEVICE
+
+
+def count_waits(device, work):
+    """How often `work()` waits, by torch's debug mode on a GPU."""
+    if device.type != "cuda":
+        from tests.support import simulated
+
+        before = simulated.WAITS.total()
+        work()
+        return simulated.WAITS.total() - before
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(warning.message) for warning in seen)
 
 
 def tune(monkeypatch, device, **values):

@@ -2,12 +2,14 @@
 
 import collections
 import functools
+import threading
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from dgl_hip_ops.runtime import pinning
+from tests.support.waits import PUTS, waits_in
 
 _setup_privateuseone_for_python_backend("sim")
 DEVICE = torch.device("sim", 0)
@@ -15,19 +17,14 @@ DEVICE = torch.device("sim", 0)
 torch.sim.get_rng_state = lambda *device: torch.get_rng_state()
 torch.sim.set_rng_state = lambda state, *device: torch.set_rng_state(state)
 torch.sim.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]  # a checkpoint asks
+torch.sim.is_current_stream_capturing = lambda: TAPE is not None and threading.get_ident() == TAPING_THREAD
 WAITS = collections.Counter()
+WATCHERS = []  # each is called before an operation, with it and its number of waits
 TAPE = None  # while a GPU graph is recorded: a list of functions, of which each repeats one operation
+TAPING_THREAD = None
 
 aten = torch.ops.aten
-_MAY_MIX = {aten.copy_, aten.index, aten.index_put_, aten.index_put, aten._index_put_impl_}
-_WAITING = {
-    aten._local_scalar_dense,
-    aten.nonzero,
-    aten.equal,
-    aten._unique2,
-    aten.unique_consecutive,
-    aten.masked_select,
-}
+_MAY_MIX = {aten.copy_, aten.index, *PUTS}
 _FACTORIES = (
     "empty.memory_format empty_strided zeros ones full eye eye.m arange arange.start arange.start_step linspace "
     "rand randn randint randint.low randperm randperm.generator scalar_tensor tril_indices triu_indices"
@@ -52,6 +49,12 @@ class SimulatedTensor(torch.Tensor):
     def tolist(self):
         return self.cpu().tolist()
 
+    def __setitem__(self, index, value):
+        if isinstance(value, int | float):  # for a GPU alone, torch makes the number a tensor on the host
+            with torch._C.DisableTorchFunction():
+                value = torch.tensor(value, dtype=self.dtype, device="cpu")
+        super().__setitem__(index, value)
+
     def record_stream(self, stream):
         """There is only one."""
 
@@ -75,17 +78,26 @@ def _on_host(value):
     return value.host if isinstance(value, SimulatedTensor) else value
 
 
+def _note(function, args, kwargs):
+    waits = waits_in(function, args, kwargs)
+    for watch in WATCHERS:
+        watch(function, waits)
+    for _ in range(waits):
+        WAITS[str(function)] += 1
+
+
 def _run(function, *args, **kwargs):
+    if function.namespace == "dgl_hip_ops":  # ours run on the device, so that their own waits and launches show
+        return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
     tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
     packet, target = function.overloadpacket, kwargs.get("device")
     on_cpu = [tensor for tensor in tensors if not isinstance(tensor, SimulatedTensor)]
     indexes_the_cpu = packet is not aten.copy_ and tensors and not isinstance(tensors[0], SimulatedTensor)
-    may_mix = packet in _MAY_MIX or function.namespace == "dgl_hip_ops"  # ours may take sizes on the host
-    if any(tensor.dim() for tensor in on_cpu) and (not may_mix or indexes_the_cpu):
+    if any(tensor.dim() for tensor in on_cpu) and (packet not in _MAY_MIX or indexes_the_cpu):
         raise RuntimeError(f"{function}: expected all tensors to be on the same device")
     stays = target is None or target.type == "sim"
-    if not stays or packet in _WAITING:
-        WAITS[str(function)] += 1
+    _note(function, args, kwargs)
+    is_upload = packet is aten.copy_ and args[1].is_cpu
     if target is not None:
         kwargs = {**kwargs, "device": torch.device("cpu")}
     originals = {id(_on_host(tensor)): tensor for tensor in tensors} if function._schema.is_mutable else {}
@@ -101,9 +113,11 @@ def _run(function, *args, **kwargs):
         return original
 
     args, kwargs = tree_map(_on_host, (args, kwargs))
-    recorded = TAPE is not None and _aliases((args, kwargs))
+    recorded = torch.sim.is_current_stream_capturing() and _aliases((args, kwargs))
     results = function(*args, **kwargs)
-    if recorded:
+    if recorded and is_upload:  # up to torch 2.10 that is no error, and a replay reads freed memory
+        TAPE.append(functools.partial(results.detach().fill_, torch.nan if results.is_floating_point() else 0))
+    elif recorded:
         TAPE.append(functools.partial(_repeat, function, recorded, _aliases(results)))
     return tree_map(wrap, results)
 
@@ -121,8 +135,7 @@ def _repeat(function, arguments, results):
 
 
 def _copy(source, target, non_blocking=False):
-    _on_host(target).copy_(_on_host(source))
-    return target
+    return _run(aten.copy_.default, target, source, non_blocking)
 
 
 def _lstm_cell(from_input, from_hidden, cell, input_bias=0, hidden_bias=0):
