@@ -1,7 +1,7 @@
 """All that needs a real GPU. It uses only torch's graphs, which are HIP graphs on ROCm."""
 
 import contextlib
-import functools
+import ctypes
 import gc
 import threading
 import warnings
@@ -12,75 +12,110 @@ import torch
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.padded_mode import model_line
+from dgl_hip_ops.runtime.streams import new_stream
+from dgl_hip_ops.versions import release
 
 Result = TypeVar("Result")
 
-
-@functools.cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+_one_at_a_time = threading.RLock()  # the modes that are set here hold for the whole process
+_streams: dict[tuple[int, torch.device], torch.cuda.Stream] = {}  # by thread and GPU
 
 
 class Recorder:
-    """Records functions that share their memory, and so must be replayed in the order of their recording."""
+    """Records functions that share their memory, and so must be replayed in the order of their recording.
+
+    After a failure it is of no further use, but the GPU and its random stream are as they were.
+    """
 
     def __init__(self, device: torch.device) -> None:
+        self.check()
         self._device, self._pool = device, torch.cuda.graph_pool_handle()
 
+    @staticmethod
+    def check() -> None:
+        """Raises where GPU graphs cannot be trusted. It does not touch the GPU."""
+        if torch.version.hip and release(torch.version.hip) == (7, 0):
+            raise CannotReplayError("ROCm 7.0 can leave stale bytes where a replay sets memory (use a later ROCm)")
+
     @contextlib.contextmanager
-    def refusing_waits(self) -> Iterator[None]:
-        """Raises afterwards if this thread waited for the GPU. Other threads, such as a loader's, may."""
-        thread, lines, mode = threading.get_ident(), [], torch.cuda.get_sync_debug_mode()
+    def warming_up(self) -> Iterator[list[str]]:
+        """For ordinary passes, which must come before their recording. Yields the line of each of this thread's waits.
+
+        hipBLASLt makes a handle for each thread and stream, and ends or hangs the process if that is during a capture.
+        """
+        thread, lines = threading.get_ident(), list[str]()
 
         def note(message: Warning | str, *_: Any, **__: Any) -> None:
             if "called a synchronizing" in str(message) and threading.get_ident() == thread:
                 lines.append(model_line())
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("always")
-            warnings.showwarning = note
+        caller = torch.cuda.current_stream(self._device)
+        with self._on_own_stream() as stream:
+            warnings.filterwarnings("always", ".*called a synchronizing")
+            warnings.showwarning, mode = note, torch.cuda.get_sync_debug_mode()
+            stream.wait_stream(caller)
             torch.cuda.set_sync_debug_mode("warn")
             try:
-                yield
+                yield lines
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
-        if lines:
-            raise CannotReplayError(f"it waits for the GPU{lines[0]}")
+                caller.wait_stream(stream)
 
     def record(self, function: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         """A function that repeats its launches, and its result, whose tensors each replay then fills."""
-        graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
-        torch.cuda.synchronize(self._device)
-        # BLAS must take its workspace from the recording's own memory: another may be freed before a replay.
-        torch._C._cuda_clearCublasWorkspaces()
-        torch.cuda.empty_cache()  # a recording can neither use cached memory nor free it
-        gc.disable()  # freeing another recording would spoil this one
-        try:
-            with torch.cuda.stream(_side_stream(self._device)), warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # the model has given its warnings already
-                graph.capture_begin(self._pool, capture_error_mode="thread_local")
-                try:
-                    result = function()
-                finally:
-                    self._end(graph)
-        finally:
+        with self._on_own_stream():
+            graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
+            torch.cuda.synchronize(self._device)
+            # BLAS must take its workspace from the recording's own memory: another may be freed before a replay.
             torch._C._cuda_clearCublasWorkspaces()
-            if collects:
-                gc.enable()
+            torch.cuda.empty_cache()  # a recording can neither use cached memory nor free it
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            gc.disable()  # freeing another recording would spoil this one
+            try:
+                result = function()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # the first error has the model's line
+                    self._end(graph)
+                raise
+            else:
+                self._end(graph)
+            finally:
+                torch._C._cuda_clearCublasWorkspaces()
+                if collects:
+                    gc.enable()
         return graph.replay, result
 
+    @contextlib.contextmanager
+    def _on_own_stream(self) -> Iterator[torch.cuda.Stream]:
+        """Keeps all work on this thread and its capturing stream. Silences warnings, which the model has given."""
+        if (key := (threading.get_ident(), self._device)) not in _streams:
+            _streams[key] = new_stream(self._device)
+        with (
+            _one_at_a_time,
+            torch.cuda.stream(_streams[key]),
+            torch.autograd.set_multithreading_enabled(False),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore")
+            yield _streams[key]
+
     def _end(self, graph: torch.cuda.CUDAGraph) -> None:
-        """If the capture was spoilt, torch leaves its allocator and generator believing that it goes on."""
+        """Ends the capture. If it was spoilt, undoes what torch and the runtime leave behind, and raises."""
         try:
             graph.capture_end()
-        except RuntimeError as error:
-            with contextlib.suppress(RuntimeError):
+        except RuntimeError:
+            # The graph is never freed. Some builds of torch would then release its pool a second time, and their
+            # version does not tell which. In others, the allocator of pinned memory keeps a pointer to it.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(graph))
+            with contextlib.suppress(RuntimeError):  # a newer torch has done this
                 torch._C._cuda_endAllocateToPool(self._device.index, self._pool)
             torch._C._cuda_releasePool(self._device.index, self._pool)
-            empty = torch.cuda.CUDAGraph()
-            empty.capture_begin(capture_error_mode="thread_local")
-            empty.capture_end()
-            raise error.__context__ or error from None  # the first one has the model's line
+            del _streams[threading.get_ident(), self._device]  # up to ROCm 7.2, it stays invalid
+            with self._on_own_stream():  # an older torch's generator draws nothing until some capture has ended
+                empty = torch.cuda.CUDAGraph()
+                empty.capture_begin(capture_error_mode="thread_local")
+                empty.capture_end()
+            raise
 
 
 RECORDERS: dict[str, type[Recorder]] = {"cuda": Recorder}  # by device type; tests add a simulated one

@@ -70,10 +70,12 @@ class Recording:
         buffers.note_checks()
         self._seeds = [None if x is None else x.new_empty(x.shape) for x in noise]
         first_seen, passes = passes.mode.seen, _Passes(call, buffers, self._seeds)
-        with call.rehearsal() as statistics, recorder.refusing_waits():
+        with call.rehearsal() as statistics, recorder.warming_up() as waits:
             outputs = passes.forward()
             self._seed(noise)
             expected = Values(outputs, [x.clone() for x in statistics], passes.backward())
+        if waits:
+            raise CannotReplayError(f"it waits for the GPU{waits[0]}")
         with call.rehearsal():
             self._forward, self._outputs = recorder.record(passes.forward)
             self._backward, gradients = (
