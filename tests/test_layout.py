@@ -71,3 +71,8 @@ def test_one_header_holds_every_vendor_difference():
     assert [path.name for path in KERNELS.rglob("*.cu*") if vendor_specific.search(path.read_text())] == [
         "portable.cuh"
     ]
+
+
+def test_one_function_makes_every_upload_that_does_not_wait():
+    """It alone knows to refuse them in a recording."""
+    assert [path.name for path in PACKAGE.rglob("*.py") if "non_blocking=True" in path.read_text()] == ["streams.py"]

@@ -8,7 +8,7 @@ import torch
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.recorder import Recorder
-from tests.support.device import accelerator
+from tests.support.device import accelerator, recorded
 
 
 @pytest.fixture
@@ -31,14 +31,6 @@ def imitation(gpu):
 @pytest.fixture
 def x(gpu):
     return torch.randn(8, 8).to(accelerator())
-
-
-def recorded(function, device):
-    recorder = Recorder(device)
-    with recorder.warming_up() as waits:
-        function()
-    assert waits == []
-    return recorder.record(function)
 
 
 def assert_records_a_gradient(x):

@@ -16,6 +16,7 @@ from dgl_hip_ops.operators.common.checks import check_count
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.validate import id_stats
 from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.runtime.streams import to_device
 
 _NO_BATCH = "the sizes do not describe a batch: an edge has an end outside its own graph"
 
@@ -26,8 +27,8 @@ def repeat_each(
     """For each row of n numbers, (sum(counts),): each number as often as its count says. It does not wait."""
     if (total := sum(counts)) <= Tuning.check_on_host_up_to:
         repeated = torch.from_numpy(np.array(rows, np.int64).repeat(counts, 1))
-        return [row.to(device, dtype, non_blocking=True) for row in repeated.unbind()]
-    table = torch.from_numpy(np.array([counts, *rows], np.int64)).to(device, non_blocking=True)
+        return [to_device(row, device, dtype) for row in repeated.unbind()]
+    table = to_device(torch.from_numpy(np.array([counts, *rows], np.int64)), device)
     counted, *values = table.unbind()
     groups = torch.repeat_interleave(counted, output_size=total)
     return [row.to(dtype).index_select(0, groups) for row in values]

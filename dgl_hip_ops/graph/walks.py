@@ -15,6 +15,7 @@ from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.random_walk import node2vec_walk, random_walk
 from dgl_hip_ops.operators.random_walk.arguments import Relations, Traces, Walks
 from dgl_hip_ops.operators.validate import check_ranges
+from dgl_hip_ops.runtime.streams import to_device
 
 
 def _node_types(graph: Graph, metapath: Sequence[int]) -> list[int]:
@@ -38,7 +39,7 @@ def _stops(restart: Tensor | float, length: int, device: torch.device) -> Tensor
         return torch.full((length,), restart, dtype=torch.float64, device=device) if restart else None
     if restart.numel() < length:
         raise InputError(f"restart_prob must have a value for each of {length} steps, but has {restart.numel()}")
-    return restart.detach().flatten().to(device, torch.float64, non_blocking=True).contiguous()
+    return to_device(restart.detach().flatten(), device, torch.float64).contiguous()
 
 
 def _check(traces: Traces, starts: Tensor, relations: Relations, stops: Tensor | None = None) -> None:
@@ -77,7 +78,7 @@ def random_walks(
     if types is None:  # made while the walks run
         visited = starts.new_zeros(length + 1)
     else:
-        visited = torch.tensor(types, dtype=starts.dtype, device="cpu").to(graph.device, non_blocking=True)
+        visited = to_device(torch.tensor(types, dtype=starts.dtype, device="cpu"), graph.device)
     _check(traces, starts, relations, stops)
     return traces.nodes, traces.edges, visited
 

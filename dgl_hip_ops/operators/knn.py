@@ -12,6 +12,7 @@ from dgl_hip_ops.operators.common.backend import backend
 from dgl_hip_ops.operators.common.examples import features
 from dgl_hip_ops.operators.common.launching import C_TYPES, ceil_log2
 from dgl_hip_ops.operators.common.library import register
+from dgl_hip_ops.runtime.streams import to_device
 
 _REFERENCE_DISTANCES = 1 << 24  # at a time
 
@@ -37,13 +38,20 @@ def _reference(
     return torch.cat(found)
 
 
+def _offsets(sizes: list[int], device: torch.device) -> Tensor:
+    """Where each segment starts, and the last one ends. Equal sizes need no upload, and so can be recorded."""
+    if min(sizes) == max(sizes) > 0:
+        return torch.arange(0, sum(sizes) + 1, sizes[0], device=device)
+    return to_device(torch.tensor([0, *itertools.accumulate(sizes)], device="cpu"), device)
+
+
 def _launch(
     points: Tensor, queries: Tensor, point_sizes: list[int], query_sizes: list[int], k: int, excludes_self: bool
 ) -> Tensor:
     driver, out = runtime.driver(points.device), _new_result(points, queries, point_sizes, query_sizes, k)
     program = driver.program("knn", scalar_t=C_TYPES[points.dtype], QUERIES=driver.tuning.knn_queries)
-    on_host = torch.tensor([[0, *itertools.accumulate(sizes)] for sizes in (point_sizes, query_sizes)], device="cpu")
-    point_offsets, query_offsets = on_host.to(points.device, non_blocking=True).unbind()
+    point_offsets = _offsets(point_sizes, points.device)
+    query_offsets = point_offsets if query_sizes == point_sizes else _offsets(query_sizes, points.device)
     args = program.KnnArgs(
         points=points,
         queries=queries,

@@ -18,6 +18,7 @@ from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.validate import IdStats, check_extreme, id_stats
 from dgl_hip_ops.plugin.metagraphs import endpoints_of, metagraph
 from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.runtime.streams import to_device
 
 Arrays = dict[str, tuple[Tensor, ...]]  # of one relation, by format
 
@@ -112,9 +113,9 @@ def _uploaded(host: _HostGraph, device: torch.device) -> Graph:
     size = max(sum(map(len, ends[::2])), *host.num_nodes)
     if len(ends) < 2 * len(host.relations) or size > Tuning.check_on_host_up_to:
         # The copies are asynchronous, because checking the ids waits anyway.
-        return _moved(host, lambda ids: ids.to(device, non_blocking=True), copies=True)
+        return _moved(host, lambda ids: to_device(ids, device), copies=True)
     joined = torch.from_numpy(np.concatenate(ends))  # pageable and private, so it is read before the copy returns
-    parts = joined.to(device, non_blocking=True).split_with_sizes(list(map(len, ends)))
+    parts = to_device(joined, device).split_with_sizes(list(map(len, ends)))
     graph = Graph.from_coos(host.endpoints, host.num_nodes, zip(parts[::2], parts[1::2], strict=True), host.allowed)
     for relation, src, dst in zip(graph.relations, ends[::2], ends[1::2], strict=True):
         _check_on_host("src", src, relation.sides[SRC])

@@ -9,6 +9,7 @@ import torch
 
 import dgl_hip_ops  # noqa: F401 (DGL must be patched before it is taught about the simulated device)
 from dgl_hip_ops import runtime
+from dgl_hip_ops.replay.recorder import Recorder
 
 
 @functools.cache
@@ -39,6 +40,15 @@ def count_waits(device, work):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     return sum("called a synchronizing" in str(warning.message) for warning in seen)
+
+
+def recorded(function, device):
+    """The replay and the result of a function that does not wait. The simulated device needs recorder.py."""
+    recorder = Recorder(device)
+    with recorder.warming_up() as waits:
+        function()
+    assert waits == []
+    return recorder.record(function)
 
 
 def tune(monkeypatch, device, **values):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.runtime import Driver
+from dgl_hip_ops.runtime.streams import to_device
 
 VECTOR_BYTES = 16  # the widest load
 C_TYPES = {
@@ -47,4 +48,4 @@ def split_for_scan(driver: Driver, count: int, step: int) -> tuple[int, int]:
 
 def upload(structs: Iterable[bytes], device: torch.device) -> Tensor:
     """Packed structs, end to end on the device."""
-    return torch.from_numpy(np.frombuffer(bytearray().join(structs), np.int64)).to(device, non_blocking=True)
+    return to_device(torch.from_numpy(np.frombuffer(bytearray().join(structs), np.int64)), device)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.operators.common.launching import C_TYPES, ceil_div
+from dgl_hip_ops.runtime.streams import to_device
 
 _TILE, _BLOCK = 64, 256  # as in the kernel
 
@@ -19,7 +20,7 @@ def segment_product(
 ) -> Tensor:
     """Rows of a given `out` that are in no segment stay as they are."""
     program, count, (segments, inner, outer) = _program(rows, order), rows.shape[0], matrices.shape
-    rows, matrices, offsets = rows.contiguous(), matrices.contiguous(), offsets.to(rows.device, non_blocking=True)
+    rows, matrices, offsets = rows.contiguous(), matrices.contiguous(), to_device(offsets, rows.device)
     out = rows.new_empty((count, outer)) if out is None else out
     args = program.ProductArgs(
         rows=rows,
@@ -43,7 +44,7 @@ def segment_outer(rows: Tensor, others: Tensor, offsets: Tensor, order: Tensor |
         rows.shape,
         others.shape[1],
     )
-    rows, others, offsets = rows.contiguous(), others.contiguous(), offsets.to(rows.device, non_blocking=True)
+    rows, others, offsets = rows.contiguous(), others.contiguous(), to_device(offsets, rows.device)
     segments, tiles = offsets.shape[0] - 1, ceil_div(inner, _TILE) * ceil_div(outer, _TILE)
     chunk = _TILE * max(
         ceil_div(count * tiles * _BLOCK, driver.properties.resident_threads * _TILE), 1

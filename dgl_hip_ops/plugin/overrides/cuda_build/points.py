@@ -27,6 +27,7 @@ from dgl_hip_ops.operators.segment_reduce import known_totals
 from dgl_hip_ops.plugin.arguments import device_graph
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
+from dgl_hip_ops.runtime.streams import to_device
 
 _ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 
@@ -94,7 +95,10 @@ def _knn_graph(x: Tensor, k: int, segments: Any, algorithm: str, dist: str, excl
     by_query.is_sorted, by_query.max_degree, by_query.has_zero_degree = True, k, k == 0
     g = dgl.DGLGraph(DeviceIndex(Graph.single(relation, False)))
     if is_batch:
-        nodes = torch.tensor(sizes, device="cpu").to(x.device, non_blocking=True)
+        if min(sizes) == max(sizes):  # without an upload, so that it can be recorded
+            nodes = torch.full((len(sizes),), sizes[0], device=x.device)
+        else:
+            nodes = to_device(torch.tensor(sizes, device="cpu"), x.device)
         known_totals.put(nodes, count)
         known_totals.put(edges := nodes * k, count * k)
         g._batch_num_nodes, g._batch_num_edges = {g.ntypes[0]: nodes}, {g.canonical_etypes[0]: edges}

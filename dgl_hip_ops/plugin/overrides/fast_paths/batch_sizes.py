@@ -13,6 +13,7 @@ from dgl_hip_ops.plugin.arrays import GPU
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides, traceable
 from dgl_hip_ops.plugin.results import frame_like
+from dgl_hip_ops.runtime.streams import to_device
 
 
 def _lazily_on(frame: Any, device: Any, options: dict[str, Any]) -> Any:
@@ -29,7 +30,7 @@ def _uploaded(sizes: dict[Any, Tensor] | None, device: torch.device) -> dict[Any
         return None
     moved = {}
     for key, counts in sizes.items():
-        moved[key] = counts.to(device, non_blocking=True)
+        moved[key] = to_device(counts, device)
         note_total(moved[key], counts)
     return moved
 

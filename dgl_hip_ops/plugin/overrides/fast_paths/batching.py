@@ -22,13 +22,13 @@ from dgl_hip_ops.operators.segment_reduce import known_totals
 from dgl_hip_ops.plugin.arguments import device_graph, has_sorted_types
 from dgl_hip_ops.plugin.index import DeviceIndex
 from dgl_hip_ops.plugin.registry import overrides
-from dgl_hip_ops.runtime.streams import Shared
+from dgl_hip_ops.runtime.streams import Shared, to_device
 
 Starts = list[list[int]]  # where each graph of a batch starts and the last ends, by node type and then by edge type
 
 
 def _uploaded(graph: Graph, counts: list[int]) -> Tensor:
-    sizes = torch.from_numpy(np.array(counts, np.int64)).to(graph.device, graph.id_dtype, non_blocking=True)
+    sizes = to_device(torch.from_numpy(np.array(counts, np.int64)), graph.device, graph.id_dtype)
     known_totals.put(sizes, sum(counts))
     return sizes
 
