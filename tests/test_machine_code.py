@@ -40,6 +40,10 @@ HOT_KERNELS = {
     "nearest neighbours": ("knn", "knn", 5, 12, {}),
     "edge lookup": ("lookup", "find_pairs", 8, 16, {}),
     "fused attention": ("fused_messages", "fused_messages", 4, 12, {}),
+    "batch norm's moments": ("batch_norm", "batch_norm_moments", 6, 16, {}),
+    "batch norm": ("batch_norm", "batch_norm_apply", 4, 16, {}),
+    "batch norm's backward sums": ("batch_norm", "batch_norm_sums", 8, 16, {}),
+    "batch norm backward": ("batch_norm", "batch_norm_gradient", 5, 16, {}),
 }
 USUAL = {"index_t": "i64", "scalar_t": "float", "weight_t": "float", "VEC": 4, "ALIGN": 4, "Reducer": "Sum"}
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dgl_hip_ops import runtime
-from dgl_hip_ops.operators import all_operators, clear_rows, fused_messages
+from dgl_hip_ops.operators import all_operators, batch_norm, clear_rows, fused_messages
 from dgl_hip_ops.operators.common.library import Examples
 from dgl_hip_ops.operators.gather_rows import gather_rows
 from dgl_hip_ops.runtime.pinning import pin
@@ -42,6 +42,11 @@ def _cleared_rows(tensors: list[Tensor], count: Tensor) -> list[Tensor]:
     return tensors
 
 
+def _normalised_rows(*arguments: Any) -> list[Tensor]:
+    """The result, and the running statistics after it."""
+    return [batch_norm.masked_batch_norm(*arguments), *arguments[2:4]]
+
+
 def _pinned_rows(device: torch.device) -> list[Tensor]:
     table, rows = torch.arange(60_000.0, device="cpu").view(600, 100), torch.arange(500, device=device) * 7 % 600
     return [gather_rows(table if rows.is_cpu else runtime.driver(device).map_host(table, pin(table)), rows)]
@@ -62,6 +67,7 @@ def check_kernels(device: torch.device) -> dict[str, str]:
     """OK or what went wrong, for each operator and for pinned memory."""
     operators: dict[str, Any] = {name: (operator, operator.examples) for name, operator in all_operators().items()}
     operators["fused_messages"] = (fused_messages.fused_messages, fused_messages.examples)
+    operators["batch_norm"] = (_normalised_rows, batch_norm.examples)
     operators["clear_rows"] = (_cleared_rows, clear_rows.examples)
     checks: dict[str, Callable[[torch.device], list[Tensor]]] = {
         name: functools.partial(_results_and_gradients, *operators[name]) for name in sorted(operators)

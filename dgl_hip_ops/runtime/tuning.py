@@ -103,6 +103,10 @@ class Tuning:
 
     # Padded batches.
     bytes_a_clearing_thread: int = reasoned(512)  # of a whole tensor: with a tenth of it spare, about three stores
+    batch_norm_tile_bytes: int = reasoned(128)  # a cache line; wider tiles leave each block more totals to merge
+    batch_norm_in_flight: int = reasoned(4)  # loads of 16 bytes for each lane, or twice as many narrower ones
+    threads_a_batch_norm_block: int = reasoned(682)  # of those resident: registers let three blocks a unit run at once
+    samples_a_merged_part: int = reasoned(4)  # each block merges all parts, which must cost less than its own samples
 
     # Point clouds.
     knn_queries: int = reasoned(4)  # for each wave: they share its reads of the points
