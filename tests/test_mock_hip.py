@@ -10,12 +10,15 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pytest
 import torch
+from torch.utils import dlpack
 
 from dgl_hip_ops import ops, runtime
-from dgl_hip_ops.runtime import registry
+from dgl_hip_ops.runtime import host_memory, registry
 from dgl_hip_ops.runtime.pinning import pin
+from dgl_hip_ops.runtime.streams import new_stream
 from tests.support import mock_hip
 from tests.support.mock_hip import CPU, LAYOUTS
 
@@ -163,3 +166,69 @@ def test_the_cache_serves_the_next_process_unless_it_is_damaged(on_the_mock, tmp
     for path in cache.iterdir():
         path.write_bytes(path.read_bytes()[:-100])
     on_the_mock(LAYOUTS["bundled"], check_compiling, library, True, cache=cache)
+
+
+def check_a_large_table_moves(hip, library):
+    driver, host_memory.LARGE_BYTES = open_driver(hip, library), 64
+
+    def moved(table):
+        before = (table.tolist(), table.stride(), table.requires_grad, table.is_inference())
+        assert (pin(table), table.data_ptr()) == (None, hip.variable("pinned").value)
+        assert (table.tolist(), table.stride(), table.requires_grad, table.is_inference()) == before
+        return table
+
+    moved(torch.inference_mode()(torch.ones)(16, 2))
+    moved(torch.nn.Parameter(torch.ones(16, 2)))
+    table = moved(torch.arange(32.0).view(2, 16).T.clone())
+    if not (worker := os.fork()):
+        os._exit(int(table[1, 1]))
+    assert os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) == 17
+
+    mapped = driver.map_host(table.T, None)
+    table[0, 0] = 9
+    del table
+    assert (mapped[0, :2].tolist(), hip.variable("pinned_end").value > 0) == ([9, 1], True)
+    del mapped
+    assert (hip.variable("pinned_end").value, hip.errors) == (0, [])
+
+
+@pytest.mark.parametrize("library", ["CuPy", "HIP"])
+def test_a_large_table_moves_into_pinned_memory_that_workers_can_read(on_the_mock, library):
+    on_the_mock(LAYOUTS["bundled"], check_a_large_table_moves, library)
+
+
+def check_other_tables_stay(hip):
+    def assert_stays(table):
+        address = table.data_ptr()
+        assert (pin(table) is not None, table.data_ptr(), hip.variable("pinned").value) == (True, address, address)
+
+    host_memory.LARGE_BYTES = 64
+    assert_stays(torch.ones(15))
+    assert_stays(torch.from_numpy(np.ones(32)))
+    for share in (
+        torch.Tensor.numpy,
+        torch.Tensor.detach,
+        torch.Tensor.share_memory_,
+        dlpack.to_dlpack,
+        lambda x: x[1:],
+    ):
+        _other = share(table := torch.ones(32))
+        assert_stays(table)
+    hip.variable("most_pinned").value = 100
+    assert_stays(torch.ones(32))
+    host_memory.spare_bytes = lambda: 100
+    assert_stays(torch.ones(16))
+    assert (hip.variable("last_error").value, hip.errors) == (0, [])
+
+
+def test_a_table_that_is_small_or_shared_or_has_no_room_is_pinned_where_it_lies(on_the_mock):
+    on_the_mock(LAYOUTS["bundled"], check_other_tables_stay)
+
+
+def check_new_streams(hip):
+    torch.cuda.ExternalStream = lambda handle, device: handle
+    assert [new_stream(CPU) for _ in range(2)] == [0x7F00_0000_0011, 0x7F00_0000_0021]  # the last 1: non-blocking
+
+
+def test_each_stream_to_record_on_is_new_and_not_one_of_torchs(on_the_mock):
+    on_the_mock(LAYOUTS["bundled"], check_new_streams)

@@ -8,7 +8,8 @@ import weakref
 import torch
 from torch import Tensor
 
-_PORTABLE_AND_MAPPED = 3  # cudaHostRegisterPortable | cudaHostRegisterMapped; the same on HIP
+from dgl_hip_ops.runtime.host_memory import PORTABLE_AND_MAPPED, move_if_large
+
 _IN_MEMORY = ("/dev/", "/memfd:", "/SYSV", "/anon_hugepage")
 
 _pins: "weakref.WeakValueDictionary[int, Pin]" = weakref.WeakValueDictionary()
@@ -17,7 +18,7 @@ _pinning = threading.Lock()
 
 def register(address: int, size: int) -> None:
     try:
-        torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(address, size, _PORTABLE_AND_MAPPED))
+        torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(address, size, PORTABLE_AND_MAPPED))
     except RuntimeError:
         with contextlib.suppress(RuntimeError):  # the next launch reports the error again, so let it be this one
             torch.ones(1, device="cuda")
@@ -67,10 +68,9 @@ class Pin:
 
 
 def pin(tensor: Tensor) -> Pin | None:
-    """Pins are shared. None if the tensor is empty, or someone else has pinned it."""
-    storage = tensor.untyped_storage()
+    """Pins are shared. None if the tensor is empty, or is pinned without one: by someone else, or by a move."""
     with _pinning:
-        held = _pins.get(storage.data_ptr())
-        if held is None and tensor.numel() and not tensor.is_pinned():
-            held = _pins[storage.data_ptr()] = Pin(storage)
+        held = _pins.get(address := tensor.untyped_storage().data_ptr())
+        if held is None and tensor.numel() and not tensor.is_pinned() and not move_if_large(tensor):
+            held = _pins[address] = Pin(tensor.untyped_storage())
     return held

@@ -51,6 +51,11 @@ BODIES = {
     # Registered memory appears at another address, as it may on ROCm.
     "hipHostRegister": "(long at, long size) { pinned = at; pinned_end = at + size; return 0; }",
     "hipHostUnregister": "(long at) { pinned_end = 0; return at != pinned; }",
+    # Memory that is allocated pinned is left out of a forked process (MADV_DONTFORK), as on ROCm.
+    "hipHostMalloc": "(long* out, long size) { if (size > most_pinned) return last_error = 2;"
+    " *out = pinned = mmap(0l, size, 3, 34, -1, 0l); pinned_end = pinned + size; return madvise(pinned, size, 10); }",
+    "hipHostFree": "(long at) { long size = pinned_end - at; pinned_end = 0; return munmap(at, size); }",
+    "hipStreamCreateWithFlags": "(long* out, int flags) { *out = 0x7f0000000000 + 16 * ++streams + flags; return 0; }",
     "hipHostGetDevicePointer": "(long* out, long at)"
     " { *out = at + shift; return at < pinned || at >= pinned_end ? last_error = 1 : 0; }",
     "hipPointerGetAttributes": "(long* out, long at)"
@@ -81,6 +86,7 @@ def build(folder):
     for name, _, version in (word.partition("@") for word in symbols.split() if "@hip_" in word):
         versions[version].add(name)
     source = ["long shift, gpu, pinned, pinned_end, last_error, (*on_load)(), (*on_find)(); int (*on_launch)();"]
+    source += ["long streams, most_pinned = 1l << 30, mmap();"]
     source += [f"int {name}{body}" for name, body in BODIES.items()]
     for name in set().union(*versions.values()) - set(BODIES):
         code = 0 if name in SUCCEED or name.startswith("__hip") else 801
