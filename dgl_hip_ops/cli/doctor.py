@@ -1,4 +1,4 @@
-"""Reports the set-up, and checks every kernel on every GPU."""
+"""Reports the set-up, and checks every kernel, and the replays of a GPU graph, on every GPU."""
 
 import json
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 
 from dgl_hip_ops import runtime, versions
 from dgl_hip_ops.cli import self_check, setups
+from dgl_hip_ops.cli.replay_check import check_replays
 from dgl_hip_ops.runtime.gpu_driver import GpuDriver
 from dgl_hip_ops.runtime.registry import driver_failures
 
@@ -24,8 +25,12 @@ def _examine(device: torch.device) -> dict[str, Any]:
         "backend": "kernels",
         "driver": driver.library,
         "passed_over": driver_failures(device),
-        "checks": self_check.check_kernels(device),
+        "checks": self_check.check_kernels(device) | {"GPU graphs": check_replays(device)},
     }
+
+
+def _is_sound(gpu: dict[str, Any]) -> bool:
+    return "checks" in gpu and not any(outcome.startswith(self_check.FAILED) for outcome in gpu["checks"].values())
 
 
 def diagnose() -> dict[str, Any]:
@@ -33,7 +38,7 @@ def diagnose() -> dict[str, Any]:
     gpus = [_examine(torch.device("cuda", index)) for index in range(torch.cuda.device_count())]
     setup = setups.inspect()
     problems = setups.problems(setup)
-    ok = not problems and all(set(gpu.get("checks", {}).values()) == {self_check.OK} for gpu in gpus)
+    ok = not problems and all(map(_is_sound, gpus))
     return {"setup": setup._asdict(), "gpus": gpus, "problems": [problem._asdict() for problem in problems], "ok": ok}
 
 

@@ -14,7 +14,7 @@ from dgl_hip_ops.operators.common.library import Examples
 from dgl_hip_ops.operators.gather_rows import gather_rows
 from dgl_hip_ops.runtime.pinning import pin
 
-OK = "ok"
+OK, FAILED = "ok", "FAILED"
 
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
@@ -52,6 +52,11 @@ def _pinned_rows(device: torch.device) -> list[Tensor]:
     return [gather_rows(table if rows.is_cpu else runtime.driver(device).map_host(table, pin(table)), rows)]
 
 
+def failure(error: Exception) -> str:
+    """The outcome of a check that raised, in one line."""
+    return f"{FAILED}: {type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
 def _outcome(check: Callable[[torch.device], list[Tensor]], device: torch.device) -> str:
     try:
         for actual, expected in zip(check(device), check(torch.device("cpu")), strict=True):
@@ -59,7 +64,7 @@ def _outcome(check: Callable[[torch.device], list[Tensor]], device: torch.device
             scale = float(expected.detach().abs().max()) if tolerance and expected.numel() else 0
             torch.testing.assert_close(actual.detach().cpu(), expected.detach(), rtol=tolerance, atol=tolerance * scale)
     except Exception as error:  # a kernel that cannot compile or run is a finding too
-        return f"FAILED: {type(error).__name__}: {' '.join(str(error).split())[:400]}"
+        return failure(error)
     return OK
 
 
