@@ -47,7 +47,7 @@ def test_sound_setups(setup):
 @pytest.mark.parametrize(
     ("setup", "cause", "mend"),
     [
-        (CUDA_TORCH_ON_AMD, "AMD GPU, but torch is a CUDA build", f"'torch>=2.9' --index-url {INDEX}/rocm7.2"),
+        (CUDA_TORCH_ON_AMD, "AMD GPU, but torch is a CUDA build", f"'torch>=2.9' --index-url {INDEX}/rocm7.14"),
         (CUDA_TORCH_ON_AMD._replace(torch="2.14.1+cu130"), "AMD GPU", f"'torch>=2.14' --index-url {INDEX}/rocm7.14"),
         (AMD._replace(gpus_seen=0), "/dev/kfd", "usermod"),
         (NVIDIA._replace(cuda=None, gpus_seen=0), "NVIDIA GPU, but torch is a CPU-only build", "'torch>=2.9'"),

@@ -13,6 +13,7 @@ from dgl_hip_ops.runtime import rocm_libraries
 from dgl_hip_ops.versions import LAST_PYTHON_OF_DGL, NO_DGL_WHEEL, TESTED_DGL_VERSIONS, release
 
 CUPY_MAJOR = 14  # we call its private functions
+ROCM_INDEX = "https://download.pytorch.org/whl/rocm7.14"  # earlier releases have faults in their GPU graphs
 
 
 class Setup(NamedTuple):
@@ -66,8 +67,9 @@ def _torch_problem(setup: Setup) -> Problem | None:
     reinstall = f"pip install --force-reinstall 'torch>={major}.{minor}'"  # so that pip cannot step back
     if "NVIDIA" in setup.vendors:
         return Problem(f"this machine has an NVIDIA GPU, but torch is a {build} build", reinstall)
-    index = f"https://download.pytorch.org/whl/rocm{'7.2' if (major, minor) < (2, 14) else '7.14'}"
-    return Problem(f"this machine has an AMD GPU, but torch is a {build} build", f"{reinstall} --index-url {index}")
+    return Problem(
+        f"this machine has an AMD GPU, but torch is a {build} build", f"{reinstall} --index-url {ROCM_INDEX}"
+    )
 
 
 def _cupy_problem(setup: Setup) -> Problem | None:
