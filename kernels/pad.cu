@@ -2,11 +2,11 @@
 //
 // Each array has a range of blocks, and a thread takes a unit of 1 to 16 bytes at a time. Deterministic.
 //
-// Parameters: JOBS, REPEATED_ROWS.
+// Parameters: JOBS.
 #include "threads.cuh"
 
 // operators/pad.py says what each puts in the spare rows.
-enum Rule : i64 { COPIES, ZEROS, IDS, NEXT_IDS, OFFSETS, LENGTHS };
+enum Rule : i64 { ZEROS, IDS, OFFSETS, LENGTHS };
 
 struct Job {
   const void* values;
@@ -27,7 +27,6 @@ struct alignas(16) Bytes16 { u64 low, high; };
 DEVICE i64 spare_id(const Job& job, i64 j) {
   const i64 spare = job.capacity - job.rows, id = j * job.span / spare;
   if (job.rule == IDS) return job.first + id;
-  if (job.rule == NEXT_IDS) return job.first + (id + 1) % job.span;
   if (job.rule == OFFSETS) return job.first + ((j + 1) * job.span + spare - 1) / spare;
   return (j + 1) * job.span / spare - id;
 }
@@ -36,11 +35,7 @@ template <class Unit> DEVICE Unit spare_unit(const Job& job, i64 at) {
   if constexpr (sizeof(Unit) == 4 || sizeof(Unit) == 8) {
     if (job.rule >= IDS) return (Unit)spare_id(job, at);
   }
-  if (job.rule == ZEROS || !job.rows) return Unit{};
-  const i64 j = quotient(at, job.width), period = lesser(job.rows, (i64)REPEATED_ROWS);
-  i64 row = j - quotient(j, period) * period;
-  if (!row && j == job.capacity - job.rows - 1) row = period / 2;
-  return in_global_memory((const Unit*)job.values)[row * job.width + at - j * job.width];
+  return Unit{};
 }
 
 template <class Unit> DEVICE void pad_array(const Job& job) {

@@ -7,7 +7,7 @@ from pathlib import Path
 from dgl_hip_ops import __version__
 from dgl_hip_ops.errors import InputError, StrictModeError
 
-_RUN_USAGE = "python -m dgl_hip_ops run [--fuse] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+_RUN_USAGE = "python -m dgl_hip_ops run [--fuse] [--capture] (SCRIPT | -m MODULE) [ARGUMENT ...]"
 
 
 def _positive(text: str) -> int:
@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument(
         "--out", type=Path, default="dgl_hip_ops-report.json", metavar="FILE", help="(default: %(default)s)"
     )
-    commands.add_parser("run", help="run a script or -m module with the plugin on; with --fuse, all under fuse()")
+    commands.add_parser("run", help="run a script or -m module with the plugin on; --fuse and --capture add those")
     return parser
 
 
@@ -53,11 +53,11 @@ def _carry_out(options: argparse.Namespace) -> int:
 
 def main() -> int:
     if sys.argv[1:2] == ["run"]:  # all that follows is the program's, options too
-        if sys.argv[2:] in ([], ["--fuse"], ["-h"], ["--help"]):
-            print(f"usage: {_RUN_USAGE}")
-            return 2 if sys.argv[2:] in ([], ["--fuse"]) else 0
-        from dgl_hip_ops.cli.run import run
+        from dgl_hip_ops.cli.run import OPTIONS, run
 
+        if (is_bare := set(sys.argv[2:]) <= OPTIONS.keys()) or sys.argv[2:] in (["-h"], ["--help"]):
+            print(f"usage: {_RUN_USAGE}")
+            return 2 if is_bare else 0
         run(sys.argv[2:])
     try:
         return _carry_out(_parser().parse_args())

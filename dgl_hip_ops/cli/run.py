@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
+OPTIONS = {"--fuse": "DGL_HIP_OPS_FUSE", "--capture": "DGL_HIP_OPS_CAPTURE"}
+
 
 def with_plugin(environment: Mapping[str, str]) -> dict[str, str]:
     """Spawned workers inherit nothing but the environment, so it is what carries the plugin."""
@@ -14,8 +16,8 @@ def with_plugin(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def run(arguments: list[str]) -> NoReturn:
-    """`arguments` are Python's, after an optional --fuse."""
+    """`arguments` are Python's, after any of the OPTIONS."""
     environment = with_plugin(os.environ)
-    if arguments[0] == "--fuse":
-        arguments, environment["DGL_HIP_OPS_FUSE"] = arguments[1:], "1"
+    while arguments[0] in OPTIONS:
+        environment[OPTIONS[arguments.pop(0)]] = "1"
     os.execve(sys.executable, [sys.executable, *arguments], environment)

@@ -12,7 +12,7 @@ from dgl_hip_ops.fusion.formulas import Call
 from dgl_hip_ops.fusion.value import Value, borrowed, reshaped, snapshot
 from dgl_hip_ops.graph import messages
 from dgl_hip_ops.operators.binary_reduce import check_operands
-from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.operators.common.library import is_compiled
 from dgl_hip_ops.operators.common.message import Message
 from dgl_hip_ops.operators.common.sparse import EDGE
 
@@ -67,7 +67,7 @@ def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | Non
 def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
     """Any SpMM or SDDMM, but for a product. The operands and the result are (rows of their target, *F)."""
     may_fuse = type(lhs) is Deferred or type(rhs) is Deferred or (message.out_target == EDGE and defers(relation))
-    if not may_fuse or is_traced():
+    if not may_fuse or is_compiled():
         return messages.pass_messages(relation, message, lhs, rhs)
     check_operands(lhs, rhs, relation.sizes, relation.device, message)
     if (result := _fused(relation, message, lhs, rhs)) is not None:
@@ -78,7 +78,7 @@ def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tenso
 
 def softmax_by_destination(relation: Adjacency, logits: Tensor) -> Tensor:
     """(nnz, *F) to the same."""
-    if is_traced() or type(logits) is not Deferred:
+    if is_compiled() or type(logits) is not Deferred:
         return messages.softmax_by_destination(relation, logits)
     if (value := _value_on(relation, logits)) is None:
         return messages.softmax_by_destination(relation, real(logits, "edge_softmax"))

@@ -14,7 +14,7 @@ from dgl_hip_ops import runtime
 from dgl_hip_ops.errors import is_set
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import log
-from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_traced
+from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_compiled
 from dgl_hip_ops.runtime import Tuning
 
 
@@ -57,7 +57,7 @@ _FUSES_EVERYWHERE = is_set("DGL_HIP_OPS_FUSE")
 
 def mode() -> Mode:
     """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
-    if is_traced():
+    if is_compiled():
         return Mode.OFF
     scopes = this_thread.scopes
     if scopes and scopes[-1][1] == region():
@@ -88,7 +88,7 @@ def is_worthwhile(relation: Adjacency) -> bool:
 
 def mode_for(relation: Adjacency) -> Mode:
     """The mode for new expressions on these edges."""
-    return mode() if not is_traced() and is_worthwhile(relation) else Mode.OFF
+    return mode() if not is_compiled() and is_worthwhile(relation) else Mode.OFF
 
 
 def _may_break_the_graph() -> bool:

@@ -11,7 +11,7 @@ from dgl_hip_ops.fusion.rules import dense
 from dgl_hip_ops.fusion.value import Rows, Value, table
 from dgl_hip_ops.graph.messages import gather
 from dgl_hip_ops.operators.common.checks import ID_DTYPES
-from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.operators.common.library import is_compiled
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.coo_to_csr import coo_to_csr
 from dgl_hip_ops.operators.segment_mm import segment_product
@@ -38,7 +38,7 @@ def _checked(types: Tensor, count: int) -> Tensor:
 
 def of_each_type(values: Tensor, types: Tensor) -> Tensor:
     """values[types], for (count,) values and (n,) types. torch sums each value's gradient in a single wave."""
-    if types.is_cpu or types.dtype not in ID_DTYPES or is_traced():
+    if types.is_cpu or types.dtype not in ID_DTYPES or is_compiled():
         return values[types]
     return gather(values, _checked(types, len(values)))
 

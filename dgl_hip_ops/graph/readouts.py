@@ -52,8 +52,10 @@ def top_rows(values: Tensor, lengths: Tensor, k: int, descending: bool, column: 
     starts, ranks = indptr[:-1, None], torch.arange(k, device=values.device)
     at = starts + ranks
     is_padding = (at >= indptr[1:, None]).unsqueeze(2)
-    best = torch.nn.functional.pad(order, (0, 0, 0, 1), value=rows)[at.masked_fill_(is_padding[..., 0], rows)]
-    padded = torch.nn.functional.pad(values, (0, 0, 0, 1), value=-math.inf if descending else math.inf)
-    found = padded.gather(0, best.flatten(0, 1).expand(-1, values.shape[1])).unflatten(0, at.shape)
+    if not rows:  # nothing to gather from
+        order, values = order.new_zeros(1, order.shape[1]), torch.nn.functional.pad(values, (0, 0, 0, 1))
+    best = order[at.masked_fill_(is_padding[..., 0], 0)]
+    found = values.gather(0, best.flatten(0, 1).expand(-1, values.shape[1])).unflatten(0, at.shape)
+    found = found.masked_fill(is_padding, -math.inf if descending else math.inf)
     positions = torch.where(is_padding, ranks[:, None], best - starts[:, None])
     return found, positions if column is None else positions.squeeze(2)

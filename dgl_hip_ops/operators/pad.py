@@ -2,10 +2,8 @@
 
 | Rule | Spare row | Serves |
 |---|---|---|
-| copies | One of the first real rows, in turn: never the same as its neighbours, in a ring | features |
-| zeros | 0 | gradients |
-| ids | first + j * span // n | destinations, edge ids |
-| next_ids | The id after that one, among the same `span` ids | sources: no edge is a loop |
+| zeros | 0 | features, gradients |
+| ids | first + j * span // n | the ends of edges, edge ids, numbers |
 | offsets | The end of row j, if n rows share `span` entries from `first` as "ids" deals them | an indptr |
 | lengths | An even share of `span` | the sizes of a batch's graphs |
 """
@@ -23,9 +21,7 @@ from dgl_hip_ops.operators.common.launching import VECTOR_BYTES
 from dgl_hip_ops.operators.common.library import register
 
 JOBS = 12  # arrays a launch
-# Few enough that a statistic over all rows comes out visibly wrong, and enough that no embedding becomes a hub.
-REPEATED_ROWS = 32
-ID_RULES = ("ids", "next_ids", "offsets", "lengths")
+ID_RULES = ("ids", "offsets", "lengths")
 
 # (rows, *F) values, a contiguous (capacity, *F) buffer, the rule, and its `first` and `span`.
 Job = tuple[Tensor, Tensor, str, int, int]
@@ -33,12 +29,9 @@ Job = tuple[Tensor, Tensor, str, int, int]
 
 def _spare_rows(values: Tensor, spare: int, rule: str, first: int, span: int) -> Tensor:
     j = torch.arange(spare, device=values.device)
-    if rule == "copies" and len(values):
-        period = min(len(values), REPEATED_ROWS)
-        return values[torch.where((j == spare - 1) & (j % period == 0), period // 2, j % period)]
     ids = j * span // spare
-    if rule in ("ids", "next_ids"):
-        return first + (ids + (rule == "next_ids")) % span
+    if rule == "ids":
+        return first + ids
     if rule == "offsets":
         return first + ((j + 1) * span + spare - 1) // spare
     return (j + 1) * span // spare - ids if rule == "lengths" else values.new_zeros(())
@@ -54,7 +47,7 @@ def _reference(jobs: Sequence[Job]) -> None:
 
 def _launch(jobs: Sequence[Job]) -> None:
     driver = runtime.driver(jobs[0][1].device)
-    program = driver.program("pad", JOBS=JOBS, REPEATED_ROWS=REPEATED_ROWS)
+    program = driver.program("pad", JOBS=JOBS)
     for start in range(0, len(jobs), JOBS):
         packed, kept, total = [], [], 0
         for values, out, rule, first, span in jobs[start : start + JOBS]:
@@ -92,7 +85,7 @@ def _new_buffer(values: Tensor, capacity: int, *_: object) -> Tensor:
 
 
 def _examples() -> Iterator[tuple[Tensor, int, str, int, int]]:
-    yield features(NODES, 12).requires_grad_(), NODES + 65, "copies", 0, 0
+    yield features(NODES, 12).requires_grad_(), NODES + 65, "zeros", 0, 0
     for rule in ID_RULES:
         yield skewed_ids(), EDGES + 700, rule, NODES, 90
 

@@ -1,23 +1,28 @@
 """dgl_hip_ops.capture, and what a replay needs to know of DGL's graphs."""
 
 import functools
-from collections.abc import Hashable
+import sys
+import types
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import dgl
 import torch
 from dgl.frame import Column, Frame
+from dgl.udf import EdgeBatch, NodeBatch
 from torch import Tensor
 
-from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.plugin.edge_batch import AllEdges
 from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.replay.causes import cause
 from dgl_hip_ops.replay.replayer import Replayer
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 Feature = tuple[int, str]  # a frame, counting those of the nodes and then those of the edges, and a name in it
 
 _BATCH_SIZES = (-1, "batch_num_nodes")  # they too are copied only once they have been read
+_COUNTED = ("nodes", "src_nodes", "dst_nodes", "edges")
 _CONTENT = {"_graph", "_node_frames", "_edge_frames", "_batch_num_nodes", "_batch_num_edges"}
 
 
@@ -29,7 +34,7 @@ class _Unread(Column):
 
     def __getattr__(self, name: str) -> Any:
         self._read.add(self._feature)
-        raise CannotReplayError(f"it reads the feature {self._feature[1]!r} only in some batches")
+        raise cause(f"reads the feature {self._feature[1]!r} only in some batches", "Pass it as an argument")
 
     def __len__(self) -> int:
         return self._rows
@@ -41,7 +46,7 @@ class _Unread(Column):
         return _Unread(self._feature, len(rows), self._read)
 
 
-class _DglGraphs:
+class DglGraphs:
     """A GraphLibrary, where the methods are described."""
 
     graph_class = dgl.DGLGraph
@@ -49,9 +54,15 @@ class _DglGraphs:
     def __init__(self) -> None:
         self.read: set[Hashable] = set()
 
+    def size_methods(self) -> list[tuple[type, str]]:
+        found = [(dgl.DGLGraph, f"{start}_{what}") for start in ("num", "number_of") for what in _COUNTED]
+        found += [(kind, "batch_size") for kind in (dgl.DGLGraph, NodeBatch, EdgeBatch, AllEdges)]
+        sparse = sys.modules.get("dgl.sparse.sparse_matrix")
+        return found + [(sparse.SparseMatrix, name) for name in ("shape", "nnz") if sparse]
+
     def graph(self, g: Any) -> Graph:
         if type(g._graph) is not DeviceIndex:
-            raise CannotReplayError("it is given a graph on the CPU")
+            raise cause("is given a graph on the CPU", "Move it to the GPU first", "")
         return g._graph.graph
 
     def split(self, g: Any) -> tuple[Any, Graph, list[Tensor], list[Tensor]]:
@@ -70,7 +81,7 @@ class _DglGraphs:
 
     def shell(self, g: Any) -> Any:
         if foreign := vars(g).keys() - vars(dgl.graph(([], []))).keys():
-            raise CannotReplayError(f"it is given a graph with an attribute of its own, {min(foreign)}")
+            raise cause(f"is given a graph with the attribute {min(foreign)}", "Pass that as an argument", "")
         initializers = [(frame._initializers, frame._default_initializer) for frame in g._node_frames + g._edge_frames]
         return {name: None if name in _CONTENT else value for name, value in vars(g).items()}, initializers
 
@@ -84,11 +95,11 @@ class _DglGraphs:
                 name: Column(given[at, name]) if (at, name) in given else _Unread((at, name), rows, self.read)
                 for name in names[at]
             }
-        g, types = kind.__new__(kind), len(ntypes)
-        vars(g).update(attributes, _graph=DeviceIndex(graph), _node_frames=frames[:types], _edge_frames=frames[types:])
+        g, count = kind.__new__(kind), len(ntypes)
+        vars(g).update(attributes, _graph=DeviceIndex(graph), _node_frames=frames[:count], _edge_frames=frames[count:])
         unread = _Unread(_BATCH_SIZES, 1, self.read)
-        g._batch_num_nodes = dict(zip(ntypes, lengths[:types], strict=False)) or unread
-        g._batch_num_edges = dict(zip(g._canonical_etypes, lengths[types:], strict=False)) or unread
+        g._batch_num_nodes = dict(zip(ntypes, lengths[:count], strict=False)) or unread
+        g._batch_num_edges = dict(zip(g._canonical_etypes, lengths[count:], strict=False)) or unread
         return g
 
     def features(self, g: Any) -> dict[Hashable, Any]:
@@ -107,14 +118,43 @@ class _DglGraphs:
 
 
 @functools.cache
-def _captured_class(kind: type) -> type:
+def _captured_class(kind: Any) -> type:
+    """A subclass whose `forward` is kept apart from the attributes, which it shares with the plain model."""
+
+    @functools.wraps(kind.forward)
+    def replaying(captured: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return captured._replayer(*args, **kwargs)
+
+    def forward(captured: Any) -> Callable[..., Any]:
+        """A wrapper such as accelerate's may set it. What the class makes by itself, such as a slice, is plain."""
+        if (wrapper := _slot(captured, "_forward")) is not None:
+            return wrapper
+        return types.MethodType(replaying if replayer_of(captured) else kind.forward, captured)
+
+    def reduce(captured: Any, _: int) -> tuple[Any, ...]:
+        plain = object.__new__(kind)
+        object.__setattr__(plain, "__dict__", vars(captured))
+        return capture, (replayer.model if (replayer := replayer_of(captured)) else plain,)
+
     members = {
-        "__slots__": ("_replayer",),
+        "__slots__": ("_replayer", "_forward"),
         "__module__": kind.__module__,
-        "forward": property(lambda captured: captured._replayer),
-        "__reduce_ex__": lambda captured, _: (capture, (captured._replayer.model,)),
+        "forward": property(forward, lambda captured, wrapper: object.__setattr__(captured, "_forward", wrapper)),
+        "__reduce_ex__": reduce,
     }
-    return type(kind.__name__, (kind,), members)
+    return type(kind)(kind.__name__, (kind,), members)
+
+
+def _slot(captured: Any, name: str) -> Any:
+    try:
+        return object.__getattribute__(captured, name)
+    except AttributeError:
+        return None
+
+
+def replayer_of(model: torch.nn.Module) -> Replayer | None:
+    """None unless the model came from `capture`."""
+    return _slot(model, "_replayer")
 
 
 def capture(model: Model) -> Model:
@@ -125,10 +165,13 @@ def capture(model: Model) -> Model:
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"capture takes a torch.nn.Module, but got a {type(model).__name__}")
-    if isinstance(model.forward, Replayer):
+    if replayer_of(model) is not None:
         return model
     kind: Any = type(model)
     captured: Model = object.__new__(_captured_class(kind))
     object.__setattr__(captured, "__dict__", vars(model))
-    object.__setattr__(captured, "_replayer", Replayer(model, _DglGraphs()))
+    object.__setattr__(
+        captured, "_replayer", Replayer(model, lambda *args, **kwargs: model.forward(*args, **kwargs), DglGraphs())
+    )
+    object.__setattr__(captured, "_forward", None)
     return captured

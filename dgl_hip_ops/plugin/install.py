@@ -16,7 +16,7 @@ import dgl.geometry  # binds its C functions on import, so that has to happen fi
 import torch
 from dgl._ffi.function import Function
 
-from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.errors import InputError, is_set
 from dgl_hip_ops.operators.common import engine
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.plugin import capi, overrides, repairs, router
@@ -125,6 +125,9 @@ def install() -> None:
         if (key := id(getattr(method, "__wrapped__", method))) in replacements:
             _patch(dgl.DGLGraph, name, replacements[key])
     _patch(torch.autograd, "_engine_run_backward", hide_from_dynamo(engine.run_backward))
+    if is_set("DGL_HIP_OPS_CAPTURE"):
+        capturing = importlib.import_module("dgl_hip_ops.plugin.capture_all").capturing
+        _patch(torch.nn.Module, "__call__", capturing(torch.nn.Module.__call__))
 
 
 def uninstall() -> None:

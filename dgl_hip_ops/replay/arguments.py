@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.replay.causes import cause
+from dgl_hip_ops.replay.sizes import Size
 
 CONSTANTS = (type(None), bool, int, float, str, bytes, enum.Enum, torch.dtype, torch.device)
 
@@ -20,6 +21,9 @@ class GraphLibrary(Protocol):
 
     graph_class: type
     read: set[Hashable]  # the features that the model has been seen to read. No others are copied.
+
+    def size_methods(self) -> list[tuple[type, str]]:
+        """The methods and properties that tell a graph's sizes."""
 
     def split(self, g: Any) -> tuple[Hashable, Graph, list[Tensor], list[Tensor]]:
         """Its schema and graph; and if they are in `read`, a batch's sizes by node type and relation, and features."""
@@ -78,11 +82,10 @@ class Batch:
             return kind, tuple(map(self._flatten, value.values())), tuple(value)
         if isinstance(value, self.library.graph_class):
             return Graph, self._add_graph(value)
-        if isinstance(value, CONSTANTS):
+        if isinstance(value, CONSTANTS) and not isinstance(value, Size):
             return None, value, kind
-        raise CannotReplayError(
-            f"it takes or returns a {kind.__name__}, which is no tensor, graph, number or container"
-        )
+        what = "returns a size" if isinstance(value, Size) else f"takes or returns a {kind.__name__}"
+        raise cause(what, "Use tensors, graphs, numbers, strings, and tuples, lists and dicts of them", "")
 
     def _add_tensor(self, tensor: Tensor) -> int:
         index = self._indices.setdefault(id(tensor), len(self.tensors))
@@ -115,6 +118,15 @@ class Batch:
             end = nodes.stop + len(graph.relations)
             found.append((nodes, range(nodes.stop, end)))
         return found
+
+    def totals(self) -> dict[int, int]:
+        """From each tensor that holds the sizes of a batch's graphs to the position of their sum."""
+        pairs = zip(self.specs, self.positions(), strict=True)
+        return {
+            at: total
+            for spec, (nodes, edges) in pairs
+            for at, total in zip(spec.lengths, (*nodes, *edges), strict=False)
+        }
 
 
 def unflatten(nest: Any, tensors: Sequence[Tensor], wrappers: Sequence[Any] = ()) -> Any:

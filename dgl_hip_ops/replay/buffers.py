@@ -1,6 +1,8 @@
 """The memory that a recording reads its batch from."""
 
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,12 +10,14 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.operators.common.library import build_to_keep
 from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
 from dgl_hip_ops.operators.pad import Job, pad_into
 from dgl_hip_ops.operators.segment_mm.grouping import check_types, checked_limit
 from dgl_hip_ops.operators.segment_reduce import known_totals, segment_offsets
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.layout import Layout
+from dgl_hip_ops.replay.sizes import compiled
 
 
 class _BufferedAdjacency(Adjacency):
@@ -41,17 +45,21 @@ class _Relation:
         (num_src, num_dst, nnz), (src_capacity, dst_capacity, capacity) = real.sizes, self._sizes
         if not self._is_csc:
             return [
-                (real.ids(SRC), self._src, "next_ids", num_src, src_capacity - num_src),
+                (real.ids(SRC), self._src, "ids", num_src, src_capacity - num_src),
                 (real.ids(DST), self._dst, "ids", num_dst, dst_capacity - num_dst),
             ]
         csc = real.csr(DST)
         jobs = [
-            (csc.indices, self._src, "next_ids", num_src, src_capacity - num_src),
+            (csc.indices, self._src, "ids", num_src, src_capacity - num_src),
             (csc.indptr, self._dst, "offsets", nnz, capacity - nnz),
         ]
         if self._edge_ids is not None and csc.edge_ids is not None:
             jobs.append((csc.edge_ids, self._edge_ids, "ids", nnz, capacity - nnz))
         return jobs
+
+    def ends(self) -> list[tuple[Tensor, int]]:
+        """The arrays that hold node ids, each with the number of those nodes."""
+        return [(self._src, self._sizes[SRC]), (self._dst, self._sizes[DST])][: 2 - self._is_csc]
 
     def adjacency(self) -> Adjacency:
         num_src, num_dst, nnz = self._sizes
@@ -70,18 +78,17 @@ class _Relation:
 class Buffers:
     """A batch, padded. What the layout found fixed is not copied."""
 
-    def __init__(self, layout: Layout, batch: Batch) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, batch: Batch, device: torch.device) -> None:
+        self.layout, self._device = layout, device
         capacities, fixed = layout.capacities, layout.fixed_tensors
         self.tensors = [
             fixed[at] if at in fixed else x.new_empty((capacities[at], *x.shape[1:]) if x.ndim else ())
             for at, x in enumerate(batch.tensors)
         ]
-        totals: dict[int, int] = {}  # from a tensor of a batch's sizes to the position of their sum
+        totals = batch.totals()
         self._graphs: list[tuple[Graph | None, list[_Relation], tuple]] = []
         self._relations: list[tuple[int, int, _Relation]] = []  # with the index of the graph and of the relation
         for index, (graph, (nodes, edges)) in enumerate(zip(batch.graphs, batch.positions(), strict=True)):
-            totals.update(zip(batch.specs[index].lengths, (*nodes, *edges), strict=False))
             counts = [capacities[at] for at in nodes]
             relations = [
                 _Relation(real, counts[source], counts[destination], capacities[at])
@@ -91,7 +98,7 @@ class Buffers:
             self._relations += [(index, etype, relation) for etype, relation in enumerate(relations)]
             self._graphs.append((layout.fixed_graphs.get(index), relations, (graph.endpoints, counts, graph.allowed)))
         self._copied = [(at, out, totals.get(at)) for at, out in enumerate(self.tensors) if at not in fixed]
-        self._counts: dict[int, tuple[Tensor, Tensor]] = {}
+        self._numbers: dict[str, tuple[Tensor, Tensor, Tensor, Callable[[list[int]], int]]] = {}
         self._sums: list[tuple[int, int | None, int]] = []  # a tensor, and its sum: by position if that is padded
         self._limits: list[tuple[int, int]] = []  # a tensor, and what it must be below
         self.fill(batch)
@@ -101,15 +108,14 @@ class Buffers:
         self._sizes = sizes = batch.sizes
         capacities, tensors = self.layout.capacities, batch.tensors
         jobs: list[Job] = [
-            (tensors[at], out, "copies", 0, 0)
+            (tensors[at], out, "zeros", 0, 0)
             if total is None
             else (tensors[at], out, "lengths", 0, capacities[total] - sizes[total])
             for at, out, total in self._copied
         ]
         for index, etype, relation in self._relations:
             jobs += relation.jobs(batch.graphs[index].relations[etype])
-        for position, (nothing, count) in self._counts.items():
-            jobs.append((nothing, count, "ids", sizes[position], 1))
+        jobs += [(nothing, bits, "ids", of_sizes(sizes), 1) for _, nothing, bits, of_sizes in self._numbers.values()]
         pad_into(jobs)
 
     def graphs(self) -> list[Graph]:
@@ -119,13 +125,27 @@ class Buffers:
             for fixed, relations, (endpoints, counts, allowed) in self._graphs
         ]
 
-    def real_rows(self, like: Tensor) -> Tensor:
-        """(1,), on the device: how many rows of a padded tensor are real. Each fill updates it from now on."""
-        position = self.layout.padded[like.shape[0]]
-        if position not in self._counts:
-            count = like.new_full((1,), self._sizes[position], dtype=torch.int64)
-            self._counts[position] = (count[:0], count)
-        return self._counts[position][1]
+    def meanings(self) -> Iterator[tuple[Tensor, str, Any]]:
+        """What the rules may take for granted of the buffers: see Padding.notes."""
+        for _, _, relation in self._relations:
+            yield from [(ids, "ids", (ids.shape, nodes)) for ids, nodes in relation.ends()]
+        yield from [(out, "zeroed", len(out)) for _, out, total in self._copied if total is None and out.ndim]
+
+    def number(self, expression: str) -> Tensor:
+        """An expression of the real sizes, in int64 or float64 and without dimensions. Each fill updates it."""
+        if expression not in self._numbers:
+            build_to_keep(self._add_number, expression)
+        return self._numbers[expression][0]
+
+    def _add_number(self, expression: str) -> None:
+        evaluate = compiled(expression)
+        is_whole = isinstance(evaluate(self.layout.capacities), int)
+
+        def bits_of(sizes: list[int]) -> int:
+            return int(evaluate(sizes)) if is_whole else struct.unpack("q", struct.pack("d", evaluate(sizes)))[0]
+
+        bits = torch.full((1,), bits_of(self._sizes), dtype=torch.int64, device=self._device)
+        self._numbers[expression] = (bits if is_whole else bits.view(torch.float64))[0], bits[:0], bits, bits_of
 
     def note_checks(self) -> None:
         """After a pass: notes which tensors its operators have checked, since a replay checks nothing."""
@@ -150,4 +170,4 @@ class Buffers:
                 check_types(tensors[at], limit)
         except InputError:
             return True
-        return any([sizes[position] < 2 for position in self._counts])  # too few rows to normalise
+        return False

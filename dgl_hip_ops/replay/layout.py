@@ -2,10 +2,9 @@
 
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from operator import le
 
-from dgl_hip_ops.operators.common.sparse import DST
 from dgl_hip_ops.replay.arguments import Batch
 
 FIRST_SAMPLES = 3  # batches that are seen before the first recording
@@ -31,49 +30,37 @@ class Sample:
         return self._graphs[index]() is batch.graphs[index]
 
 
-def _owners(batch: Batch) -> Iterator[tuple[int, int]]:
-    """Pairs of positions in `sizes`: edges and their destinations, and nodes or edges and their graphs."""
-    for graph, spec, (nodes, edges) in zip(batch.graphs, batch.specs, batch.positions(), strict=True):
-        yield from ((at, nodes[pair[DST]]) for at, pair in zip(edges, graph.endpoints, strict=True))
-        yield from zip((*nodes, *edges), spec.lengths, strict=False)
+def _is_prime(number: int) -> bool:
+    return all([number % factor for factor in range(2, math.isqrt(number) + 1)])
 
 
 class Layout:
     """The capacity for each of a batch's sizes, and which of its tensors and graphs are read where they lie.
 
-    Sizes that have always been equal count the same thing. Each thing that is padded has a capacity of its own, so
-    the number of rows of any tensor in the model tells what they stand for.
+    Sizes that have always been equal share a capacity, and a batch fits only if they are equal again. Each capacity
+    is a prime, so that the length of any axis in the model tells how many of its places are real.
     """
 
-    def __init__(self, samples: Sequence[Sample], batch: Batch, widths: set[int]) -> None:
-        """`batch` is the last of the samples. No capacity will be one of the `widths`."""
+    def __init__(self, samples: Sequence[Sample], batch: Batch, widths: set[int], misfits: int) -> None:
+        """`batch` is the last of the samples. No capacity divides one of the `widths`. Each misfit adds headroom."""
         histories = list(zip(*(sample.sizes for sample in samples), strict=True))
         self._leaders = [histories.index(history) for history in histories]
         padded = {history for history in histories if len(set(history)) > 1}
-        # Spare edges need spare nodes, and those a spare graph. So a graph is padded as a whole, or not at all.
+        # Spare edges need spare nodes, and those a spare graph. So a graph is padded as a whole, or not at all. What
+        # has always been empty stays so.
         wholes = [
-            {histories[at] for at in (*nodes, *edges, *spec.lengths)}
+            {histories[at] for at in (*nodes, *edges, *spec.lengths) if any(histories[at])}
             for spec, (nodes, edges) in zip(batch.specs, batch.positions(), strict=True)
         ]
         for whole in wholes * len(wholes):
             padded |= whole if whole & padded else set()
-        # Where no real node need lack edges, no spare one will: the model may divide by its degree.
-        self._owners = [
-            (items, owners)
-            for items, owners in _owners(batch)
-            if histories[items] in padded and all(map(le, histories[owners], histories[items]))
-        ]
 
-        growth = 1 + 1 / _RESERVE + min(_FIRST_HEADROOM * 2 ** (len(samples) - FIRST_SAMPLES), 1)
-        capacities, capacity, taken = dict[tuple[int, ...], int](), 0, widths.union(batch.sizes)
+        growth = 1 + 1 / _RESERVE + min(_FIRST_HEADROOM * 2**misfits, 1)
+        capacities, capacity, taken = dict[tuple[int, ...], int](), 0, widths.union(batch.sizes) - {0}
         # In ascending order, so that a block has room for its destinations among its sources.
         for history in sorted(padded, key=lambda history: (max(history), history)):
             capacity = max(capacity + 1, int(max(history) * growth + 6 * math.sqrt(max(history))) + 8)
-            for items, owners in self._owners:
-                if histories[items] == history != histories[owners]:
-                    excess = max(a - b for a, b in zip(history, histories[owners], strict=True))
-                    capacity = max(capacity, capacities[histories[owners]] + int(excess * growth))
-            while capacity % 2 == 0 or capacity in taken:  # widths that are made inside a model are mostly even
+            while not _is_prime(capacity) or capacity + 1 in taken or any([x % capacity == 0 for x in taken]):
                 capacity += 1
             capacities[history] = capacity
 
@@ -96,12 +83,9 @@ class Layout:
 
     def fits(self, batch: Batch) -> bool:
         """For a batch of the same structure as the samples."""
-        sizes, capacities, tensors = batch.sizes, self.capacities, batch.tensors
+        sizes, tensors = batch.sizes, batch.tensors
         if not (all(map(le, sizes, self._most)) and all(map(le, self._least, sizes))):
             return False
-        for items, owners in self._owners:
-            if capacities[items] - sizes[items] < capacities[owners] - sizes[owners]:
-                return False
         for index, address, strides in self._places:
             if tensors[index].data_ptr() != address or tensors[index].stride() != strides:
                 return False

@@ -1,41 +1,67 @@
 """Runs a model's Python on stand-ins for its arguments and parameters, and leaves the model as it was."""
 
 import contextlib
+import importlib
+import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.fusion.deferred import real
+from dgl_hip_ops.fusion.value import matmul_precision
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.replay.arguments import Batch, unflatten
-from dgl_hip_ops.replay.model_state import ModelState
-from dgl_hip_ops.replay.padded_mode import PaddedMode
+from dgl_hip_ops.replay.buffers import Buffers
+from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, cause
+from dgl_hip_ops.replay.dispatching import Dispatching
+from dgl_hip_ops.replay.footprint import Footprint
+from dgl_hip_ops.replay.padding import Findings, Padding
+from dgl_hip_ops.replay.rewriting import Rewriting, showing_sizes
 
-_ALWAYS_SAVED_BYTES = 1 << 24  # a larger tensor is saved only if it has ever been changed in place
 
-active: list[None] = []  # not empty during a pass, when a captured model inside this one must run plainly
+class _ThisThread(threading.local):
+    is_inside = False  # a model that is being watched or rehearsed, so a captured part of it must run plainly
 
 
-def torch_modes() -> tuple[bool, bool, torch.dtype]:
-    """Whether gradients are on, whether autocast is, and its type."""
-    return torch.is_grad_enabled(), torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
+this_thread = _ThisThread()
+_one_at_a_time = threading.RLock()  # a pass patches what all threads share
+
+
+def torch_modes() -> tuple[Any, ...]:
+    """Whether gradients are on, whether autocast is, its type, and the other settings that operations follow."""
+    return (
+        *(torch.is_grad_enabled(), torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")),
+        *(matmul_precision(), torch.get_default_dtype(), torch.are_deterministic_algorithms_enabled()),
+    )
+
+
+@contextlib.contextmanager
+def inside() -> Iterator[None]:
+    """While a model's Python is being watched or rehearsed."""
+    was_inside, this_thread.is_inside = this_thread.is_inside, True
+    try:
+        yield
+    finally:
+        this_thread.is_inside = was_inside
 
 
 class Call:
-    """A way of calling a model: its state, torch's modes, and all of the arguments but their sizes and values."""
+    """A way of calling a model: torch's modes, and all of the arguments but their sizes and values."""
 
-    def __init__(self, model: torch.nn.Module, state: ModelState, batch: Batch, device: torch.device) -> None:
-        self.model, self.state, self.device, self.library = model, state, device, batch.library
+    def __init__(self, model: torch.nn.Module, forward: Any, batch: Batch, device: torch.device) -> None:
+        importlib.import_module("torch._dynamo")  # or a dispatch mode would, in the middle of a watched pass
+        self.model, self.forward, self.device, self.library = model, forward, device, batch.library
         self.generator = (
             torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
         )
-        self.has_gradients, self.autocasts, self.autocast_dtype = torch_modes()
+        self.has_gradients, self.autocasts, self.autocast_dtype, *_ = torch_modes()
         self.parameters = [x for x in model.parameters() if x.requires_grad]
-        self.nest, self._specs = batch.nest, batch.specs
+        self.nest, self.totals, self._specs = batch.nest, batch.totals(), batch.specs
         self._need_gradients = [x.requires_grad for x in batch.tensors]
         self._shells = [self.library.shell(g) for g in batch.wrappers]
 
@@ -51,70 +77,68 @@ class Call:
     def as_leaves(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """The batch's tensors, or their buffers, cut off from autograd's history."""
         return [
-            x.detach().requires_grad_(needs_gradient) if x.is_floating_point() or x.is_complex() else x
+            x.data.requires_grad_(needs_gradient) if x.is_floating_point() or x.is_complex() else x
             for x, needs_gradient in zip(tensors, self._need_gradients, strict=True)
         ]
 
     @contextlib.contextmanager
-    def rehearsal(self, random_state: Tensor | None = None) -> Iterator[list[Tensor]]:
-        """Afterwards, restores the random stream and the model's tensors, such as running statistics. Yields those."""
-        tensors = [
-            x.data
-            for x in self.state.tensors
-            if x.is_contiguous()
-            and not (x.requires_grad or x.is_inference())
-            and (x.nbytes <= _ALWAYS_SAVED_BYTES or x._version)
-        ]
-        saved, before = [tensor.clone() for tensor in tensors], self.generator.get_state()
-        self.generator.set_state(before if random_state is None else random_state)
-        try:
-            yield tensors
-        finally:
-            self.generator.set_state(before)
-            for tensor, values in zip(tensors, saved, strict=True):
-                tensor.copy_(values)
+    def rehearsal(self, random_state: Tensor | None = None, can_undo: bool = True) -> Iterator[Footprint]:
+        """Afterwards, restores the random stream and all that the footprint saw written, such as running statistics."""
+        with _one_at_a_time:
+            footprint, before = Footprint(can_undo), self.generator.get_state()
+            self.generator.set_state(before if random_state is None else random_state)
+            try:
+                yield footprint
+            finally:
+                self.generator.set_state(before)
+                footprint.undo()
 
 
 class Pass:
-    """One forward pass. Its `outputs` are the tensors that it returns, and then the features that it writes."""
+    """A forward pass, and any backward passes from it. Without buffers, it runs on the batch itself."""
 
     def __init__(
         self,
         call: Call,
-        tensors: Sequence[Tensor],
-        graphs: Sequence[Graph],
-        mode: PaddedMode,
-        parameters: Sequence[Tensor] | None = None,
+        batch: Batch,
+        buffers: Buffers | None,
+        findings: Findings,
+        footprint: Footprint,
+        drops_out: bool,
     ) -> None:
-        # By default the parameters have new leaves. Their own have hooks, and belong to a stream that is not recorded.
-        self._parameters = parameters or [torch.nn.Parameter(x.detach()) for x in call.parameters]
-        self._call, self._mode = call, mode
-        self.inputs = [*tensors, *self._parameters]
-        wrappers, library = call.wrap(tensors, graphs), call.library
+        self._call, self.padding = call, Padding(batch.sizes, buffers, findings)
+        self.rewriting, self.dispatching = Rewriting(self.padding, drops_out), Dispatching(self.padding, footprint)
+        self._tensors = call.as_leaves((buffers or batch).tensors)
+        self._graphs = buffers.graphs() if buffers else batch.graphs
+        for at, total in call.totals.items():
+            self.padding.noted(self._tensors[at])["lengths"] = self._tensors[at], self.padding.padded(f"s[{total}]")
+        # The parameters have new leaves. Their own have hooks, and belong to a stream that is not recorded.
+        self._parameters = [torch.nn.Parameter(x.data) for x in call.parameters]
+        self.inputs = [*self._tensors, *self._parameters]
+        self.outputs: list[Tensor] = []  # what it returns, and then the features that it writes
+        self.writes: list[tuple[int, Hashable, int | None]] = []  # the graph, the feature, and its output if it has one
+
+    @property
+    def causes(self) -> list[CannotReplayError]:
+        return self.dispatching.causes
+
+    def forward(self) -> list[Tensor]:
+        call, tensors, library = self._call, self._tensors, self._call.library
+        wrappers = call.wrap(tensors, self._graphs)
         before = [library.features(g) for g in wrappers]
         args, kwargs = unflatten(call.nest, tensors, wrappers)
-        versions = [x.is_inference() or x._version for x in self.inputs]
-        with self._borrowed_model(), torch.set_grad_enabled(call.has_gradients):
-            key = ModelState(call.model).key
-            with torch.autocast("cuda", call.autocast_dtype, call.autocasts, cache_enabled=False), mode:
-                result = call.model.forward(*args, **kwargs)
-            if name := ModelState(call.model).difference(key):
-                raise CannotReplayError(f"its forward pass changes {name}")
-        if versions != [x.is_inference() or x._version for x in self.inputs]:
-            raise CannotReplayError("it changes an argument or a parameter in place")
-        has_its_graphs = [library.graph(g) for g in wrappers] == list(graphs)
+        with self._running(call.has_gradients, call.autocasts):
+            returned = Batch(call.forward(*args, **kwargs), library)
+            self.nest, self.outputs, self.returned = returned.nest, list(returned.tensors), len(returned.tensors)
+            for index, g in enumerate(wrappers):
+                self._note_writes(index, before[index], library.features(g))
+            self.outputs = [real(x, "capture") for x in self.outputs]  # what is put off would miss the recording
+        has_its_graphs = [library.graph(g) for g in wrappers] == list(self._graphs)
         if not (has_its_graphs and _holds_the_same(call.nest, (args, kwargs), tensors)):
-            raise CannotReplayError("it changes a graph, list or dict that it is given")
-
-        returned = Batch(result, library)
+            self.causes.append(cause("changes a graph, list or dict that it is given", DO_IT_OUTSIDE, ""))
         if returned.graphs:
-            raise CannotReplayError("it returns a graph")
-        self.nest, self.outputs = returned.nest, list(returned.tensors)
-        self.writes: list[tuple[int, Hashable, int | None]] = []  # the graph, the feature, and its output if it has one
-        for index, g in enumerate(wrappers):
-            self._note_writes(index, before[index], library.features(g))
-        self.outputs = [real(x, "capture") for x in self.outputs]  # what is put off would miss the recording
-        self.returned = [at < len(returned.tensors) for at in range(len(self.outputs))]
+            self.causes.append(cause("returns a graph", "Return its features", ""))
+        return self.outputs
 
     def _note_writes(self, graph: int, old: dict[Hashable, Any], new: dict[Hashable, Any]) -> None:
         self.writes += [(graph, feature, None) for feature in old if feature not in new]
@@ -124,46 +148,58 @@ class Pass:
                     self.outputs.append(values)
                 self.writes.append((graph, feature, [values is x for x in self.outputs].index(True)))
 
-    @contextlib.contextmanager
-    def _borrowed_model(self) -> Iterator[None]:
-        """The model as it was at the call, with this pass's parameters."""
-        call = self._call
-        outside, stand_ins = ModelState(call.model), dict(zip(call.parameters, self._parameters, strict=True))
-        active.append(None)
-        try:
-            call.state.restore()
-            for module in call.state.modules.values():
-                module._parameters.update({name: stand_ins.get(x, x) for name, x in module._parameters.items()})
-                if isinstance(module, torch.nn.RNNBase):  # or it would notice, and move the new leaves
-                    weights = [getattr(module, name) for name in module._flat_weights_names]
-                    module._flat_weights, module._flat_weight_refs = weights, [weakref.ref(x) for x in weights]
-                if isinstance(module, torch.nn.Dropout) and not self._mode.drops_out:
-                    module.p = 0.0  # a fused layer reads it, and does not call the module
-            yield
-        finally:
-            outside.restore()
-            active.pop()
-
-    def gradients(self, seeds: Sequence[Tensor | None], create_graph: bool = False) -> list[Tensor | None]:
-        """One for each of the inputs, given one or None for each of the outputs."""
-        pairs = [(output, seed) for output, seed in zip(self.outputs, seeds, strict=True) if seed is not None]
+    def gradients(
+        self,
+        seeds: Sequence[Tensor | None],
+        values: Sequence[Tensor | None] | None = None,
+        by: Sequence[Tensor] | None = None,
+        create_graph: bool = False,
+    ) -> list[Tensor | None]:
+        """Of the values, by default the outputs, for each of `by`, by default the inputs. It frees nothing."""
+        by = self.inputs if by is None else by
+        given = zip(self.outputs if values is None else values, seeds, strict=True)
+        pairs = [
+            (get_gradient_edge(x), seed) for x, seed in given if seed is not None and x is not None and x.requires_grad
+        ]
         if not pairs:
-            return [None] * len(self.inputs)
-        outputs, given = zip(*pairs, strict=True)
-        inputs = [x for x in self.inputs if x.requires_grad]
-        with self._borrowed_model(), torch.autocast("cuda", enabled=False):  # a checkpoint runs the model again
-            found = iter(torch.autograd.grad(outputs, inputs, given, create_graph=create_graph, allow_unused=True))
-        return [next(found) if x.requires_grad else None for x in self.inputs]
+            return [None] * len(by)
+        # Given edges in place of tensors, torch does not turn `rewriting` off for the backward pass.
+        (roots, seeds), edges = zip(*pairs, strict=True), [get_gradient_edge(x) for x in by if x.requires_grad]
+        with self._running(True, False):  # a checkpoint runs the model again
+            found = iter(torch.autograd.grad(roots, edges, seeds, True, create_graph, allow_unused=True))
+        return [next(found) if x.requires_grad else None for x in by]
 
-    def leaves(self) -> set[Tensor]:
-        """Every tensor that the outputs' gradients would be added to."""
-        nodes = {torch.autograd.graph.get_gradient_edge(x).node for x in self.outputs if x.requires_grad}
-        pending = list(nodes)
-        while pending:
-            found = {node for node, _ in pending.pop().next_functions if node is not None} - nodes
-            nodes |= found
-            pending += found
-        return {node.variable for node in nodes if hasattr(node, "variable")}
+    @contextlib.contextmanager
+    def _running(self, has_gradients: bool, autocasts: bool) -> Iterator[None]:
+        call = self._call
+        with contextlib.ExitStack() as stack:
+            stand_ins = dict(zip(call.parameters, self._parameters, strict=True))
+            for module in call.model.modules():
+                _lend(module, stand_ins, stack)
+            stack.enter_context(torch.compiler.set_stance("force_eager"))  # compiled code would hide its operations
+            for context in (
+                inside(),
+                torch.set_grad_enabled(has_gradients),
+                torch.autocast("cuda", call.autocast_dtype, autocasts, cache_enabled=False),
+                torch.autograd.set_multithreading_enabled(False),
+                showing_sizes(self.padding, call.library.size_methods()),
+                self.rewriting,
+                self.dispatching,
+            ):
+                stack.enter_context(context)
+            yield
+
+
+def _lend(module: torch.nn.Module, stand_ins: dict[Any, Any], undo: contextlib.ExitStack) -> None:
+    """Gives a module the stand-ins for its parameters."""
+    undo.callback(module._parameters.update, dict(module._parameters))
+    module._parameters.update({name: stand_ins.get(x, x) for name, x in module._parameters.items()})
+    if isinstance(module, torch.nn.RNNBase):  # or it would notice, and move the new leaves
+        undo.callback(
+            vars(module).update, {name: vars(module)[name] for name in ("_flat_weights", "_flat_weight_refs")}
+        )
+        weights = [getattr(module, name) for name in module._flat_weights_names]
+        module._flat_weights, module._flat_weight_refs = weights, [weakref.ref(x) for x in weights]
 
 
 def _holds_the_same(nest: Any, value: Any, tensors: Sequence[Tensor]) -> bool:

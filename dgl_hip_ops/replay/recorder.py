@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from dgl_hip_ops.errors import CannotReplayError
-from dgl_hip_ops.replay.padded_mode import model_line
+from dgl_hip_ops.replay.causes import model_line
 from dgl_hip_ops.runtime.streams import new_stream
 from dgl_hip_ops.versions import release
 

@@ -1,198 +1,148 @@
-"""A model's forward and backward passes as two GPU graphs, and their place in autograd."""
+"""A model's forward and backward passes as two GPU graphs."""
 
-import weakref
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.errors import CannotReplayError
-from dgl_hip_ops.operators.common.engine import stay_on_this_thread
-from dgl_hip_ops.operators.common.library import lean_apply
-from dgl_hip_ops.operators.pad import pad
-from dgl_hip_ops.replay.arguments import Batch, unflatten
+from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.buffers import Buffers
-from dgl_hip_ops.replay.padded_mode import PaddedMode
+from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, cause, raise_all
+from dgl_hip_ops.replay.comparing import Values, difference, values_of
+from dgl_hip_ops.replay.footprint import Footprint
+from dgl_hip_ops.replay.layout import Layout
+from dgl_hip_ops.replay.padding import Findings
 from dgl_hip_ops.replay.passes import Call, Pass
 from dgl_hip_ops.replay.recorder import RECORDERS
-from dgl_hip_ops.replay.verify import Signature, Values, difference
+from dgl_hip_ops.replay.sizes import compiled
+from dgl_hip_ops.replay.state import State
+from dgl_hip_ops.replay.verify import Cut, Signature, cut_of
+from dgl_hip_ops.runtime.streams import Turns
 
 
-class _Passes:
-    """The two functions that are recorded. `seeds` has the buffer for each output's gradient, if it gets one."""
+def real_part(x: Tensor, cut: Cut, sizes: list[int]) -> Tensor:
+    """A view of the real values of a padded tensor."""
+    for dim, length in cut:
+        x = x.narrow(dim, 0, compiled(length)(sizes))
+    return x
 
-    def __init__(self, call: Call, buffers: Buffers, seeds: list[Tensor | None]) -> None:
-        self._call, self._buffers, self._seeds = call, buffers, seeds
 
-    def forward(self) -> list[Tensor]:
-        call, buffers = self._call, self._buffers
-        for seed in self._seeds:
-            if seed is not None and seed.shape[:1] and len(seed) in buffers.layout.padded:
-                seed.zero_()  # then only its real rows need be set
-        self.mode = PaddedMode(buffers, drops_out=True)
-        self._last = Pass(call, call.as_leaves(buffers.tensors), buffers.graphs(), self.mode)
-        return [x.detach() for x in self._last.outputs]
-
-    def backward(self) -> list[Tensor | None]:
-        gradients = self._last.gradients(self._seeds)
-        del self._last
-        return [None if x is None else x.contiguous() for x in gradients]
+def nobody() -> None:
+    """The holder of a recording that is free."""
 
 
 class Recording:
-    """Serves one batch at a time, from its forward pass to its backward pass."""
+    """Serves one batch at a time, from its forward pass until its backward pass has been issued."""
 
-    def __init__(self, call: Call, buffers: Buffers, signature: Signature) -> None:
-        """The buffers must hold a batch."""
-        self.call, self.buffers, self.signature = call, buffers, signature
-        self.holder: Callable[[], Batch | None] = _nobody  # the batch whose backward pass is still to come
+    def __init__(
+        self, call: Call, state: State, findings: Findings, signature: Signature, layout: Layout, batch: Batch
+    ) -> None:
+        """Raises unless a replay agrees with an ordinary pass."""
+        self.call, self.state, self.findings, self.signature = call, state, findings, signature
+        self.buffers = Buffers(layout, batch, call.device)
+        self.holder: Callable[[], object] = nobody  # the step whose backward pass is still to come
+        self.lock = threading.RLock()
         self.seeded_instead: list[bool] | None = None  # the outputs that a backward pass really started from
         self.was_differentiated_twice = False
-        self.freed: list[object] = []  # not empty once a tensor that it reads has been replaced
-        gradients = self._record()
-        tensors, padded = len(buffers.tensors), buffers.layout.padded
-        self._arguments = [at for at in signature.reached if at < tensors]
-        self._parameters = [call.parameters[at - tensors] for at in signature.reached if at >= tensors]
-        self._has_gradient = [gradients[at] is not None for at in signature.reached]
-        self._gradients = [x for at in signature.reached if (x := gradients[at]) is not None]
-        with_gradients = [at for at in self._arguments if gradients[at] is not None]
-        self._cuts = [(slot, at) for slot, at in enumerate(with_gradients) if buffers.layout.capacities[at] in padded]
+        recorder = RECORDERS[call.device.type](call.device)
+        noise, expected, written = self._warm_up(batch, recorder)
+        with call.rehearsal() as footprint:
+            footprint.note([], written)
+            gradients = self._record(batch, recorder)
+        with call.rehearsal() as footprint:
+            footprint.note([], written)
+            self._forward()
+            self._seed(noise, layout.capacities)
+            self._backward()
+            found = Values([real_part(*x, batch.sizes) for x in self._outputs], written, gradients)
+            if name := difference(call, found, expected):
+                raise cause(f"has other {name} in a replay than in the pass that was recorded", DO_IT_OUTSIDE, "")
+        self._turns = Turns(call.device)
 
-    def _record(self) -> Sequence[Tensor | None]:
-        """Raises unless a replay agrees with an ordinary pass. Returns the buffers of the inputs' gradients."""
-        call, buffers, seeded = self.call, self.buffers, self.signature.seeded
-        recorder, before = RECORDERS[call.device.type](call.device), call.generator.get_state()
-        with call.rehearsal():  # operators check their ids, and wait, the first time that they see them
-            outputs = (passes := _Passes(call, buffers, [])).forward()
+    def _warm_up(self, batch: Batch, recorder: Any) -> tuple[list[Tensor | None], Values, list[Tensor]]:
+        """Runs ordinary passes: one for all that happens only once, and one that must not wait.
+
+        Returns the second's seeds, its values, and the model's tensors that it wrote.
+        """
+        call, seeded, before = self.call, self.signature.seeded, self.call.generator.get_state()
+        with call.rehearsal() as footprint:
+            first = Pass(call, batch, self.buffers, self.findings, footprint, drops_out=True)
+            outputs = first.forward()
             self.is_random = not torch.equal(before, call.generator.get_state())
             noise = [torch.randn_like(x) if flag else None for x, flag in zip(outputs, seeded, strict=True)]
-        buffers.note_checks()
-        self._seeds = [None if x is None else x.new_empty(x.shape) for x in noise]
-        first_seen, passes = passes.mode.seen, _Passes(call, buffers, self._seeds)
-        with call.rehearsal() as statistics, recorder.warming_up() as waits:
-            outputs = passes.forward()
-            self._seed(noise)
-            expected = Values(outputs, [x.clone() for x in statistics], passes.backward())
-        if waits:
-            raise CannotReplayError(f"it waits for the GPU{waits[0]}")
-        with call.rehearsal():
-            self._forward, self._outputs = recorder.record(passes.forward)
-            self._backward, gradients = (
-                recorder.record(passes.backward) if any(seeded) else (_nobody, expected.gradients)
-            )
-        with call.rehearsal() as statistics:
-            self._forward()
-            self._seed(noise)
-            self._backward()
-            if name := difference(call, Values(self._outputs, statistics, gradients), expected):
-                raise CannotReplayError(f"a replay gives other {name} than the pass that it recorded")
-        # The operands that two passes share include those that the model finds for itself, such as globals.
-        shared = [x for key, x in passes.mode.seen.items() if first_seen.get(key) is x]
-        self._operands = [(weakref.ref(x, self.freed.append), x.data) for x in shared]
+            first.gradients(noise)
+        raise_all(first.causes)
+        self.buffers.note_checks()
+        self._cuts = [cut_of(first.padding, x) for x in outputs]
+        self._seeds = [None if x is None else torch.empty_like(x) for x in noise]
+        del first, outputs
+        with call.rehearsal() as footprint:
+            self._seed(noise, self.buffers.layout.capacities)
+            with recorder.warming_up() as waits:
+                second = Pass(call, batch, self.buffers, self.findings, footprint, drops_out=True)
+                outputs, gradients = second.forward(), second.gradients(self._seeds)
+            raise_all([cause("waits for the GPU", DO_IT_OUTSIDE, line) for line in waits])
+            outputs = [real_part(x, cut, batch.sizes) for x, cut in zip(outputs, self._cuts, strict=True)]
+            gradients = [x if x is None else real_part(x, cut_of(second.padding, x), batch.sizes) for x in gradients]
+            return noise, values_of(outputs, gradients, footprint), footprint.written_on_device()
+
+    def _record(self, batch: Batch, recorder: Any) -> list[Tensor | None]:
+        """Returns the buffers of the inputs' gradients."""
+        call, signature = self.call, self.signature
+        with call.rehearsal(can_undo=False) as footprint:
+            last = Pass(call, batch, self.buffers, self.findings, footprint, drops_out=True)
+            self._forward, outputs = recorder.record(last.forward)
+            read_forward, footprint.read = footprint.read, {}
+
+            def backward() -> list[Tensor | None]:
+                return [x if x is None else x.contiguous() for x in last.gradients(self._seeds)]
+
+            self._backward: Callable[[], None]
+            self._backward, gradients = recorder.record(backward) if any(signature.seeded) else (nobody, backward())
+        self._outputs = [(x.detach(), cut) for x, cut in zip(outputs, self._cuts, strict=True)]
+        self._has_gradient = [gradients[at] is not None for at in signature.reached]
+        self._gradients = [x for at in signature.reached if (x := gradients[at]) is not None]
+        self._gradient_cuts = [(at, cut) for at, x in enumerate(self._gradients) if (cut := cut_of(last.padding, x))]
+        self._note_inputs(footprint, read_forward)
         return gradients
 
-    def _seed(self, seeds: Sequence[Tensor | None]) -> None:
-        for seed, out, position in zip(seeds, self._seeds, self.signature.rows, strict=True):
+    def _note_inputs(self, footprint: Footprint, read_forward: dict[Any, Tensor]) -> None:
+        count, reached = len(self.buffers.tensors), self.signature.reached
+        self.arguments = [at for at in reached if at < count]
+        feeders = self.signature.feeders  # an output has fewer than any that it feeds
+        self.fed = sorted([at for at, found in enumerate(feeders) if found], key=lambda at: len(feeders[at]))
+        self.parameters = [self.call.parameters[at - count] for at in reached if at >= count]
+        # As autograd's saved tensors, these may not be changed before the backward pass.
+        self.saved = [x for x in self.state.tensors if x.untyped_storage() in footprint.read and not x.is_inference()]
+        fixed = self.buffers.layout.fixed_tensors.items()
+        self.saved_arguments = [at for at, x in fixed if x.untyped_storage() in footprint.read and not x.is_inference()]
+        # The model both reads and advances these, so to run a pass again they have to be set back.
+        self.advanced = [
+            x.data for x in self.state.tensors if x.untyped_storage() in footprint.written.keys() & read_forward.keys()
+        ]
+        footprint.read |= read_forward
+        self._footprint = footprint  # keeps alive all that the graphs point to
+
+    def _seed(self, seeds: Sequence[Tensor | None], sizes: list[int]) -> None:
+        for seed, out, cut in zip(seeds, self._seeds, self._cuts, strict=True):
             if seed is not None and out is not None:
-                (out if position is None else out[: seed.shape[0]]).copy_(seed)
+                real_part(out, cut, sizes).copy_(seed)
 
-    def run(self, batch: Batch) -> Any:
-        """What the model would return for a batch that fits. Writes the features that the model would."""
-        signature, wrappers = self.signature, batch.wrappers
-        # autograd will keep the batch. Through a written feature, its graphs would keep autograd's node for ever.
-        batch.wrappers = []
-        for at in signature.marked:
-            batch.tensors[at].requires_grad_()
+    def forward(self, batch: Batch) -> tuple[Tensor, ...]:
+        """Copies of the outputs for a batch that fits."""
+        self._turns.take()
         self.buffers.fill(batch)
-        if signature.reached:
-            outputs = _apply(self, batch, *[batch.tensors[at] for at in self._arguments], *self._parameters)
-        else:
-            outputs = self.forward(batch.sizes)
-        for index, feature, output in signature.writes:
-            batch.library.write(wrappers[index], feature, None if output is None else outputs[output])
-        return unflatten(signature.nest, outputs)
-
-    def forward(self, sizes: list[int]) -> tuple[Tensor, ...]:
-        """Copies of the outputs' real rows."""
         self._forward()
-        pairs = zip(self._outputs, self.signature.rows, strict=True)
-        return tuple([(x if position is None else x[: sizes[position]]).clone() for x, position in pairs])
+        return tuple([real_part(x, cut, batch.sizes).clone() for x, cut in self._outputs])
 
     def backward(self, sizes: list[int], seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
-        """Copies of the gradients of the inputs that are reached. It overwrites what the forward pass saved."""
-        self._seed(seeds)
+        """Copies of the gradients of the inputs that are reached. It may be repeated."""
+        self._seed(seeds, sizes)
         self._backward()
         gradients = self._gradients.copy()
-        for slot, position in self._cuts:
-            gradients[slot] = gradients[slot][: sizes[position]]
+        for at, cut in self._gradient_cuts:
+            gradients[at] = real_part(gradients[at], cut, sizes)
         copies = iter(torch._foreach_mul(gradients, 1) if gradients else ())  # one launch for all
         return [next(copies) if has_gradient else None for has_gradient in self._has_gradient]
-
-    def recompute(
-        self, batch: Batch, seeds: Sequence[Tensor | None], random_state: Tensor | None
-    ) -> list[Tensor | None]:
-        """As `backward`, by running the model's Python again. It pads too, so that dropout draws the same masks."""
-        call, layout, create_graph = self.call, self.buffers.layout, torch.is_grad_enabled()
-        with call.rehearsal(random_state), torch.enable_grad():
-            buffers = Buffers(layout, batch)
-            tensors = call.as_leaves(buffers.tensors)
-            for at in self._arguments:
-                x = batch.tensors[at]
-                tensors[at] = pad(x, layout.capacities[at], "copies", 0, 0) if x.ndim else x.clone()
-            # Views, since a parameter's own hooks are about to run on the gradient that is returned.
-            views = [x.view_as(x) for x in call.parameters]
-            again = Pass(call, tensors, buffers.graphs(), PaddedMode(buffers, drops_out=True), views)
-            seeds = [
-                seed if seed is None or position is None else pad(seed, layout.capacities[position], "zeros", 0, 0)
-                for seed, position in zip(seeds, self.signature.rows, strict=True)
-            ]
-            gradients = again.gradients(seeds, create_graph)
-        real_rows = [slice(size) if size >= 0 else ... for size in batch.sizes[: len(tensors)]] + [...] * len(views)
-        return [None if (found := gradients[at]) is None else found[real_rows[at]] for at in self.signature.reached]
-
-
-def _nobody() -> None:
-    return None
-
-
-def _versions(batch: Batch) -> list[int]:
-    return [tensor.is_inference() or tensor._version for tensor in batch.tensors]
-
-
-class _Replay(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, recording: Recording, batch: Batch, *inputs: Tensor) -> tuple[Tensor, ...]:
-        random_state = recording.call.generator.get_state() if recording.is_random else None
-        ctx.replayed = recording, batch, _versions(batch), random_state
-        ctx.thread = stay_on_this_thread()
-        recording.holder = weakref.ref(batch)
-        outputs = recording.forward(batch.sizes)
-        ctx.save_for_backward(*recording._parameters)
-        ctx.set_materialize_grads(False)
-        if not all(flags := recording.signature.differentiable):
-            ctx.mark_non_differentiable(*[x for x, flag in zip(outputs, flags, strict=True) if not flag])
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        ctx.saved_tensors  # noqa: B018 (it raises if the graph has been freed, or a parameter changed)
-        recording, batch, versions, random_state = ctx.replayed
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.replayed = None  # a loss that is kept must not keep its batch
-        seeded = [seed is not None for seed in seeds]
-        is_held, create_graph = recording.holder() is batch, torch.is_grad_enabled()
-        replays = is_held and not create_graph and seeded == recording.signature.seeded
-        if (recording.buffers.layout.fixed_tensors or not replays) and versions != _versions(batch):
-            raise RuntimeError("an argument of a captured model was changed in place before its backward pass")
-        if create_graph:
-            recording.was_differentiated_twice = True
-        elif is_held:
-            recording.holder = _nobody
-            if replays:
-                return None, None, *recording.backward(batch.sizes, seeds)
-            recording.seeded_instead = seeded
-        return None, None, *recording.recompute(batch, seeds, random_state)
-
-
-_apply = lean_apply(_Replay)

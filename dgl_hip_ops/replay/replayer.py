@@ -1,150 +1,240 @@
-"""Decides for each call of a model whether to replay, to record, or to run it plainly."""
+"""Decides for each call of a model whether to replay, to record, to watch it, or just to run it plainly."""
 
+import contextlib
+import dataclasses
 import inspect
+import itertools
+import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 
 from dgl_hip_ops.errors import CannotReplayError, StrictModeError, is_strict
+from dgl_hip_ops.fusion.scope import Region, region
 from dgl_hip_ops.operators.common.library import is_traced
 from dgl_hip_ops.replay import passes
 from dgl_hip_ops.replay.arguments import Batch, GraphLibrary
-from dgl_hip_ops.replay.model_state import ModelState
-from dgl_hip_ops.replay.padded_mode import model_line
+from dgl_hip_ops.replay.causes import PASS_A_TENSOR, cause, is_users, raise_all, raised
+from dgl_hip_ops.replay.padding import Findings
 from dgl_hip_ops.replay.passes import Call
 from dgl_hip_ops.replay.recorder import RECORDERS
 from dgl_hip_ops.replay.recording import Recording
-from dgl_hip_ops.replay.series import Series
+from dgl_hip_ops.replay.series import Series, log
+from dgl_hip_ops.replay.state import Reads, State
+from dgl_hip_ops.replay.steps import replay
+from dgl_hip_ops.replay.verify import Rehearsal
+from dgl_hip_ops.replay.watch import Watch
 from dgl_hip_ops.runtime.streams import is_capturing
 
 MAX_CALLS = 8  # ways of calling one model that are remembered
 MAX_RECORDINGS = 8  # that one model keeps
 _FREE_RECORDINGS, _REPLAYS_A_RECORDING = 24, 100  # making one takes as long as tens of plain steps
-_MAX_NOVELTIES = 16  # new ways of calling the model since the last replay
+_MAX_WATCHED = 16  # calls since the last replay
+# Under a checkpoint the model runs twice, and both runs must draw the same masks and save the same tensors.
+_OUTSIDE_AUTOGRAD = Region(None, False, -1)
+
+
+@dataclasses.dataclass
+class Tally:
+    """What has become of a model's calls."""
+
+    name: str
+    calls: int = 0
+    replays: int = 0
+    recorded: int = 0
+    causes: list[str] = dataclasses.field(default_factory=list)  # for which some ran plainly
+
+
+@dataclasses.dataclass
+class _Choice:
+    series: Series | None = None
+    replayed: tuple[Recording, Batch] | None = None
+    is_watched: bool = False
 
 
 class Replayer:
-    """Stands in for a model's `forward`."""
+    """Stands in for `forward`, which runs a model."""
 
-    def __init__(self, model: torch.nn.Module, library: GraphLibrary) -> None:
-        self.model, self._library = model, library
-        self.replays = self.recorded = 0
+    def __init__(self, model: torch.nn.Module, forward: Callable[..., Any], library: GraphLibrary) -> None:
+        self.model, self._forward, self._library = model, forward, library
+        self.tally = Tally(type(model).__name__)
         self.series: dict[Hashable, Series] = {}  # the one that was used last is last
-        self._state: ModelState | None = None
-        self._key: Hashable = None
-        self._device: torch.device | None = None
-        self._novelties = 0
-        self._has_run = self._has_warned = self._has_given_up = False
+        self._watched_calls = 0
+        self._has_given_up = False
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_traced() or self._has_given_up or _is_transformed():
-            return self.model.forward(*args, **kwargs)
+        if is_traced() or passes.this_thread.is_inside:
+            return self._forward(*args, **kwargs)
         with self._lock:
+            self.tally.calls += 1
+            choice, problem = _Choice(), None
             try:
-                found, problem = self._choose((args, kwargs)), None
+                if not self._has_given_up and _is_ordinary():
+                    self._choose((args, kwargs), choice)
             except Exception as error:  # a rehearsal runs the model, which may raise anything
-                found, problem = None, _describe(error)
-            if found:
-                self.replays, self._novelties = self.replays + 1, 0
-                return found[0].run(found[1])
-            try:
-                result = self.model.forward(*args, **kwargs)
-            except Exception:
-                if problem and self.series:  # it was an error of the model's own, and other batches may be fine
-                    self.series.popitem()
-                raise
-            self._has_run = True
+                problem = str(raised(error))
+            if choice.replayed:
+                self.tally.replays, self._watched_calls = self.tally.replays + 1, 0
+                return replay(*choice.replayed)
+            # If this raises, the problem was an error of the model's own, and other batches may be fine.
+            if choice.series is None or problem or not choice.is_watched:
+                result = self._forward(*args, **kwargs)
+            else:
+                result, problem = self._watch(choice.series, args, kwargs)
             if problem:
-                self._step_aside(problem)
+                self._step_aside(problem, choice.series)
             return result
 
-    def _step_aside(self, problem: str) -> None:
-        message = f"dgl_hip_ops cannot replay {type(self.model).__name__}, since {problem}"
-        if "`)" not in problem and (code := getattr(inspect.unwrap(self.model.forward), "__code__", None)):
-            message += f" (see {code.co_filename}:{code.co_firstlineno})"
-        if is_strict():
-            raise StrictModeError(f"{message}, and DGL_HIP_OPS_STRICT forbids running it plainly")
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(f"{message}. It runs plainly.", RuntimeWarning, stacklevel=5)
+    def _watch(self, series: Series, args: Any, kwargs: Any) -> tuple[Any, str | None]:
+        watch = Watch(self.model, Reads(), prevents=False)
+        with passes.inside(), watch.running():
+            result = self._forward(*args, **kwargs)
+        try:
+            series.note(watch, State(self.model, watch.reads))
+        except CannotReplayError as error:
+            return result, str(error)
+        return result, None
 
-    def _choose(self, arguments: object) -> tuple[Recording, Batch] | None:
-        """None if this call is to run plainly, as the first few of a series do."""
-        if not self._has_run or passes.active:  # the first call may still be setting the model up
-            return None
+    def _step_aside(self, problem: str, series: Series | None) -> None:
+        if series is not None:
+            series.refuse()
+        is_first, lines = not self.tally.causes, problem.splitlines()
+        if news := [line for line in lines if line not in self.tally.causes]:
+            self.tally.causes += news
+            log.info("%s steps aside: %s", self.tally.name, " ".join(news))
+        code = getattr(inspect.unwrap(type(self.model).forward), "__code__", None)
+        subject = self.tally.name + (f" ({code.co_filename}:{code.co_firstlineno})" if code else "")
+        causes = "".join([f"\n- {line}" for line in lines])
+        if is_strict():
+            raise StrictModeError(
+                f"DGL_HIP_OPS_STRICT forbids running {subject} plainly. It cannot replay, since{causes}"
+            )
+        if is_first:
+            warnings.warn(
+                f"dgl_hip_ops cannot replay {subject}, so it runs plainly:{causes}",
+                RuntimeWarning,
+                stacklevel=_depth_of_caller(),
+            )
+
+    def _choose(self, arguments: object, choice: _Choice) -> None:
         if torch.is_inference_mode_enabled():  # what is made here outlives the mode
             with torch.inference_mode(False), torch.no_grad():
-                return self._choose(arguments)
-        if self._state is None or not self._state.is_current():
-            self._state = state = ModelState(self.model)
-            # An equal key that is in use is taken instead, since comparing it with itself is quick.
-            self._key = next(
-                (x.call.state.key for x in self.series.values() if x.call.state.key == state.key), state.key
-            )
-            self._device = next((x.device for x in state.tensors if x.device.type in RECORDERS), None)
-        device = self._device or _device_of(arguments, self._library)
-        if device is None or is_capturing(device):
+                return self._choose(arguments, choice)
+        if not self.series and self._device(arguments) is None:
             return None
         batch = Batch(arguments, self._library)
-        key = (self._key, passes.torch_modes(), batch.structure)
+        key = (passes.torch_modes(), self.model.training, batch.structure)
         if (series := self.series.pop(key, None)) is None:
-            self._start_series(self._state, device, arguments)
+            if (device := self._device(arguments)) is None:
+                return None
+            series, self.series = Series(device), dict(list(self.series.items())[1 - MAX_CALLS :])
+        choice.series = self.series[key] = series
+        if is_capturing(series.device) or self._is_too_slow(series):
             return None
-        self.series[key] = series
-        recording = series.recording_for(batch, self._make_room)
-        return None if recording is None else (recording, batch)
-
-    def _start_series(self, state: ModelState, device: torch.device, arguments: object) -> None:
-        """Rehearses until it knows which features the model reads, since they are part of a batch's structure."""
-        self._novelties += 1
-        if self._novelties > _MAX_NOVELTIES:
-            self._give_up("its attributes, or the numbers and shapes among its arguments, differ at every call")
-        while True:
-            batch, known = Batch(arguments, self._library), len(self._library.read)
-            series = Series(Call(self.model, state, batch, device))
+        variant, reason = series.serving(batch), None
+        if variant is not None and (reason := series.is_outgrown(variant, batch)) is None:
             try:
-                series.begin(batch)
-                return
-            except Exception:
-                if len(self._library.read) == known:
-                    raise
-            finally:
-                if len(self._library.read) == known:
-                    self.series[self._key, passes.torch_modes(), batch.structure] = series
-                    self.series = dict(list(self.series.items())[-MAX_CALLS:])
+                recording = variant.recording_for(
+                    batch, lambda: self._make_room("several steps await their backward passes")
+                )
+            except CannotReplayError:
+                series.variants.clear()
+                raise
+            choice.replayed = None if recording is None or series.pace.wants_plain_step() else (recording, batch)
+        elif not series.is_hopeless(batch):
+            self._prepare(arguments, batch, key, choice, reason)
+        return None
 
-    def _make_room(self) -> None:
-        """Is called before each recording."""
-        self.recorded += 1
-        if self.recorded > _FREE_RECORDINGS + self.replays // _REPLAYS_A_RECORDING:
-            self._give_up("it has to be recorded again too often")
-        for series in self.series.values():
-            if sum(len(x.recordings) for x in self.series.values()) >= MAX_RECORDINGS:
-                series.recordings.clear()
+    def _is_too_slow(self, series: Series) -> bool:
+        if series.pace.slowdown and series.variants:
+            series.variants.clear()
+            self.tally.causes.append(f"its replays took {series.pace.slowdown:.2f} times as long as its plain steps.")
+            log.info("%s stops replaying: %s", self.tally.name, self.tally.causes[-1])
+        return bool(series.pace.slowdown)
 
-    def _give_up(self, reason: str) -> None:
-        self._has_given_up, self._state, self._key, self.series = True, None, None, {}
-        raise CannotReplayError(reason)
+    def _prepare(self, arguments: object, batch: Batch, key: Any, choice: _Choice, reason: str | None) -> None:
+        """Takes the next step towards a recording."""
+        series = self.series[key]
+        if series.watched is not None and series.can_rehearse:
+            _check_arguments(self.model, batch, series.device)
+            if not series.knows_features:
+                batch = self._find_features(arguments, series)
+                self.series[(*key[:-1], batch.structure)] = self.series.pop(key)
+        has_samples = series.knows_features and series.sample(batch)
+        if not series.is_watched_enough():
+            self._watched_calls, choice.is_watched = self._watched_calls + 1, True
+            series.reason = series.why_again(batch)
+            if self._watched_calls > _MAX_WATCHED:
+                self._give_up(cause(f"differs at every call: {series.reason}", PASS_A_TENSOR, ""))
+        elif has_samples:
+            call = Call(self.model, self._forward, batch, series.device)
+            recording = series.record(call, batch, lambda: self._make_room(reason or series.reason))
+            choice.replayed = None if recording is None else (recording, batch)
+
+    def _find_features(self, arguments: object, series: Series) -> Batch:
+        """Rehearses until the model reads no feature that the batch lacks. Its causes come up again later."""
+        assert series.watched is not None
+        known, series.knows_features = -1, True
+        while known != len(self._library.read):
+            batch, known = Batch(arguments, self._library), len(self._library.read)
+            call = Call(self.model, self._forward, batch, series.device)
+            with contextlib.suppress(CannotReplayError):
+                Rehearsal(call, batch, series.watched.reads.copy(), Findings([]), None) if batch.graphs else None
+        return batch
+
+    def _make_room(self, reason: str) -> None:
+        """Counts a recording that is about to be made, and frees the oldest. It raises if there have been too many."""
+        self.tally.recorded += 1
+        log.info("%s is recorded, since %s", self.tally.name, reason)
+        if self.tally.recorded > _FREE_RECORDINGS + self.tally.replays // _REPLAYS_A_RECORDING:
+            self._give_up(cause(f"has to be recorded again too often: {reason}", PASS_A_TENSOR, ""))
+        kept = [(series, variant) for series in self.series.values() for variant in reversed(series.variants)]
+        while len(kept) > 1 and sum([len(variant.recordings) for _, variant in kept]) >= MAX_RECORDINGS:
+            series, variant = kept.pop(0)
+            series.variants.remove(variant)
+
+    def _give_up(self, error: CannotReplayError) -> None:
+        self._has_given_up, self.series = True, {}
+        raise error
+
+    def _device(self, arguments: object) -> torch.device | None:
+        leaves: list[Any] = [
+            x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor | self._library.graph_class)
+        ]
+        found = itertools.chain(leaves, self.model.parameters(), self.model.buffers())
+        return next((x.device for x in found if x.device.type in RECORDERS), None)
 
 
-def _is_transformed() -> bool:
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+def _depth_of_caller() -> int:
+    """For a warning from its caller, so that it names the training loop."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return 1 + next((depth for depth, (frame, _) in enumerate(frames) if is_users(frame)), 0)
 
 
-def _device_of(arguments: object, library: GraphLibrary) -> torch.device | None:
-    leaves: list[Any] = [x for x in tree_leaves(arguments) if isinstance(x, (torch.Tensor, library.graph_class))]
-    return next((x.device for x in leaves if x.device.type in RECORDERS), None)
+def _is_ordinary() -> bool:
+    """Whether nothing around the call needs to see the model's operations."""
+    is_transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return not is_transformed and region() == _OUTSIDE_AUTOGRAD and not torch.is_anomaly_enabled()
 
 
-def _describe(error: Exception) -> str:
-    if isinstance(error, CannotReplayError):
-        return str(error)
-    summary = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    return f"recording it raised {summary}{model_line(traceback.extract_tb(error.__traceback__))}"
+def _check_arguments(model: torch.nn.Module, batch: Batch, device: torch.device) -> None:
+    """Raises for what cannot even be rehearsed."""
+    RECORDERS[device.type].check()
+    # The ranks record at different steps, so a rehearsal must not talk to the others.
+    talkers = [x for x in model.modules() if isinstance(x, DistributedDataParallel | torch.nn.SyncBatchNorm)]
+    causes = [
+        cause(f"has a {type(x).__name__}, which waits for other processes", "Put that around it", "") for x in talkers
+    ]
+    if {x.device for x in batch.tensors}.union(x.device for x in batch.graphs) - {device}:
+        causes.append(cause(f"is given an argument that is not on {device}", "Move it there", ""))
+    if any(x.layout is not torch.strided for x in batch.tensors):
+        causes.append(cause("is given a sparse tensor", "Pass a graph", ""))
+    raise_all(causes)

@@ -1,119 +1,120 @@
-"""The batches of one way of calling a model, and the recordings that serve them."""
+"""The calls of a model that have one signature: torch's modes, and the form of the arguments."""
 
+import logging
 from collections.abc import Callable
-from operator import le
 
 import torch
-from torch.nn.parallel import DistributedDataParallel
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.arguments import Batch
-from dgl_hip_ops.replay.buffers import Buffers
-from dgl_hip_ops.replay.layout import FIRST_SAMPLES, Layout, Sample
-from dgl_hip_ops.replay.padded_mode import PaddedMode
-from dgl_hip_ops.replay.passes import Call, Pass
+from dgl_hip_ops.replay.causes import raise_all
+from dgl_hip_ops.replay.layout import FIRST_SAMPLES, Sample
+from dgl_hip_ops.replay.pace import Pace
+from dgl_hip_ops.replay.padding import UnfitError
+from dgl_hip_ops.replay.passes import Call
 from dgl_hip_ops.replay.recording import Recording
-from dgl_hip_ops.replay.verify import verify
+from dgl_hip_ops.replay.sizes import compiled
+from dgl_hip_ops.replay.state import Reads, State
+from dgl_hip_ops.replay.variant import Variant
+from dgl_hip_ops.replay.watch import Watch
 
-MAX_PENDING = 4  # recordings, for forward passes that await their backward passes together
-_MAX_SPARE_ROWS = 1 << 20  # a batch that would be mostly padding runs plainly, if that is more than this
+log = logging.getLogger("dgl_hip_ops.capture")
 
 
 class Series:
-    """Once it has raised, every batch runs plainly."""
+    """A call that no variant serves is first watched as it runs plainly. The next such call is then recorded."""
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
-        self.recordings: list[Recording] = []  # of one layout; the one that was used last is last
-        self._samples: list[Sample] = []  # the first batches, and each later one that did not fit
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.pace = device, Pace(device)
+        self.reason = ""  # for which a call was last watched
+        self.variants: list[Variant] = []  # the one that was used last is first
+        self.knows_features = False  # that the model reads
+        self.is_closed = False  # no more variants are tried
+        self.watched: State | None = None  # as a watched call left it
+        self.causes: list[CannotReplayError] = []  # that it found
+        self.can_rehearse = True
+        self._strikes = self._misfits = 0
+        self._samples: list[Sample] = []  # the first batches, and each later one that was recorded
         self._seeded: list[bool] | None = None
-        # A model may treat a short batch specially, and an empty one hides its results. So a batch is verified again:
-        self._halves: list[int] = []  # if one of its sizes is at most this, half the least that has been verified
-        self._always_empty: set[int] = set()  # or if it is not zero at one of these positions
-        self._is_refused = True
+        self._refused: list[State] = []
+        self._needed: list[str] = []  # conditions, without which a recording has failed
 
-    def begin(self, batch: Batch) -> None:
-        """Rehearses a forward pass, and raises for what plainly cannot be replayed."""
-        call = self.call
-        if name := call.state.hooked():
-            raise CannotReplayError(f"{name} has hooks, which a replay would not call")
-        for name, module in call.state.modules.items():
-            # The ranks record at different steps, so a rehearsal must not talk to the others.
-            if isinstance(module, DistributedDataParallel | torch.nn.SyncBatchNorm):
-                raise CannotReplayError(f"{name} is a {type(module).__name__}, which waits for other processes")
-        if {x.device for x in batch.tensors}.union(x.device for x in batch.graphs) - {call.device}:
-            raise CannotReplayError(f"an argument is not on {call.device}")
-        if any(x.layout is not torch.strided for x in batch.tensors):
-            raise CannotReplayError("an argument is a sparse tensor")
-        with call.rehearsal():
-            Pass(call, call.as_leaves(batch.tensors), batch.graphs, PaddedMode(None, drops_out=False))
-        self._samples, self._is_refused = [Sample(batch)], False
+    def note(self, watch: Watch, state: State) -> None:
+        """Takes what a watched call found. It forgives one that changed something, as a first call often does."""
+        self.watched, self.causes, self.can_rehearse = state, watch.causes, watch.can_be_undone
+        self._strikes = self._strikes + 1 if watch.causes else 0
+        if self._strikes > 1 and not self.can_rehearse:
+            raise_all(self.causes)
 
-    def recording_for(self, batch: Batch, make_room: Callable[[], None]) -> Recording | None:
-        """One that the batch fits, made if need be; or None if this batch is to run plainly."""
-        if self._is_refused:
-            return None
-        try:
-            recording = self._find(batch, make_room)
-            if recording is None or _is_mostly_padding(batch, recording) or recording.buffers.would_raise(batch):
-                return None
-            if any(map(le, batch.sizes, self._halves)) or any([batch.sizes[at] for at in self._always_empty]):
-                self._verify_again(batch, recording)
-        except Exception:
-            self._is_refused, self.recordings = True, []
-            raise
-        return recording
+    def refuse(self) -> None:
+        """Stops trying, until the model's state changes. Other variants go on serving."""
+        self.is_closed = self.watched is None or bool(self.causes)
+        self._refused += [] if self.watched is None else [self.watched]
+        self.watched = None
 
-    def _find(self, batch: Batch, make_room: Callable[[], None]) -> Recording | None:
-        recordings = self.recordings
-        if recordings and recordings[-1].was_differentiated_twice:
-            raise CannotReplayError("its gradients are taken with create_graph=True")
-        if recordings and recordings[-1].seeded_instead and not self._seeded:
-            self._seeded = recordings[-1].seeded_instead
-            recordings.clear()
-        if not recordings or recordings[0].freed or not recordings[0].buffers.layout.fits(batch):
-            return self._record_anew(batch, make_room)
-        if recordings[-1].holder() is None:
-            return recordings[-1]
+    def serving(self, batch: Batch) -> Variant | None:
+        """The variant for the model's state and the batch's sizes."""
+        for variant in self.variants:
+            if variant.admits(batch.sizes) and variant.state.holds():
+                if variant is not self.variants[0]:
+                    self.variants.sort(key=lambda other: other is not variant)
+                return variant
+        return None
 
-        idle = [at for at, recording in enumerate(recordings) if recording.holder() is None]
-        if idle or len(recordings) == MAX_PENDING:  # a batch that loses its recording is recomputed
-            recordings.append(recordings.pop(idle[0] if idle else 0))
-        elif (first := recordings[0]).buffers.would_raise(batch):
-            return None
+    def is_hopeless(self, batch: Batch) -> bool:
+        """Whether recording it would fail as it did before."""
+        meets_needs = all([compiled(condition)(batch.sizes) for condition in self._needed])
+        return self.is_closed or not meets_needs or any([state.holds() for state in self._refused])
+
+    def is_watched_enough(self) -> bool:
+        """Whether the last watched call still tells what this one would do."""
+        return self.watched is not None and (self._strikes > 1 if self.causes else self.watched.holds())
+
+    def why_again(self, batch: Batch) -> str:
+        """For a call that no variant serves."""
+        state = self.variants[0].state if self.variants else self.watched
+        if state is None:
+            return "this is a new way of calling it"
+        return (
+            f"{changes[0]} has changed"
+            if (changes := state.changes())
+            else f"the sizes {batch.sizes} take another path"
+        )
+
+    def is_outgrown(self, variant: Variant, batch: Batch) -> str | None:
+        """Why the variant has to be recorded again, if it has. It is then dropped."""
+        if not variant.layout.fits(batch):
+            self._misfits, reason = self._misfits + 1, "a batch did not fit"
+        elif not self._seeded and (seeded := variant.recordings[-1].seeded_instead):
+            self._seeded, reason = seeded, "the loss uses other results"
         else:
-            make_room()
-            recordings.append(Recording(self.call, Buffers(first.buffers.layout, batch), first.signature))
-        return recordings[-1]
-
-    def _record_anew(self, batch: Batch, make_room: Callable[[], None]) -> Recording | None:
-        self._samples.append(Sample(batch))
-        if len(self._samples) < FIRST_SAMPLES:
             return None
-        self.recordings.clear()
+        self.variants.remove(variant)
+        self.watched, self.causes = variant.state, []
+        variant.recordings.clear()
+        return reason
+
+    def sample(self, batch: Batch) -> bool:
+        """Returns whether enough batches have been seen."""
+        if len(self._samples) < FIRST_SAMPLES - 1:
+            self._samples.append(Sample(batch))
+            return False
+        return True
+
+    def record(self, call: Call, batch: Batch, make_room: Callable[[], None]) -> Recording | None:
+        """None if the batch is an exception, such as one of a single row."""
+        assert self.watched is not None
+        reads: Reads = self.watched.reads.copy()
+        samples = [*self._samples, Sample(batch)]
         make_room()
-        widths = {size for x in (*batch.tensors, *self.call.state.tensors) for size in x.shape}
-        buffers = Buffers(Layout(self._samples, batch, widths), batch)
-        self.recordings.append(Recording(self.call, buffers, verify(self.call, batch, buffers, self._seeded)))
-        self._halves, self._always_empty = _halves(batch), _empty(batch)
-        return self.recordings[-1]
-
-    def _verify_again(self, batch: Batch, recording: Recording) -> None:
-        if verify(self.call, batch, Buffers(recording.buffers.layout, batch), self._seeded) != recording.signature:
-            raise CannotReplayError("it does something else on a short or empty batch")
-        self._halves = list(map(min, self._halves, _halves(batch)))
-        self._always_empty &= _empty(batch)
-
-
-def _is_mostly_padding(batch: Batch, recording: Recording) -> bool:
-    real = sum(batch.sizes)
-    return sum(recording.buffers.layout.capacities) - real > max(real, _MAX_SPARE_ROWS)
-
-
-def _halves(batch: Batch) -> list[int]:
-    """Below every size where there are no rows to halve. A tensor without dimensions has the size -1."""
-    return [size // 2 if size > 0 else -2 for size in batch.sizes]
-
-
-def _empty(batch: Batch) -> set[int]:
-    return {position for position, size in enumerate(batch.sizes) if not size}
+        try:
+            variant = Variant(call, batch, reads, samples, self._misfits, self._seeded, self.causes)
+        except UnfitError as error:
+            if not any([compiled(error.condition)(sample.sizes) for sample in samples]):
+                raise
+            log.info("%s runs plainly where %s", type(call.model).__name__, error)
+            self._needed.append(error.condition)
+            return None
+        self._samples, self.watched = samples, None
+        self.variants.insert(0, variant)
+        return variant.recording_for(batch, make_room)

@@ -1,23 +1,31 @@
-"""Compares a model on a padded batch with the model on the real one, before a recording is trusted."""
+"""Rehearses a model on a real batch and on padded ones, and raises every cause for which it cannot be recorded."""
 
+import contextlib
 import math
 import random
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from dgl_hip_ops.errors import CannotReplayError
-from dgl_hip_ops.operators.pad import pad
 from dgl_hip_ops.replay.arguments import Batch
+from dgl_hip_ops.replay.axes import is_prefix, length_of
 from dgl_hip_ops.replay.buffers import Buffers
-from dgl_hip_ops.replay.padded_mode import PaddedMode
+from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_NOISE, cause, raise_all, raised
+from dgl_hip_ops.replay.comparing import difference, values_of
+from dgl_hip_ops.replay.layout import Layout
+from dgl_hip_ops.replay.padding import Findings, Padding, UnfitError
 from dgl_hip_ops.replay.passes import Call, Pass
+from dgl_hip_ops.replay.state import Reads, State
+from dgl_hip_ops.replay.watch import Watch
 
-# Of a tensor's norm. Matrix products of other sizes round differently.
-_TOLERANCES = {torch.float64: 1e-9, torch.float32: 3e-4, torch.float16: 1e-2, torch.bfloat16: 3e-2}
+_PASS_IT = "Make it a parameter, or pass it as an argument"
+
+Cut = tuple[tuple[int, str], ...]  # each padded dimension of a tensor, and its real length
 
 
 class Signature(NamedTuple):
@@ -25,111 +33,152 @@ class Signature(NamedTuple):
 
     nest: Hashable
     writes: list[tuple[int, Hashable, int | None]]
-    rows: list[int | None]  # for each output that is padded, the position of its real size
     differentiable: list[bool]  # for each output
     seeded: list[bool]  # for each output, whether the backward pass starts from it
+    feeders: list[list[int]]  # for each output, the others that it was computed from
     reached: list[int]  # the inputs that any output depends on
     marked: list[int]  # the inputs on which the model calls requires_grad_
 
 
-class Values(NamedTuple):
-    """All that a forward and a backward pass compute."""
-
-    outputs: Sequence[Tensor]
-    statistics: Sequence[Tensor]
-    gradients: Sequence[Tensor | None]
-
-
-def _tolerance(call: Call, outputs: Sequence[Tensor]) -> float:
-    dtypes = {x.dtype for x in (*outputs, *call.parameters)}
-    matmul = torch.backends.cuda.matmul
-    if call.autocasts:
-        dtypes.add(call.autocast_dtype)
-    elif matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32:
-        dtypes.add(torch.float16)
-    return max(_TOLERANCES.get(dtype, 0) for dtype in (torch.float64, *dtypes))
+def cut_of(padding: Padding, x: Tensor) -> Cut:
+    """Raises unless the real values are a corner of x."""
+    padding.take_up([x])
+    axes = [(dim, padding.axes[x.shape[dim]]) for dim in padding.dims(x)]
+    if axes and (x.is_cpu or not all([is_prefix(axis) for _, axis in axes])):
+        raise cause("gives a result in which spare rows would lie between real ones", DO_IT_OUTSIDE, "")
+    return tuple([(dim, length_of(axis)) for dim, axis in axes])
 
 
-def _agree(padded: Sequence[Tensor | None], real: Sequence[Tensor | None], tolerance: float) -> bool:
-    norms = []
-    for found, expected in zip(padded, real, strict=True):
-        if found is None or expected is None:
-            if found is not expected:
-                return False
-            continue
-        found, dtype = found[: len(expected)] if found.ndim else found, torch.promote_types(found.dtype, torch.float32)
-        found, expected = found.detach().to(dtype), expected.detach().to(dtype)
-        if not torch.equal(found.isfinite(), expected.isfinite()):
-            return False
-        norms.append([float(x.nan_to_num(0, 0, 0).norm()) for x in (found - expected, expected)])
-    # What should be zero, such as the gradient of a bias before a normalisation, is all rounding.
-    least = max((size for _, size in norms), default=0) / 100
-    return all(error <= tolerance * max(size, least) for error, size in norms)
+def _upstream(x: Tensor) -> set[tuple[Any, int]]:
+    """The edges of autograd's graph that its gradient flows along."""
+    edges: set[tuple[Any, int]] = set()
+    pending: list[Any] = [get_gradient_edge(x).node] if x.requires_grad else []
+    while pending:
+        found = {edge for edge in pending.pop().next_functions if edge[0] is not None} - edges
+        edges |= found
+        pending += [node for node, _ in found]
+    return edges
 
 
-def difference(call: Call, padded: Values, real: Values) -> str | None:
-    """Which of the values differ by more than rounding, if any. Padded rows are ignored."""
-    tolerance = _tolerance(call, real.outputs)
-    for name, found, expected in zip(Values._fields, padded, real, strict=True):
-        # Rounding may flip a ReLU or a max, which moves a gradient much further than an output.
-        if not _agree(found, expected, 2 * math.sqrt(tolerance) if name == "gradients" else tolerance):
-            return name
-    return None
+def _leaves(outputs: Sequence[Tensor]) -> set[Tensor]:
+    nodes = {node for x in outputs for node, _ in _upstream(x)}
+    return {node.variable for node in nodes if hasattr(node, "variable")} | {
+        x for x in outputs if x.requires_grad and x.is_leaf
+    }
 
 
-def _host_random_state(call: Call) -> object:
+def _with_spare_nan(seed: Tensor, like: Tensor) -> Tensor:
+    padded = like.new_full(like.shape, math.nan)
+    padded[tuple(map(slice, seed.shape))] = seed
+    return padded
+
+
+def _host_random_state() -> object:
     _, numpy_key, *numpy_rest = np.random.get_state()
-    of_torch = torch.get_rng_state().tolist() if call.device.type == "cuda" else None
-    return random.getstate(), np.asarray(numpy_key).tolist(), numpy_rest, of_torch
+    return random.getstate(), np.asarray(numpy_key).tobytes(), numpy_rest
 
 
-def _rows(output: Tensor, real: Tensor, batch: Batch, buffers: Buffers) -> int | None:
-    if output.shape == real.shape:
-        return None
-    position = buffers.layout.padded.get(output.shape[0]) if output.ndim else None
-    if position is None or real.shape != (batch.sizes[position], *output.shape[1:]):
-        raise CannotReplayError(
-            f"it gives a result of shape {tuple(real.shape)}, which is not a row for each node, edge or graph"
+class Rehearsal:
+    """The model on a real batch, with dropout off. Its `causes` begin with those that are known already."""
+
+    def __init__(
+        self,
+        call: Call,
+        batch: Batch,
+        reads: Reads,
+        findings: Findings,
+        seeded: list[bool] | None,
+        causes: Sequence[CannotReplayError] = (),
+    ) -> None:
+        self.call, self.batch, self.findings, self.causes, self._reads = call, batch, findings, list(causes), reads
+        host_state = _host_random_state()
+        with self._collecting(is_watched=True), call.rehearsal() as footprint:
+            self._last = real = Pass(call, batch, None, findings, footprint, drops_out=False)
+            outputs = real.forward()
+            differentiable = [x.requires_grad for x in outputs]
+            wanted = seeded or [at < real.returned for at in range(len(outputs))]
+            # With forces in evaluation, the results have a history, but no backward pass can follow it.
+            seeded = [a and b and not real.rewriting.frees_graph for a, b in zip(differentiable, wanted, strict=True)]
+            self._seeds = [torch.randn_like(x) if flag else None for x, flag in zip(outputs, seeded, strict=True)]
+            self._expected = values_of(outputs, real.gradients(self._seeds), footprint)
+        if _host_random_state() != host_state:
+            self.causes.append(cause("draws random numbers on the host", PASS_NOISE, ""))
+        self.state, self._leaves = State(call.model, reads), _leaves(outputs)
+        self._check(real, {x.untyped_storage() for x in footprint.written_on_device()})
+        edges = [get_gradient_edge(x)[:2] if x.requires_grad else None for x in outputs]
+        feeders = [[at for at, edge in enumerate(edges) if edge in upstream] for upstream in map(_upstream, outputs)]
+        reached = [at for at, x in enumerate(real.inputs) if x in self._leaves]
+        marked = [at for at, x in enumerate(batch.tensors) if real.inputs[at].requires_grad and not x.requires_grad]
+        self.signature = Signature(real.nest, real.writes, differentiable, seeded, feeders, reached, marked)
+        findings.widths.update(*[x.shape for x in (*batch.tensors, *self.state.tensors)])
+        del self._last
+
+    @contextlib.contextmanager
+    def _collecting(self, is_watched: bool) -> Iterator[None]:
+        """Adds the causes of the pass in the block. If that fails, it raises them all."""
+        watch, failures = Watch(self.call.model, self._reads, prevents=True) if is_watched else None, []
+        try:
+            with watch.running() if watch else contextlib.nullcontext():
+                yield
+        except UnfitError:
+            raise
+        except Exception as error:  # the model may raise anything
+            failures.append(error)
+        self.causes += [*(watch.causes if watch else ()), *(self._last.causes if hasattr(self, "_last") else ())]
+        if failures:
+            is_news = isinstance(failures[0], CannotReplayError) or not self.causes
+            raise_all([*self.causes, *map(raised, failures[:is_news])])
+
+    def _check(self, real: Pass, written: set[Any]) -> None:
+        trained, results = (
+            [x for x in self.batch.tensors if x.requires_grad],
+            (*real.outputs, *self._expected.gradients),
         )
-    return position
+        faults = {
+            "changes an argument in place": written - {x.untyped_storage() for x in self.state.tensors},
+            "takes gradients by arguments that may have been computed from each other": real.rewriting.takes_gradients
+            and len(trained) > 1
+            and not all([x.is_leaf for x in trained]),
+            "has a result or gradient that is sparse, or on the host and trained": any(
+                [x is not None and (x.layout is not torch.strided or (x.is_cpu and x.requires_grad)) for x in results]
+            ),
+        }
+        self.causes += [cause(what, DO_IT_OUTSIDE, "") for what, is_so in faults.items() if is_so]
 
+    def on_padded(self, layout: Layout) -> list[tuple[str, str]]:
+        """Raises unless the padded batch gives the same results. Returns the trace of its operations."""
+        call, buffers = self.call, Buffers(layout, self.batch, self.call.device)
+        with self._collecting(is_watched=bool(self.causes)), call.rehearsal() as footprint:
+            self._last = padded = Pass(call, self.batch, buffers, self.findings, footprint, drops_out=False)
+            outputs, padding = padded.forward(), padded.padding
+            real_shapes = [[padding.real(length_of(padding.axis(n))) for n in x.shape] for x in outputs]
+            is_same = (padded.nest, padded.writes) == self.signature[:2]
+            if not is_same or real_shapes != [list(x.shape) for x in self._expected.outputs]:
+                raise cause("gives results of another form on a padded batch", DO_IT_OUTSIDE, "")
+            for x in outputs:
+                cut_of(padding, x)
+            seeds = [
+                seed if seed is None else _with_spare_nan(seed, x) for seed, x in zip(self._seeds, outputs, strict=True)
+            ]
+            raise_all(padded.causes)
+            found = values_of(outputs, padded.gradients(seeds), footprint)
+            if _leaves(outputs) & self._leaves:  # the leaves of one pass are new, so these lie outside the model
+                raise cause(
+                    "uses a tensor that needs a gradient, but is neither an argument nor a parameter", _PASS_IT, ""
+                )
+        del self._last
+        raise_all(self.causes)
+        if name := difference(call, found, self._expected):
+            raise cause(f"has other {name} on a padded batch", DO_IT_OUTSIDE, "")
+        return padded.dispatching.trace
 
-def verify(call: Call, batch: Batch, buffers: Buffers, seeded: list[bool] | None) -> Signature:
-    """Runs both with dropout off, and raises unless they agree. By default, what is returned is `seeded`."""
-    host_state, mode = _host_random_state(call), PaddedMode(None, drops_out=False)
-    with call.rehearsal() as statistics:
-        real = Pass(call, call.as_leaves(batch.tensors), batch.graphs, mode)
-        leaves, differentiable = real.leaves(), [x.requires_grad for x in real.outputs]
-        seeded = [a and b for a, b in zip(differentiable, seeded or real.returned, strict=True)]
-        seeds = [torch.randn_like(x) if flag else None for x, flag in zip(real.outputs, seeded, strict=True)]
-        if mode.frees_graph:  # forces in evaluation: the results have a history, but no backward pass can follow it
-            seeded, seeds = [False] * len(seeds), [None] * len(seeds)
-        expected = Values(real.outputs, [x.clone() for x in statistics], real.gradients(seeds))
-    if _host_random_state(call) != host_state:
-        raise CannotReplayError("it draws random numbers on the host")
-    wanted = [x for x in batch.tensors if x.requires_grad]
-    if mode.takes_gradients and len(wanted) > 1 and not all(x.is_leaf for x in wanted):
-        raise CannotReplayError("it takes gradients by arguments that may have been computed from each other")
-    if any(x is not None and (x.layout is not torch.strided or x.is_cpu) for x in (*real.outputs, *expected.gradients)):
-        raise CannotReplayError("one of its results or gradients is sparse, or on the host")
-
-    mode = PaddedMode(buffers, drops_out=False, unpadded=mode)
-    with call.rehearsal() as statistics:
-        padded = Pass(call, call.as_leaves(buffers.tensors), buffers.graphs(), mode)
-        if (padded.nest, padded.writes) != (real.nest, real.writes):
-            raise CannotReplayError("it returns a number that depends on the batch's size")
-        if leaves & padded.leaves():
-            raise CannotReplayError(
-                "it uses a tensor that needs a gradient, but is neither an argument nor a parameter"
-            )
-        rows = [_rows(x, y, batch, buffers) for x, y in zip(padded.outputs, real.outputs, strict=True)]
-        for at, (seed, output) in enumerate(zip(seeds, padded.outputs, strict=True)):
-            if seed is not None and rows[at] is not None:
-                seeds[at] = pad(seed, len(output), "zeros", 0, 0)
-        if name := difference(call, Values(padded.outputs, statistics, padded.gradients(seeds)), expected):
-            raise CannotReplayError(
-                f"padding changes its {name}: it mixes rows{mode.suspect}, computes with their number, or draws noise"
-            )
-    reached = [at for at, x in enumerate(real.inputs) if x in leaves]
-    marked = [at for at, x in enumerate(batch.tensors) if real.inputs[at].requires_grad and not x.requires_grad]
-    return Signature(real.nest, real.writes, rows, differentiable, seeded, reached, marked)
+    def check(self, layout: Layout, other: Layout) -> None:
+        """As `on_padded`. Then no number may differ under the other capacities: a size would have reached it unseen."""
+        trace = self.on_padded(layout)
+        for (operation, line), (again, _) in zip(
+            trace, self.on_padded(other) if layout.padded else trace, strict=False
+        ):
+            if operation != again:
+                raise cause(
+                    "computes with a size that a library read", "Use g.batch_num_nodes(), which is a tensor", line
+                )

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -50,6 +50,14 @@ def new_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.ExternalStream(handle.value, device)
 
 
+def _wait_for(other: Any) -> torch.cuda.Stream:
+    """Orders the current stream after a stream id, GPU and device type, and returns it."""
+    number, gpu, device_type = other
+    stream = torch.cuda.current_stream(gpu)
+    stream.wait_stream(torch.cuda.Stream(stream_id=number, device_index=gpu, device_type=device_type))
+    return stream
+
+
 class Shared(Generic[Value]):
     """A tensor, or a nest of tuples and lists that holds some, which was built on one stream and is safe on any."""
 
@@ -66,10 +74,7 @@ class Shared(Generic[Value]):
         current = torch._C._cuda_getCurrentStream(self._gpu)
         # A recording may not wait for a stream outside it, and torch synchronises before it starts one.
         if current not in self._streams and not torch._C._cuda_isCurrentStreamCapturing():
-            builder, gpu, device_type = self._streams[0]
-            stream = torch.cuda.current_stream(gpu)
-            stream.wait_stream(torch.cuda.Stream(stream_id=builder, device_index=gpu, device_type=device_type))
-            self.record_stream(stream)
+            self.record_stream(_wait_for(self._streams[0]))
             self._streams.append(current)
         return self._value
 
@@ -85,3 +90,17 @@ class Shared(Generic[Value]):
         for part in tree_leaves(self._value):
             if isinstance(part, Tensor):
                 part.record_stream(stream)
+
+
+class Turns:
+    """Orders the uses of some memory that any stream may write to."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._gpu = _gpu_index(device)
+        self._last = None if self._gpu is None else torch._C._cuda_getCurrentStream(self._gpu)
+
+    def take(self) -> None:
+        """Makes the current stream wait for the last that took a turn."""
+        if self._gpu is not None and (current := torch._C._cuda_getCurrentStream(self._gpu)) != self._last:
+            _wait_for(self._last)
+            self._last = current

@@ -45,7 +45,7 @@ def make_packer(source: str, name: str, address: Address, checked_address: Addre
     A pointer is given as a contiguous tensor or None, an enum by its member's name in lower case, a struct as bytes,
     and an array as its first items. The result holds bare addresses, so the caller must keep the tensors till launch.
     """
-    scope: dict[str, Any] = {"_address": address, "_checked": checked_address, "Tensor": Tensor}
+    scope: dict[str, Any] = {"__name__": __name__, "_address": address, "_checked": checked_address, "Tensor": Tensor}
     fields = []  # the parameter, the value to pack, and its code
     for kind, field, length in _fields(source, name):
         if length:

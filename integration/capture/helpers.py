@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import dgl_hip_ops
+from dgl_hip_ops.plugin.capture import replayer_of
 from integration.helpers import assert_same
 
 
@@ -56,9 +57,27 @@ def pair(model, device):
     return copy.deepcopy(model).to(device), dgl_hip_ops.capture(model.to(device))
 
 
-def train_both(model, batches, device, step=plain_step, tolerance=2e-4):
-    """Compares what each step returns, the gradients and the state. Returns the captured model's Replayer."""
-    models = pair(model, device)
+def twins(make, device):
+    """As `pair`, for a model whose closures hold state, which a copy would share."""
+    torch.manual_seed(7)
+    plain = make().to(device)
+    torch.manual_seed(7)
+    return plain, dgl_hip_ops.capture(make().to(device))
+
+
+def tally(captured):
+    return replayer_of(captured).tally
+
+
+def recordings(captured):
+    return [
+        x for series in replayer_of(captured).series.values() for variant in series.variants for x in variant.recordings
+    ]
+
+
+def trained(model, batches, device, step=plain_step, tolerance=2e-4):
+    """Compares what each step returns, the gradients and the state. Returns the captured model."""
+    models = pair(model, device) if isinstance(model, nn.Module) else twins(model, device)
     optimizers = [torch.optim.SGD(each.parameters(), 1e-3) for each in models]
     for batch in batches:
         seen = []
@@ -68,4 +87,9 @@ def train_both(model, batches, device, step=plain_step, tolerance=2e-4):
             optimizer.step()
             seen.append([result, [x.grad for x in each.parameters()], dict(each.state_dict())])
         assert_same(seen[1], seen[0], tolerance=tolerance)
-    return models[1].forward
+    return models[1]
+
+
+def train_both(*args, **options):
+    """As `trained`, but returns what became of the captured model's calls."""
+    return tally(trained(*args, **options))

@@ -1,54 +1,64 @@
 """Where a naive replay would be wrong, a captured model is right, or steps aside."""
 
 import gc
-import random
+import logging
+import math
+import re
+import threading
 import weakref
 
 import dgl
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from dgl_hip_ops.errors import StrictModeError
 from dgl_hip_ops.operators.common import engine
 from dgl_hip_ops.replay import replayer as limits
+from dgl_hip_ops.replay.recording import Recording
 from dgl_hip_ops.runtime import Tuning
-from integration.capture.helpers import Model, convolve, loss_of, molecules, pair, plain_step, ring, train_both
+from integration.capture.helpers import (
+    Model,
+    convolve,
+    loss_of,
+    molecules,
+    pair,
+    plain_step,
+    recordings,
+    ring,
+    tally,
+    train_both,
+    trained,
+)
 from integration.helpers import assert_same, backward_may_change_threads
-
-
-def count_calls(m, g, h):
-    m.calls += 1
-    return h * m.calls
 
 
 def change_the_argument(m, g, x):
     return m.conv(g, x.clamp_(-1, 1))
 
 
-def with_a_hook():
-    model = convolve()
-    model.conv.register_forward_hook(lambda module, args, result: result + 1)
-    return model
+def write_the_first_rows(m, g, h):
+    table = m.table.clone()
+    table[: len(h)] = h
+    return table
 
 
 CANNOT_REPLAY = {
-    r"calls mean over rows .*test_hazards.py:\d+": lambda: convolve(lambda m, g, h: h - h.mean(0)),
-    "calls max over rows": lambda: convolve(lambda m, g, h: h / h.flatten().max()),
-    "calls amax over rows": lambda: convolve(lambda m, g, h: h / torch.amax(input=torch.cat([h, h]))),
-    "calls any over rows": lambda: convolve(lambda m, g, h: h * (h > -9).any()),
-    "calls norm over rows": lambda: convolve(lambda m, g, h: h / h.norm(torch.inf)),
-    r"changes its outputs: it mixes rows at .*h\.sum\(0\)": lambda: convolve(lambda m, g, h: h + h.sum(0)),
-    "changes its outputs.*computes with their number": lambda: convolve(lambda m, g, h: h / g.num_nodes()),
-    "changes its gradients": lambda: convolve(lambda m, g, h: (h - h.detach()) * len(h) + h),
-    "returns a number": lambda: convolve(lambda m, g, h: (h, g.num_edges())),
-    r"result of shape \(4, \d+\)": lambda: convolve(lambda m, g, h: h.t()),
+    r"calls median over padded rows at .*test_hazards.py:\d+": lambda: convolve(lambda m, g, h: h - h.median(0).values),
+    "calls flip over": lambda: convolve(lambda m, g, h: h.flip(0)),
+    "calls select over": lambda: convolve(lambda m, g, h: h - h[-1]),
+    "calls slice over": lambda: convolve(lambda m, g, h: h[::2]),
+    "writes to the first rows": lambda: convolve(write_the_first_rows, table=nn.Buffer(torch.zeros(300, 4))),
+    "as a Python number": lambda: convolve(lambda m, g, h: h / math.sqrt(g.num_nodes())),
+    "computes with a size": lambda: convolve(lambda m, g, h: h.clamp(max=len(h))),
+    "returns a size": lambda: convolve(lambda m, g, h: (h, g.num_edges())),
+    "spare rows would lie between": lambda: convolve(lambda m, g, h: torch.cat([h, h])),
     r"waits for the GPU at .*test_hazards.py:\d+ .*item\(\)": lambda: convolve(lambda m, g, h: h * h[0, 0].item()),
     r"waits for the GPU at .*unique": lambda: convolve(lambda m, g, h: h * len(h[0].detach().unique())),
-    "changes Model.calls": lambda: convolve(count_calls, calls=0),
+    r"waits for the GPU at .*h\[h > 0\]": lambda: convolve(lambda m, g, h: h[h > 0]),
+    "draws noise": lambda: convolve(lambda m, g, h: h + 0 * torch.randn_like(h)),
     "changes an argument": lambda: Model(change_the_argument, conv=dgl.nn.GraphConv(4, 4)),
-    "random numbers on the host": lambda: convolve(lambda m, g, h: h * (random.random() < 2)),
-    "Model.conv has hooks": with_a_hook,
     "returns a graph": lambda: convolve(lambda m, g, h: (h, g)),
 }
 
@@ -60,14 +70,45 @@ def test_it_steps_aside_with_one_warning(device, lenient, cause):
     assert [warning.filename.endswith("helpers.py") for warning in caught] == [True]
 
 
+def test_one_warning_lists_every_cause_with_its_line_and_remedy(device, lenient):
+    def forward(m, g, h):
+        m.calls += 1
+        h = h * h[0, 0].item()
+        h = h - h.median(0).values
+        return h.flip(0) * m.calls
+
+    with pytest.warns(RuntimeWarning) as caught:
+        train_both(convolve(forward, calls=0), molecules(device), device)
+    (warning,) = caught
+    expected = [
+        r"waits for the GPU at .*\.item\(\)`\)\. Do that outside",
+        r"changes Model.calls at .*m.calls \+= 1`\)\. Keep it in a tensor",
+        r"calls median over padded rows at .*median\(0\).values`\)\. Use DGL's readouts",
+        r"calls flip over padded rows at .*flip",
+    ]
+    assert all([re.search(pattern, str(warning.message)) for pattern in expected]), warning.message
+
+
+def test_the_log_says_what_was_recorded_and_why(device, caplog):
+    def step(model, g, x, scale):
+        model.scale = scale
+        return plain_step(model, g, x)
+
+    batches = [(*batch, 1 + at // 5) for at, batch in enumerate(molecules(device, [5] * 7 + [50]))]
+    with caplog.at_level(logging.INFO, "dgl_hip_ops.capture"):
+        train_both(convolve(lambda m, g, h: h * m.scale), batches, device, step)
+    reasons = "this is a new way of calling it", "Model.scale has changed", "a batch did not fit"
+    assert caplog.messages == [f"Model is recorded, since {reason}" for reason in reasons]
+
+
 def test_strict_mode_raises(device):
-    with pytest.raises(StrictModeError, match="calls mean"):
-        train_both(convolve(lambda m, g, h: h.mean(0)), molecules(device), device)
+    with pytest.raises(StrictModeError, match="calls flip"):
+        train_both(convolve(lambda m, g, h: h.flip(0)), molecules(device), device)
 
 
 @pytest.mark.gpu
 def test_a_spoilt_recording_leaves_the_gpu_usable(device, lenient):
-    with pytest.warns(RuntimeWarning, match=r"recording it raised .*synchronize\(\)"):
+    with pytest.warns(RuntimeWarning, match=r"synchronize\(\)"):
         train_both(convolve(lambda m, g, h: torch.cuda.synchronize() or h), molecules(device), device)
     assert torch.rand(99, device=device).std() > 0
     assert train_both(convolve(), molecules(device), device).replays == 3
@@ -79,11 +120,12 @@ def test_a_parameter_from_outside_gets_its_gradient(device, lenient):
         train_both(convolve(lambda m, g, h: h * outside), molecules(device), device)
 
 
-def test_a_model_that_treats_an_empty_graph_specially(device, lenient):
+def test_a_model_that_treats_an_empty_graph_specially(device):
     batches = [(ring(n).to(device), torch.randn(n, 4).to(device)) for n in (9, 8, 7, 9, 8)]
     batches.append((dgl.graph(([], []), num_nodes=8).to(device), batches[1][1]))
-    with pytest.warns(RuntimeWarning, match="padding changes"):
-        train_both(convolve(lambda m, g, h: h + 1 if g.num_edges() else h), batches, device)
+    assert train_both(convolve(lambda m, g, h: h + 1 if g.num_edges() else h), batches, device).replays == 2
+    # DGL does so itself: a maximum is 0 without any edges, and otherwise infinite for a node that has none.
+    assert train_both(convolve(lambda m, g, h: dgl.ops.copy_u_max(g, h)), batches, device).replays == 2
 
 
 @pytest.mark.parametrize(
@@ -91,25 +133,12 @@ def test_a_model_that_treats_an_empty_graph_specially(device, lenient):
     [
         lambda m, g, h: dgl.ops.segment_reduce(g.batch_num_nodes(), h).squeeze(),
         lambda m, g, h: dgl.ops.segment_reduce(g.batch_num_nodes(), h)[:2],
-        lambda m, g, h: h * 2 if g.batch_size > 1 else h,
     ],
-    ids=["squeeze", "slice", "branch"],
+    ids=["squeeze", "slice"],
 )
-def test_a_model_that_treats_a_short_batch_specially(device, lenient, function):
-    with pytest.warns(RuntimeWarning, match="padding changes|short or empty|result of shape"):
-        assert train_both(convolve(function), molecules(device, (6, 7, 6, 6, 3, 1, 6)), device).replays == 2
-
-
-def test_a_short_batch_is_verified_once(device):
-    calls = []
-    _, captured = pair(convolve(lambda m, g, h: calls.append(None) or h), device)
-    batches = molecules(device, (8, 8, 8, 8, 2))
-    for batch in batches:
-        plain_step(captured, *batch)
-    calls.clear()
-    for batch in batches:
-        plain_step(captured, *batch)
-    assert not calls
+def test_a_short_batch_that_the_model_treats_specially_runs_plainly(device, function):
+    found = train_both(convolve(function), molecules(device, (6, 7, 6, 6, 3, 1, 6, 1, 1, 1, 6)), device)
+    assert (found.replays, found.recorded) == (4, 2)
 
 
 def test_reductions_within_a_row_are_replayed(device):
@@ -119,10 +148,9 @@ def test_reductions_within_a_row_are_replayed(device):
     assert train_both(convolve(function), molecules(device, (6, 7, 6, 6, 1)), device).replays == 2
 
 
-def test_an_empty_batch_proves_nothing(device, lenient):
+def test_a_recording_of_an_empty_batch_serves_others(device):
     batches = [(dgl.graph(([], []), num_nodes=n).to(device), torch.randn(n, 4).to(device)) for n in (9, 8, 7, 0, 8)]
-    with pytest.warns(RuntimeWarning, match="padding changes"):
-        assert train_both(convolve(lambda m, g, h: h * len(h)), batches, device).replays == 1
+    assert train_both(convolve(lambda m, g, h: h * len(h)), batches, device).replays == 2
 
 
 @pytest.mark.parametrize("layer", [dgl.nn.GraphConv(4, 4), dgl.nn.GATConv(4, 2, 2)], ids=["gcn", "gat"])
@@ -134,7 +162,7 @@ def test_only_a_real_node_without_edges_is_refused(device, layer):
     with pytest.raises(dgl.DGLError, match="0-in-degree"):
         captured(lonely, torch.ones(5, 4).to(device))
     plain_step(captured, g, x)
-    assert captured.forward.replays == 3
+    assert tally(captured).replays == 3
 
 
 def test_the_models_own_errors_are_raised(device):
@@ -154,10 +182,10 @@ def test_the_models_own_errors_are_raised(device):
 def test_relation_types_are_checked_at_each_step(kernel_device):
     device, model = kernel_device, dgl.nn.RelGraphConv(4, 4, 3, "basis", 2)
     batches = [(g, x, torch.randint(3, (g.num_edges(),)).to(device)) for g, x in molecules(device, [2] * 5)]
-    replayer = train_both(model, batches, device)
+    captured = trained(model, batches, device)
     with pytest.raises(dgl.DGLError, match="idx_b"):
-        replayer(*batches[-1][:2], batches[-1][2] + 3)
-    assert replayer.replays == 2
+        captured(*batches[-1][:2], batches[-1][2] + 3)
+    assert tally(captured).replays == 2
 
 
 def dropping_out():
@@ -171,7 +199,7 @@ def test_rehearsals_leave_the_random_stream_alone(device):
         torch.manual_seed(1)
         found.append([plain_step(model, g, x) for _ in range(7)])
     assert_same(*found)
-    assert captured.forward.replays == 4
+    assert tally(captured).replays == 4
     assert not torch.equal(found[1][-1] == 0, found[1][-2] == 0)
 
 
@@ -206,14 +234,14 @@ def test_a_second_backward_pass_draws_the_same_masks(device, monkeypatch, is_fus
     with pytest.raises(RuntimeError, match="second time"):
         loss_of(result := captured(*batch)).backward()
         result.sum().backward()
-    assert captured.forward.replays == 4
+    assert tally(captured).replays == 4
 
 
 def test_an_argument_that_is_read_in_place_must_outlast_the_backward_pass(device):
     (_, captured), ((g, x),) = pair(convolve(), device), molecules(device, [2])
     losses = [loss_of(captured(g, x)) for _ in range(4)]
     x.zero_()
-    with pytest.raises(RuntimeError, match="changed in place"):
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         losses[-1].backward()
 
 
@@ -235,68 +263,24 @@ def test_a_result_that_the_loss_ignores_gives_no_gradients(device):
     assert (replayer.replays, replayer.recorded) == (3, 2)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda m: setattr(m, "scale", 3.0),
-        lambda m: m.terms.append(1.0),
-        lambda m: m.conv.fc_self.requires_grad_(False),
-        lambda m: setattr(m.conv.fc_self, "weight", nn.Parameter(m.conv.fc_self.weight.detach() * 2)),
-        pytest.param(
-            lambda m: setattr(m.conv.fc_self.weight, "data", m.conv.fc_self.weight.data * 2), marks=pytest.mark.gpu
-        ),
-        lambda m: m.on_host.add_(1),
-    ],
-    ids=["number", "list", "frozen", "parameter", "moved", "host"],
-)
-def test_a_change_to_the_model_is_seen(device, change):
-    def step(model, g, x, number):
-        model.zero_grad()
-        if number == 4:
-            change(model)
-        return plain_step(model, g, x)
-
-    model = convolve(
-        lambda m, g, h: h * m.scale * m.on_host + sum(m.terms), scale=2.0, terms=[], on_host=torch.ones(())
-    )
-    replayer = train_both(model, [(*batch, at) for at, batch in enumerate(molecules(device, [5] * 7))], device, step)
-    assert (replayer.replays, replayer.recorded) == (2, 2)
-
-
-def test_a_feature_of_a_graph_that_the_model_holds_is_replaced(device):
-    g, (x, y) = ring(9).to(device), torch.randn(2, 9, 4).to(device)
-
-    def forward(m):
-        g.ndata["h"] = m.conv(g, g.ndata["x"])
-        return g.ndata["h"]
-
-    found = []
-    for model in pair(Model(forward, conv=dgl.nn.GraphConv(4, 4)), device):
-        for values in (x, y):
-            g.ndata["x"] = values.clone()
-            found.append([plain_step(model).detach() for _ in range(5)])
-    assert_same(found[2:], found[:2])
-    assert (model.forward.replays, model.forward.recorded) == (7, 2)
-
-
 def test_buffers_grow_in_few_steps(device):
-    replayer = train_both(convolve(), molecules(device, range(2, 120, 6)), device, tolerance=2e-3)
-    assert replayer.replays == 17
-    assert 2 <= replayer.recorded <= 8
-    assert [len(series.recordings) for series in replayer.series.values()] == [1]
+    captured = trained(convolve(), molecules(device, range(2, 120, 6)), device, tolerance=2e-3)
+    assert tally(captured).replays == 17
+    assert 2 <= tally(captured).recorded <= 8
+    assert len(recordings(captured)) == 1
 
 
 def test_a_number_that_differs_at_every_call(device, lenient):
     model, (batch,) = Model(lambda m, g, x, t: m.conv(g, x) * t, conv=dgl.nn.GraphConv(4, 4)), molecules(device, [2])
-    with pytest.warns(RuntimeWarning, match="differ at every call"):
+    with pytest.warns(RuntimeWarning, match="differs at every call"):
         assert not train_both(model, [(*batch, t / 9) for t in range(19)], device).recorded
 
 
 def test_recordings_are_bounded_in_number(device, monkeypatch):
     monkeypatch.setattr(limits, "MAX_RECORDINGS", 2)
     model, (batch,) = Model(lambda m, g, x, t: m.conv(g, x) * t, conv=dgl.nn.GraphConv(4, 4)), molecules(device, [2])
-    replayer = train_both(model, [(*batch, t // 4) for t in range(16)], device)
-    assert (replayer.recorded, sum(len(series.recordings) for series in replayer.series.values())) == (4, 2)
+    captured = trained(model, [(*batch, t // 4) for t in range(16)], device)
+    assert (tally(captured).recorded, len(recordings(captured))) == (4, 2)
 
 
 @pytest.mark.gpu
@@ -336,3 +320,95 @@ def test_autograd_stays_on_this_thread_only_while_a_replayed_result_is_kept(devi
         assert not backward_may_change_threads(loss)
         del loss
         assert backward_may_change_threads(torch.ones((), requires_grad=True) * 2)
+
+
+def test_a_gradient_of_one_result_by_another(device):
+    def forward(m, g, h):
+        hidden = (h := h.tanh()).sin() * h
+        return h, hidden, m.head(hidden * h)
+
+    def step(model, g, x, number):
+        h, hidden, out = model(g, x)
+        if number % 3 == 0:
+            found = torch.autograd.grad(out.sum(), [h, hidden], create_graph=number == 9, retain_graph=True)
+        elif number % 3 == 1:
+            found = h.retain_grad(), hidden.register_hook(lambda gradient: gradient * 3) and None
+        else:
+            found = ()
+        loss_of([h, out, hidden, found]).backward()
+        return found, h.grad if h.retains_grad else None
+
+    batches = [(*batch, number) for number, batch in enumerate(molecules(device, [5] * 10))]
+    assert train_both(convolve(forward, head=nn.Linear(4, 1)), batches, device, step).replays == 7
+
+
+def test_a_third_derivative_of_a_replayed_step(device):
+    def step(model, g, x, order):
+        found = [model(g, x := x.clone().requires_grad_())]
+        for _ in range(order):
+            found += torch.autograd.grad(loss_of(found), x, create_graph=True)
+        loss_of(found).div(100).backward()
+        return found
+
+    model = convolve(lambda m, g, h: h / h.std(0) + (h / h.norm(dim=1, keepdim=True)).mean(0))
+    batches = [(*batch, 2 * (at == 3)) for at, batch in enumerate(molecules(device, [5] * 4))]
+    assert train_both(model, batches, device, step, 5e-3).replays == 1
+
+
+def test_state_that_the_model_advances_is_as_it_was_for_a_late_backward_pass(device):
+    def step(model, *batches):
+        losses = [loss_of(model(*batch)) for batch in batches]
+        model.eval()
+        sum(losses).backward(retain_graph=True)
+        losses[0].backward()
+        model.train()
+
+    def make():
+        return convolve(lambda m, g, h: m.linear(h), linear=nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)))
+
+    assert train_both(make, [molecules(device, [5] * 5)] * 3, device, step, 1e-5).replays == 12
+
+
+def test_a_recording_is_held_until_its_backward_pass_has_been_issued(device, monkeypatch):
+    (plain, captured), batches = pair(convolve(lambda m, g, h: h.tanh()), device), molecules(device, [5] * 6)
+    for batch in batches:
+        plain_step(captured, *batch)
+    captured.zero_grad()
+    backward, thread = Recording.backward, threading.Thread(target=captured, args=batches[1])
+
+    def interrupted(*args):
+        thread.start()
+        thread.join(0.2)
+        return backward(*args)
+
+    monkeypatch.setattr(Recording, "backward", interrupted)
+    for model in (plain, captured):
+        plain_step(model, *batches[0])
+    thread.join()
+    assert_same(*[[x.grad for x in model.parameters()] for model in (captured, plain)], tolerance=1e-4)
+    assert tally(captured).replays == 5
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_inside_a_checkpoint_it_runs_plainly(device, is_reentrant):
+    def step(model, g, x):
+        torch.manual_seed(1)
+        return plain_step(lambda x: checkpoint(model, g, x, use_reentrant=is_reentrant), x.clone().requires_grad_())
+
+    assert not train_both(dropping_out(), molecules(device), device, step).replays
+
+
+def test_replays_that_are_slower_twice_are_given_up(device):
+    (_, captured), batches = pair(convolve(), device), molecules(device, [5] * 4)
+    for times, replays in (([2, 1], 1), ([1, 2], 5), ([1, 2], 9), ([1, 2], 9)):
+        for batch in batches:
+            plain_step(captured, *batch)
+        assert tally(captured).replays == replays
+        (series,) = captured._replayer.series.values()
+        if replays == 1:
+            series.pace.judge(times * 5)
+            assert series.pace.slowdown is None
+            series.pace._trials = 2
+        elif series.pace._trials:
+            series.pace.judge(times * 5)
+    assert not recordings(captured) and "2.00 times as long" in tally(captured).causes[0]

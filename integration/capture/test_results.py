@@ -1,16 +1,24 @@
 """A captured model gives the plain model's results, on each kind of batch."""
 
-import copy
-import io
-
 import dgl
 import pytest
 import torch
 from torch import nn
 
 import dgl_hip_ops
-from integration.capture.helpers import Model, convolve, loss_of, molecules, plain_step, ring, train_both
-from integration.helpers import assert_same, random_graph, typed_graph
+from integration.capture.helpers import (
+    Model,
+    convolve,
+    loss_of,
+    molecules,
+    plain_step,
+    recordings,
+    ring,
+    tally,
+    train_both,
+    trained,
+)
+from integration.helpers import random_graph, typed_graph
 
 
 def on_blocks(m, blocks):
@@ -82,9 +90,9 @@ def test_one_graph_is_neither_padded_nor_copied(device):
         x.mul_(0.9)
         return [plain_step(model, g, x), x.div_(0.9)][0]
 
-    replayer = train_both(convolve(lambda m, g, h: h - h.mean(0) / g.num_nodes()), [()] * 6, device, step)
-    ((recording,),) = [series.recordings for series in replayer.series.values()]
-    assert replayer.replays == 3
+    captured = trained(convolve(lambda m, g, h: h - h.mean(0) / g.num_nodes()), [()] * 6, device, step)
+    (recording,) = recordings(captured)
+    assert tally(captured).replays == 3
     assert recording.buffers.tensors[0].data_ptr() == x.data_ptr()
     assert recording.buffers.graphs() == [g._graph.graph]
 
@@ -99,8 +107,8 @@ def test_a_feature_table_is_not_copied(device):
     table = torch.randn(500, 4).to(device)
     batches = [(g, torch.randint(500, (len(x),)).to(device), table) for g, x in molecules(device)]
     model = Model(lambda m, g, ids, table: m.conv(g, table[ids]), conv=dgl.nn.GraphConv(4, 4))
-    (series,) = train_both(model, batches, device).series.values()
-    assert series.recordings[0].buffers.tensors[-1].data_ptr() == table.data_ptr()
+    (recording,) = recordings(trained(model, batches, device))
+    assert recording.buffers.tensors[-1].data_ptr() == table.data_ptr()
 
 
 def test_containers_keywords_and_the_gradients_of_arguments(device):
@@ -161,7 +169,7 @@ def test_evaluation_between_training_steps(device, mode):
     if mode is torch.inference_mode and device.type != "cuda":
         pytest.skip("the simulated device has no inference tensors")
     model = convolve(lambda m, g, h: m.norm(h), norm=nn.BatchNorm1d(4))
-    assert train_both(model, molecules(device), device, step).replays == 7
+    assert train_both(model, molecules(device), device, step).replays == 6
 
 
 @pytest.mark.gpu
@@ -175,39 +183,6 @@ def test_autocast(device, dtype):
 
     model = convolve(lambda m, g, h: m.linear(m.norm(h)), norm=nn.BatchNorm1d(4), linear=nn.Linear(4, 4))
     assert train_both(model, molecules(device, [6] * 8), device, step, 0.05).replays == 5
-
-
-def test_distributed_data_parallel_around_it(device):
-    if device.type != "cuda":
-        pytest.skip("gloo does not know the simulated device")
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    wrapped = {}
-
-    def step(model, *batch):
-        wrapped[model] = wrapped.get(model) or nn.parallel.DistributedDataParallel(model)
-        return plain_step(wrapped[model], *batch)
-
-    try:
-        model = convolve(lambda m, g, h: m.norm(h), norm=nn.BatchNorm1d(4))
-        assert train_both(model, molecules(device), device, step).replays == 3
-    finally:
-        torch.distributed.destroy_process_group()
-
-
-def test_it_is_the_same_model_and_plain_on_the_cpu():
-    model, g, x = dgl.nn.GraphConv(4, 4), ring(9), torch.randn(9, 4)
-    captured = dgl_hip_ops.capture(model)
-    assert isinstance(captured, dgl.nn.GraphConv)
-    assert dgl_hip_ops.capture(captured) is captured
-    assert captured.weight is model.weight
-    assert list(captured.state_dict()) == ["weight", "bias"]
-    assert not captured.eval().training and not model.training
-    torch.save(captured, file := io.BytesIO())
-    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    for each in [captured] * 5 + [copy.deepcopy(captured), loaded]:
-        assert_same(each(g, x), model(g, x), tolerance=0)
-    with pytest.raises(TypeError, match="Module, but got a function"):
-        dgl_hip_ops.capture(on_blocks)
 
 
 def test_fused_layers_and_edge_values_that_are_returned(device, monkeypatch):

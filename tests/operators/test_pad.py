@@ -6,7 +6,7 @@ from dgl_hip_ops.operators.pad import pad, pad_into
 
 
 def variants(tuning):
-    return [{"JOBS": padding.JOBS, "REPEATED_ROWS": padding.REPEATED_ROWS}]
+    return [{"JOBS": padding.JOBS}]
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
@@ -14,11 +14,8 @@ def test_by_hand(device, dtype):
     def spare(rule, count, first=0, span=0):
         return pad(torch.tensor([7, 8, 9], dtype=dtype, device=device), 3 + count, rule, first, span).tolist()[3:]
 
-    assert spare("copies", 5) == [7, 8, 9, 7, 8]
-    assert spare("copies", 4) == [7, 8, 9, 8]
     assert spare("zeros", 2) == [0, 0]
     assert spare("ids", 5, 10, 3) == [10, 10, 11, 11, 12]
-    assert spare("next_ids", 5, 10, 3) == [11, 11, 12, 12, 10]
     assert spare("offsets", 3, 20, 5) == [22, 24, 25]
     assert spare("lengths", 3, 0, 8) == [2, 3, 3]
 
@@ -33,11 +30,11 @@ def test_many_arrays_of_any_type_and_layout(device):
     buffers = [x.new_ones((len(x) + 65, x.shape[1])) for x in arrays]
     scalar = torch.zeros((), device=device)
     pad_into(
-        [(x, out, "copies", 0, 0) for x, out in zip(arrays, buffers, strict=True)]
-        + [(scalar + 3, scalar, "copies", 0, 0)]
+        [(x, out, "zeros", 0, 0) for x, out in zip(arrays, buffers, strict=True)]
+        + [(scalar + 3, scalar, "zeros", 0, 0)]
     )
     assert scalar.item() == 3
     for x, out in zip(arrays, buffers, strict=True):
-        assert torch.equal(out.cpu(), pad(x.cpu().clone(), len(out), "copies", 0, 0))
+        assert torch.equal(out.cpu(), pad(x.cpu().clone(), len(out), "zeros", 0, 0))
         assert torch.equal(out[: len(x)], x)
-        assert torch.equal(out[len(x) : -1], x[torch.arange(64) % min(len(x), 32)]) if len(x) else not out.any()
+        assert not out[len(x) :].any()

@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 SANITIZE = bool(os.environ.get("SIMT_SANITIZE"))
 FLAGS = ["-std=c++17", "-shared", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", "-w"]
 FLAGS += ["-Wl,-Bsymbolic-functions"]  # or a loaded library's symbol could stand in for a kernel of its name
+FLAGS += ["-fno-gnu-unique"]  # or all loaded variants would share a template's shared memory
 FLAGS += ["-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else ["-O1"]
 
 

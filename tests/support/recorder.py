@@ -6,13 +6,12 @@ A replay repeats the operations, and none of the Python. This tests our calls, n
 import collections
 import contextlib
 import threading
-import traceback
 import warnings
 from types import SimpleNamespace
 
 import torch
 
-from dgl_hip_ops.replay import recorder
+from dgl_hip_ops.replay import causes, recorder
 from tests.support import simulated
 
 aten = torch.ops.aten
@@ -123,13 +122,10 @@ class Gpu(threading.local):
             stream.threads_with_blas.add(thread)
 
 
-def _model_line(find=recorder.model_line):
-    return find([frame for frame in traceback.extract_stack() if frame.filename not in (__file__, simulated.__file__)])
-
-
 GPU = Gpu()
 simulated.WATCHERS.append(GPU.see)
-recorder.model_line, recorder.new_stream = _model_line, Stream
+recorder.new_stream = Stream
+causes.LIBRARIES |= {f"tests.support.{name}" for name in ("recorder", "simulated", "waits", "host_driver")}
 recorder.torch = SimpleNamespace(
     cuda=GPU,
     autograd=torch.autograd,

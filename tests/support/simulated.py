@@ -25,6 +25,7 @@ TAPING_THREAD = None
 
 aten = torch.ops.aten
 _MAY_MIX = {aten.copy_, aten.index, *PUTS}
+_COMPOSITE = {aten.to, aten.item, aten.is_nonzero}
 _FACTORIES = (
     "empty.memory_format empty_strided zeros ones full eye eye.m arange arange.start arange.start_step linspace "
     "rand randn randint randint.low randperm randperm.generator scalar_tensor tril_indices triu_indices"
@@ -89,6 +90,8 @@ def _note(function, args, kwargs):
 def _run(function, *args, **kwargs):
     if function.namespace == "dgl_hip_ops":  # ours run on the device, so that their own waits and launches show
         return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+    if function.overloadpacket in _COMPOSITE:  # beneath a dispatch mode, torch leaves these whole
+        return function.decompose(*args, **kwargs)
     tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
     packet, target = function.overloadpacket, kwargs.get("device")
     on_cpu = [tensor for tensor in tensors if not isinstance(tensor, SimulatedTensor)]

@@ -15,10 +15,11 @@ from dgl_hip_ops.operators.common.backend import backend
 from dgl_hip_ops.operators.common.checks import check_device, check_features
 from dgl_hip_ops.operators.common.engine import stay_on_this_thread
 from dgl_hip_ops.operators.common.examples import NODES, features
-from dgl_hip_ops.operators.common.library import lean_apply
+from dgl_hip_ops.operators.common.library import as_one_operation, lean_apply
 from dgl_hip_ops.operators.common.real_rows import check_row_count
 
 
+@as_one_operation("masked_batch_norm")
 def _forward(
     values: Tensor,
     count: Tensor,
@@ -34,6 +35,7 @@ def _forward(
     return run(values, count, running_mean, running_var, weight, bias, momentum, eps)
 
 
+@as_one_operation("masked_batch_norm")
 def _backward(
     gradient: Tensor,
     values: Tensor,

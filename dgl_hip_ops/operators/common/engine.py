@@ -22,6 +22,7 @@ class _ThisThread(threading.local):
 
 
 _this_thread = _ThisThread()
+_asked_for: dict[int, Any] = {}  # the inputs that each running pass was given
 
 
 def stay_on_this_thread() -> object:
@@ -32,10 +33,21 @@ def stay_on_this_thread() -> object:
     return hold
 
 
+def is_asked_for(tensor: torch.Tensor) -> bool:
+    """Whether a backward pass that is running was asked for the gradient of this very tensor."""
+    edge = tensor.grad_fn, tensor.output_nr
+    asked = [x for inputs in list(_asked_for.values()) for x in inputs]
+    return any([x is tensor if isinstance(x, torch.Tensor) else x[:2] == edge for x in asked])
+
+
 def run_backward(*args: Any, **options: Any) -> Any:
     """Stands in for torch's own. Its setting for threads changes only during the call."""
     stock: Any = torch.autograd.graph._engine_run_backward
-    if _this_thread.hold() is None or is_set("DGL_HIP_OPS_AUTOGRAD_THREADS"):
-        return stock(*args, **options)
-    with torch.autograd.set_multithreading_enabled(False):
-        return stock(*args, **options)
+    _asked_for[id(args)] = args[4] if len(args) > 4 else options.get("inputs", ())
+    try:
+        if _this_thread.hold() is None or is_set("DGL_HIP_OPS_AUTOGRAD_THREADS"):
+            return stock(*args, **options)
+        with torch.autograd.set_multithreading_enabled(False):
+            return stock(*args, **options)
+    finally:
+        del _asked_for[id(args)]

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode
 
 from dgl_hip_ops.operators.common.engine import stay_on_this_thread
 from dgl_hip_ops.operators.common.schema import gather, layout_of, record_layout, spread
@@ -27,6 +27,30 @@ OPERATORS: dict[str, "Operator"] = {}
 def is_traced() -> bool:
     """Whether torch is watching the operations: torch.compile, torch.export, torch.jit.trace or a dispatch mode."""
     return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _is_tracing()
+
+
+def _rehearsing_mode() -> Any:
+    """The dispatch mode of `capture`, if no other is active. It runs real operations, so anything may be fused."""
+    mode = _get_current_dispatch_mode() if _len_torch_dispatch_stack() == 1 else None
+    return mode if hasattr(mode, "run_as_one") else None
+
+
+def is_compiled() -> bool:
+    """As `is_traced`, but for `capture`."""
+    return is_dynamo_compiling() or (is_traced() and _rehearsing_mode() is None)
+
+
+def as_one_operation(name: str) -> Callable[[Function], Function]:
+    """Makes `capture` see a function of positional arguments as one operation, as it does a registered operator."""
+
+    def decorate(function: Any) -> Any:
+        def call(*args: Any) -> Any:
+            mode = _len_torch_dispatch_stack() and _rehearsing_mode()
+            return mode.run_as_one(name, function, args) if mode else function(*args)
+
+        return functools.update_wrapper(call, function)
+
+    return decorate
 
 
 def hide_from_dynamo(function: Function) -> Function:
@@ -95,7 +119,7 @@ class Operator(Generic[Parameters, Result]):
         # Only these can be differentiable, and looking into the tuples that follow takes a microsecond.
         self._leading = len(list(itertools.takewhile(lambda field: field.record is None, self.arguments.fields)))
         self.__doc__ = function.__doc__
-        self._function: Callable[..., Result] = hide_from_dynamo(function)
+        self.function: Callable[..., Result] = hide_from_dynamo(function)
         self._with_autograd: Callable[..., Result] | None = None
 
         self._definition = torch.library.custom_op(
@@ -121,7 +145,7 @@ class Operator(Generic[Parameters, Result]):
             or forward_ad._current_level >= 0
         ):
             return self._with_autograd(*args)
-        return self._function(*args)
+        return self.function(*args)
 
     def _run_spread(self, function: Callable[..., Any], items: tuple[Any, ...]) -> Any:
         results = _unaliased(spread(self.results, function(*gather(self.arguments, items))), items)
@@ -133,7 +157,7 @@ class Operator(Generic[Parameters, Result]):
         `setup_context(ctx, result, *arguments)` saves what `backward(ctx, *gradients)` needs, and that returns
         the gradients of those first arguments.
         """
-        function = self._function
+        function = self.function
 
         def forward(ctx: Any, *args: Any) -> Any:
             result = function(*args)

@@ -12,7 +12,7 @@ from torch import Tensor
 from dgl_hip_ops.operators.common.backend import backend
 from dgl_hip_ops.operators.common.engine import stay_on_this_thread
 from dgl_hip_ops.operators.common.examples import NODES, features, skewed_graph
-from dgl_hip_ops.operators.common.library import lean_apply
+from dgl_hip_ops.operators.common.library import as_one_operation, lean_apply
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats, csr_by
 from dgl_hip_ops.operators.fused_messages import launch, reference
 from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes, for_training
@@ -20,6 +20,7 @@ from dgl_hip_ops.operators.fused_messages.source import fits
 from dgl_hip_ops.operators.fused_messages.terms import SHARED, Table, apply, at_depth, number, read, where
 
 
+@as_one_operation("fused_messages")
 def _run(work: Pass, graph: Formats, numbers: tuple[float, ...], tables: tuple[Any, ...]) -> tuple[Tensor, ...]:
     # Callers split what does not fit, but a higher derivative can still outgrow the registers.
     run = (

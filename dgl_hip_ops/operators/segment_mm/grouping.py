@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.operators.common.examples import NODES, skewed_ids
-from dgl_hip_ops.operators.common.library import register
+from dgl_hip_ops.operators.common.library import build_to_keep, register
 from dgl_hip_ops.operators.common.memo import TensorMemo
 from dgl_hip_ops.operators.coo_to_csr import coo_to_csr
 from dgl_hip_ops.operators.validate import check_ranges
@@ -39,7 +39,7 @@ def checked_limit(types: Tensor) -> int | None:
 def check_types(types: Tensor, count: int) -> None:
     """Waits only the first time that it sees these types. A recording cannot wait: its warm-up has checked."""
     if checked_limit(types) != count and not is_capturing(types.device):
-        check_ranges([("idx_b", types, count)])
+        build_to_keep(check_ranges, [("idx_b", types, count)])
         _checked.put(types, _Checked(count, None))
 
 

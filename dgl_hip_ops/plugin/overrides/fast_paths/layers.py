@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from dgl_hip_ops.fusion import scope, typed
 from dgl_hip_ops.fusion.deferred import open_value
-from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_traced
+from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_compiled
 from dgl_hip_ops.operators.common.sparse import SRC
 from dgl_hip_ops.plugin.edge_batch import AllEdges
 from dgl_hip_ops.plugin.index import DeviceIndex
@@ -95,7 +95,7 @@ def _weights(linear: Any) -> Tensor:
 @traceable
 def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: bool) -> Any:
     """DGL's multiplies each edge's copy of a source's row."""
-    value = None if is_traced() else open_value(x)
+    value = None if is_compiled() else open_value(x)
     if value is None or value.op != "table" or value.shape != (linear.in_size,):
         return stock(linear, x, x_type, sorted_by_type)
     rows, relation = value.detail, value.relation
@@ -111,7 +111,7 @@ def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: b
 def hgt_message(stock: Any, layer: Any, edges: Any) -> Any:
     """DGL's takes the heads one by one, and looks up each edge's prior, whose gradient is slow to scatter."""
     types = edges.data["etype"]
-    is_ours = type(edges) is AllEdges and not is_traced()
+    is_ours = type(edges) is AllEdges and not is_compiled()
     if not (is_ours and typed.are_edge_types(types, edges.relation)) or _is_watched(layer):
         return stock(layer, edges)
     priors = torch.stack(list(layer.relation_pri), 1)[:, :, None, None] / layer.sqrt_d

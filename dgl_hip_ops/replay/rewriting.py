@@ -1,0 +1,115 @@
+"""Sees a model's calls of torch's functions. It shows sizes as `Size`, and rewrites what the rules could not mask."""
+
+import builtins
+import contextlib
+import functools
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from dgl_hip_ops.fusion.deferred import real
+from dgl_hip_ops.operators.common.library import hide_from_dynamo
+from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, caller_of, cause, is_users
+from dgl_hip_ops.replay.padding import Padding
+from dgl_hip_ops.replay.rewrites import REWRITES
+from dgl_hip_ops.replay.rules import arithmetic
+from dgl_hip_ops.replay.sizes import Size
+
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_SYNONYMS = {"truediv", "true_divide", "divide", "multiply", "subtract", "floordiv", "mod"}
+_ARITHMETIC = {
+    form.format(name) for name in arithmetic.NAMES | _SYNONYMS for form in ("{}", "{}_", "__{}__", "__r{}__", "__i{}__")
+}
+_SHOWS_CAPACITY = ("stride", "nbytes", "data_ptr", "untyped_storage", "storage", "__dlpack__")
+
+
+def _with_sizes_as(convert: Callable[[Size], Any], value: Any) -> Any:
+    kind = type(value)
+    if issubclass(kind, Size):
+        return convert(value)
+    if kind is slice:
+        return slice(*_with_sizes_as(convert, (value.start, value.stop, value.step)))
+    if kind is dict:
+        return {key: _with_sizes_as(convert, item) for key, item in value.items()}
+    return kind([_with_sizes_as(convert, item) for item in value]) if kind in (tuple, list, torch.Size) else value
+
+
+class Rewriting(TorchFunctionMode):
+    """Unless it `drops_out`, dropout does nothing, so that a padded pass can be compared with a real one."""
+
+    def __init__(self, padding: Padding, drops_out: bool) -> None:
+        super().__init__()
+        self._padding, self._drops_out = padding, drops_out
+        self.takes_gradients = self.frees_graph = False
+
+    @hide_from_dynamo
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        padding, name = self._padding, getattr(func, "__name__", "")
+        name = getattr(func.__self__, "__name__", name) if name == "__get__" else name
+        if name in _ARITHMETIC and any([isinstance(x, Size) for x in args]):  # a fused kernel would keep the number
+            args = [real(x, "a size") for x in args]
+        args, kwargs = _with_sizes_as(
+            self._as_number if name in _ARITHMETIC else padding.as_length, (args, kwargs or {})
+        )
+        if func is torch.autograd.grad:
+            self.takes_gradients = True
+            self.frees_graph |= not (kwargs["create_graph"] or kwargs["retain_graph"])
+        if name in _DROPOUTS and args and not self._drops_out:
+            return args[0]
+        if name in REWRITES and (result := REWRITES[name](padding, func, *args, **kwargs)) is not None:
+            return result
+        result = func(*args, **kwargs)
+        if args and isinstance(args[0], Tensor) and not isinstance(result, Tensor | bool):
+            return self._shown(name, args[0], result) if is_users(caller_of(sys._getframe(1))) else result
+        return result
+
+    def _as_number(self, given: Size) -> Any:
+        """Its padded value, by which the rules know it again, in the backward pass too."""
+        self._padding.numbers[value := self._padding.padded(given.expression)] = given.expression
+        return value
+
+    def _shown(self, name: str, x: Tensor, result: Any) -> Any:
+        """What a user's code is told of a tensor."""
+        lifted = self._padding.lifted
+        if name == "grad" and result is None and x.requires_grad:
+            raise cause("reads a gradient", "Pass it as an argument")
+        if name in _SHOWS_CAPACITY and self._padding.dims(x):
+            raise cause(f"reads {name} of a padded tensor", DO_IT_OUTSIDE)
+        if name in ("numel", "nelement"):
+            return math.prod(map(lifted, x.shape))
+        if name in ("shape", "size", "__len__"):
+            return torch.Size(map(lifted, result)) if type(result) is torch.Size else lifted(result)
+        return result
+
+
+@contextlib.contextmanager
+def showing_sizes(padding: Padding, methods: Sequence[tuple[Any, str]]) -> Iterator[None]:
+    """Makes those methods and properties, and `len`, give this thread's user code a Size. `len` could not itself."""
+    thread = threading.get_ident()
+
+    def showing(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        @hide_from_dynamo
+        def show(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = function(first, *args, **kwargs)
+            if (
+                type(first) in (list, tuple, dict, str)
+                or threading.get_ident() != thread
+                or not is_users(sys._getframe(1))
+            ):
+                return result
+            return tuple(map(padding.lifted, result)) if type(result) is tuple else padding.lifted(result)
+
+        return show
+
+    with contextlib.ExitStack() as undo:
+        for owner, name in [(builtins, "len"), *methods] if padding.axes else ():
+            undo.callback(setattr, owner, name, plain := vars(owner)[name])
+            setattr(owner, name, property(showing(plain.__get__)) if type(plain) is property else showing(plain))
+        yield
