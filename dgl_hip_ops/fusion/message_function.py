@@ -21,6 +21,7 @@ _MACHINERY = tuple(
     f"torch.{name}"
     for name in ("autograd.f", "_functorch", "_dynamo.eval", "utils.checkpoint", "jit._trace", "cuda.graphs")
 )
+_OURS = ("dgl_hip_ops.fusion.", "dgl_hip_ops.operators.", "dgl_hip_ops.runtime.")
 _LIBRARIES = {"torch", "dgl", "dgl_hip_ops", *sys.stdlib_module_names}
 # The modules of C functions that ask, or never read a tensor. A method has none.
 _ASKS = {None, *_LIBRARIES, *(f"torch._C.{name}" for name in ("_nn", "_linalg", "_special", "_fft"))}
@@ -43,9 +44,11 @@ def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any
             outer(frame, event, function)
         if event == "call":
             cause = frame.f_globals.get("__name__", "")
-            if not cause.startswith(_MACHINERY) or _is_ours(frame.f_back):
+            if not cause.startswith(_MACHINERY):
                 return
         elif event != "c_call" or (cause := function.__module__) in _ASKS or _package(frame) in _LIBRARIES:
+            return
+        if _is_ours(frame):
             return
         sys.setprofile(outer)
         _make_real(0, cause)
@@ -59,10 +62,12 @@ def _package(frame: FrameType) -> str:
 
 
 def _is_ours(frame: FrameType | None) -> bool:
-    """Whether the innermost frame outside torch is this package's."""
-    while frame is not None and _package(frame) == "torch":
+    """Whether the frame works for one of our operators, as a compiler does, and not for the message function."""
+    while frame is not None and (module := frame.f_globals.get("__name__", "")) != __name__:
+        if module.startswith(_OURS):
+            return True
         frame = frame.f_back
-    return frame is not None and _package(frame) == "dgl_hip_ops"
+    return False
 
 
 def _watched(messages: Callable[[], Tensor]) -> Tensor | Value:

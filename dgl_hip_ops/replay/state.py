@@ -145,7 +145,9 @@ class State:
             for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
                 if type(slot) is types.MemberDescriptorType:
                     self._pending.append((f"{path}.{name}", self._add(f"{path}.{name}", places.of_slot(value, slot))))
-        if entries is not None:  # a library's code is not watched, so it may have read any attribute
+        if (
+            entries is not None and kind is not OrderedDict
+        ):  # a library's code is not watched, so it may have read any attribute
             is_whole = any([is_library(x.__module__) and x is not torch.nn.Module for x in kind.__mro__])
             self._add_namespace(path, value, entries, is_whole)
 

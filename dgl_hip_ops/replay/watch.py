@@ -62,6 +62,12 @@ def _is_pure(function: Any) -> bool:
     return is_library(module) or module.partition(".")[0] in _PURE_MODULES or isinstance(owner, _PURE_TYPES)
 
 
+def _is_set_up(frame: types.FrameType) -> bool:
+    """Whether it imports a module or compiles a kernel. That runs any code, but only once."""
+    is_ours = str(frame.f_globals.get("__name__")).startswith("dgl_hip_ops.runtime.")
+    return is_ours or frame.f_code.co_name == "_find_and_load"
+
+
 class Watch:
     """Collects the `causes` for which a replay would miss something. One that `prevents` raises them as they come."""
 
@@ -69,7 +75,7 @@ class Watch:
         self.reads, self._prevents, self._state = reads, prevents, State(model, reads)
         self.causes: list[CannotReplayError] = []
         self.can_be_undone = True  # it has made no call whose effect a State would miss
-        self._import: types.FrameType | None = None
+        self._skipped: types.FrameType | None = None
         self._codes: dict[types.CodeType, None] = {}
 
     @contextlib.contextmanager
@@ -103,10 +109,10 @@ class Watch:
     def _on_event(self, frame: types.FrameType, event: Any, function: Any) -> None:
         if self._outer is not None:
             self._outer(frame, event, function)
-        if self._import is not None:  # which happens once, and runs any code
-            self._import = None if event == "return" and frame is self._import else self._import
-        elif event == "call" and frame.f_code.co_name == "_find_and_load":
-            self._import = frame
+        if self._skipped is not None:
+            self._skipped = None if event == "return" and frame is self._skipped else self._skipped
+        elif event == "call" and _is_set_up(frame):
+            self._skipped = frame
         elif event == "call":
             self._on_call(frame)
         elif event == "c_call" and is_users(frame):

@@ -71,7 +71,7 @@ MIXING = {
     "norms": lambda m, g, h: h / h.norm(torch.inf) + functional.normalize(h, dim=0),
     "variance": lambda m, g, h: h / h.std(0) + h.var() + torch.var_mean(h, 0, correction=0)[0],
     "softmax": lambda m, g, h: h.softmax(0) + h.log_softmax(0) + h.logsumexp(0),
-    "products": lambda m, g, h: (h.T @ h, (h @ h.T / 9).softmax(1) @ h, h[:, 0] @ h[:, 1]),
+    "products": lambda m, g, h: (h.T @ h / 30, (h @ h.T / 9).softmax(1) @ h, h[:, 0] @ h[:, 1] / 30),
     "transposed": lambda m, g, h: h.t(),
     "multiples": lambda m, g, h: (h.view(-1, 2), h.reshape(2 * len(h), 2).sum(0), h.T.flatten().sum()),
     "joined": lambda m, g, h: torch.cat([h, on_edges(g, h)]).square().mean(0),

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.dlpack import to_dlpack
 
 from dgl_hip_ops import fuse
+from dgl_hip_ops.operators.fused_messages import reference
 from integration.fusion.test_hazards import Cube
 from integration.helpers import assert_same, random_graph
 from integration.test_compilers import ours
@@ -130,6 +131,16 @@ def test_what_runs_unfused_runs_once(name, log):
         return y, torch.autograd.grad(y.sin().sum(), g.ndata["x"])
 
     compare(program, log, "edge tensor" if "cast" not in name and "data" not in name else "and the sum")
+
+
+def test_what_our_operators_call_does_not_end_the_fusing(monkeypatch, log):
+    """A kernel's first launch runs a compiler, which calls C functions of its own."""
+    monkeypatch.setattr(
+        reference, "run_pass", lambda *args, run=reference.run_pass: to_dlpack(args[3][0]) and run(*args)
+    )
+    g = ours(random_graph(NODES, EDGES))
+    summed(g, lambda edges: (offset(edges).bfloat16().sin() + edges.src["x"]).tanh())
+    assert "fused sub, bfloat16 and the store" in log() and "fused add, tanh and the sum" in log()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -83,7 +83,7 @@ def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, or
 def _call_deferred(messages: Callable[[], Tensor]) -> Tensor | Value:
     """If code that no watch could see refuses a deferred tensor, the function gets a second call with real ones."""
     try:
-        return call_deferring(messages) if scope.mode() is scope.Mode.DEFAULT else messages()
+        return call_deferring(messages) if scope.mode() in (scope.Mode.DEFAULT, scope.Mode.ONE_CALL) else messages()
     except RuntimeError as error:
         if not (type(error).__module__.startswith("torch._dynamo") or _REFUSALS.search(str(error))):
             raise
