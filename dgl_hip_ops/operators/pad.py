@@ -20,7 +20,7 @@ from dgl_hip_ops.operators.common.examples import EDGES, NODES, features, skewed
 from dgl_hip_ops.operators.common.launching import VECTOR_BYTES
 from dgl_hip_ops.operators.common.library import register
 
-JOBS = 12  # arrays a launch
+JOBS = 16  # arrays a launch: enough for three blocks, their features and their sizes
 ID_RULES = ("ids", "offsets", "lengths")
 
 # (rows, *F) values, a contiguous (capacity, *F) buffer, the rule, and its `first` and `span`.

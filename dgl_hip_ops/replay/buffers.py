@@ -104,7 +104,7 @@ class Buffers:
         self.fill(batch)
 
     def fill(self, batch: Batch) -> None:
-        """With a batch that fits, in one launch for up to 12 arrays."""
+        """With a batch that fits, mostly in one launch."""
         self._sizes = sizes = batch.sizes
         capacities, tensors = self.layout.capacities, batch.tensors
         jobs: list[Job] = [

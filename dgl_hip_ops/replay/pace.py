@@ -7,7 +7,6 @@ import torch
 
 _FIRST_CALL = 24  # of the trial, so that a short run has none
 _PAIRS = 5  # of a plain step and a replay. The first only warms up.
-_MARGIN = 1.05
 
 
 class Pace:
@@ -38,5 +37,5 @@ class Pace:
     def judge(self, times: list[float]) -> None:
         """Ends a trial, given the time of each step: plain, replayed, plain and so on."""
         ratio = statistics.median(times[3::2]) / statistics.median(times[2::2])
-        self._trials, self._marks = self._trials - 1 if ratio > _MARGIN else 0, []
-        self.slowdown = ratio if ratio > _MARGIN and not self._trials else None
+        self._trials, self._marks = self._trials - 1 if ratio > 1 else 0, []
+        self.slowdown = ratio if ratio > 1 and not self._trials else None

@@ -160,11 +160,11 @@ def random_message(seed):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_random_message_functions(precision, log):
-    seeds = range(6 if torch.cuda.is_available() else 25)  # on a GPU, each compiles several kernels
+    seeds = range(12 if torch.cuda.is_available() else 25)  # on a GPU, each compiles several kernels
     for seed in seeds:
         torch.manual_seed(seed)
         g, x = clusters(OFFSETS[precision] * (seed % 2))
         call = by_message(random_message(seed), [fn.sum, fn.mean, fn.max][seed % 3])
         layers = torch.nn.ModuleList([square() for _ in range(4)])
         assert_as_accurate(call, layers, g, [x, torch.randn(EDGES, WIDTH)], precision)
-    assert log().count("over edges") >= len(seeds) / 2
+    assert log().count("fused") >= len(seeds) / 2
