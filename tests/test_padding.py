@@ -12,7 +12,7 @@ from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.layout import Layout, Sample
 
-BARE_GRAPHS = types.SimpleNamespace(graph_class=Graph, split=lambda graph: (None, graph, [], []))
+BARE_GRAPHS = types.SimpleNamespace(graph_class=Graph, held=(), split=lambda graph: (None, graph, [], []))
 
 
 def random_batch(device, is_block, as_csc):

@@ -3,7 +3,8 @@
 import functools
 import sys
 import types
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Hashable, MutableSet
 from typing import Any, TypeVar
 
 import dgl
@@ -53,6 +54,7 @@ class DglGraphs:
 
     def __init__(self) -> None:
         self.read: set[Hashable] = set()
+        self.held: MutableSet[Any] = weakref.WeakSet()
 
     def size_methods(self) -> list[tuple[type, str]]:
         found = [(dgl.DGLGraph, f"{start}_{what}") for start in ("num", "number_of") for what in _COUNTED]
@@ -60,13 +62,14 @@ class DglGraphs:
         sparse = sys.modules.get("dgl.sparse.sparse_matrix")
         return found + [(sparse.SparseMatrix, name) for name in ("shape", "nnz") if sparse]
 
-    def graph(self, g: Any) -> Graph:
-        if type(g._graph) is not DeviceIndex:
-            raise cause("is given a graph on the CPU", "Move it to the GPU first", "")
-        return g._graph.graph
+    def attributes(self, g: Any) -> tuple[Any, ...]:
+        kept = [item for item in vars(g).items() if not item[0].endswith("_frames")]
+        return g._graph.graph, *kept
 
     def split(self, g: Any) -> tuple[Any, Graph, list[Tensor], list[Tensor]]:
-        graph, frames = self.graph(g), g._node_frames + g._edge_frames
+        if type(g._graph) is not DeviceIndex:
+            raise cause("is given a graph on the CPU", "Move it to the GPU first", "")
+        graph, frames = g._graph.graph, g._node_frames + g._edge_frames
         lengths: list[Tensor] = []
         names = tuple([tuple(frame._columns) for frame in frames])
         read = tuple([(at, name) for at, row in enumerate(names) for name in row if (at, name) in self.read])
@@ -126,7 +129,7 @@ def _captured_class(kind: Any) -> type:
         return captured._replayer(*args, **kwargs)
 
     def forward(captured: Any) -> Callable[..., Any]:
-        """A wrapper such as accelerate's may set it. What the class makes by itself, such as a slice, is plain."""
+        """Replays, unless a wrapper has replaced it. What the class makes by itself, such as a slice, is plain."""
         if (wrapper := _slot(captured, "_forward")) is not None:
             return wrapper
         return types.MethodType(replaying if replayer_of(captured) else kind.forward, captured)
@@ -153,7 +156,7 @@ def _slot(captured: Any, name: str) -> Any:
 
 
 def replayer_of(model: torch.nn.Module) -> Replayer | None:
-    """None unless the model came from `capture`."""
+    """The model's replayer, or None unless it came from `capture`."""
     return _slot(model, "_replayer")
 
 

@@ -2,7 +2,7 @@
 
 import enum
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, MutableSet, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -21,6 +21,7 @@ class GraphLibrary(Protocol):
 
     graph_class: type
     read: set[Hashable]  # the features that the model has been seen to read. No others are copied.
+    held: MutableSet[Any]  # the graphs that the model holds too. It may tell them by identity, so they are its state.
 
     def size_methods(self) -> list[tuple[type, str]]:
         """The methods and properties that tell a graph's sizes."""
@@ -28,8 +29,8 @@ class GraphLibrary(Protocol):
     def split(self, g: Any) -> tuple[Hashable, Graph, list[Tensor], list[Tensor]]:
         """Its schema and graph; and if they are in `read`, a batch's sizes by node type and relation, and features."""
 
-    def graph(self, g: Any) -> Graph:
-        """The one that it wraps."""
+    def attributes(self, g: Any) -> tuple[Any, ...]:
+        """All that it holds but its features, to tell whether a model has changed that."""
 
     def shell(self, g: Any) -> Any:
         """What `join` needs of g besides the schema. It keeps no tensor alive."""
@@ -81,7 +82,7 @@ class Batch:
         if kind is dict or kind is OrderedDict:
             return kind, tuple(map(self._flatten, value.values())), tuple(value)
         if isinstance(value, self.library.graph_class):
-            return Graph, self._add_graph(value)
+            return (None, value, kind) if value in self.library.held else (Graph, self._add_graph(value))
         if isinstance(value, CONSTANTS) and not isinstance(value, Size):
             return None, value, kind
         what = "returns a size" if isinstance(value, Size) else f"takes or returns a {kind.__name__}"

@@ -104,7 +104,7 @@ class Buffers:
         self.fill(batch)
 
     def fill(self, batch: Batch) -> None:
-        """With a batch that fits, mostly in one launch."""
+        """Copies in a batch that fits, mostly in one launch."""
         self._sizes = sizes = batch.sizes
         capacities, tensors = self.layout.capacities, batch.tensors
         jobs: list[Job] = [
@@ -119,7 +119,7 @@ class Buffers:
         pad_into(jobs)
 
     def graphs(self) -> list[Graph]:
-        """New ones each time, so that a recording makes every format that it reads."""
+        """The padded graphs. They are new each time, so that a recording makes every format that it reads."""
         return [
             fixed or Graph(endpoints, counts, [relation.adjacency() for relation in relations], allowed)
             for fixed, relations, (endpoints, counts, allowed) in self._graphs

@@ -1,12 +1,15 @@
 """Tells a user's code from the libraries', and names the line at which a model cannot be replayed."""
 
+import contextlib
 import functools
 import linecache
 import sys
 import sysconfig
+import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
+from typing import Any
 
 from dgl_hip_ops.errors import CannotReplayError
 
@@ -22,8 +25,15 @@ PASS_NOISE = "Draw it before the call, and pass it as a tensor"
 PASS_A_TENSOR = "Keep it in a tensor on the GPU, and change that in place"
 
 
+class _ThisThread(threading.local):
+    made: list[CannotReplayError] | None = None
+
+
+_this_thread = _ThisThread()
+
+
 def is_library(module: object) -> bool:
-    """For a module's name."""
+    """Whether the module of that name belongs to one of the LIBRARIES."""
     return type(module) is str and (module.partition(".")[0] in LIBRARIES or module in LIBRARIES)
 
 
@@ -67,9 +77,24 @@ def model_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
     return ""
 
 
-def cause(what: str, remedy: str, where: str | None = None) -> CannotReplayError:
+def cause(what: str, remedy: str, where: str | None = None, kind: type = CannotReplayError) -> Any:
     """The error for a model that does `what`, by default at its current line."""
-    return CannotReplayError(f"it {what}{model_line() if where is None else where}. {remedy}.")
+    error = kind(f"it {what}{model_line() if where is None else where}. {remedy}.")
+    if _this_thread.made is not None:
+        _this_thread.made.append(error)
+    return error
+
+
+@contextlib.contextmanager
+def noting_caught(causes: list[CannotReplayError]) -> Iterator[None]:
+    """Adds the causes that are raised and caught within the block. A model's `except` would take another path."""
+    outer, made = _this_thread.made, list[CannotReplayError]()
+    _this_thread.made = made
+    try:
+        yield
+    finally:
+        _this_thread.made = outer
+    causes += [CannotReplayError(str(error)) for error in made if error.__traceback__]
 
 
 def raised(error: Exception) -> CannotReplayError:

@@ -17,12 +17,13 @@ from dgl_hip_ops.operators.common.schema import gather, spread
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_NOISE, cause, model_line
 from dgl_hip_ops.replay.footprint import Footprint
 from dgl_hip_ops.replay.padding import Padding, UnfitError
-from dgl_hip_ops.replay.rules import Operation, arithmetic, rule_for
+from dgl_hip_ops.replay.rules import Operation, rule_for
 
 _STATISTICS = ("running_mean", "running_var")  # batch normalisation changes them, though its schema does not say so
 # Arguments that give a result's shape. Any other number must be the same whatever the capacities.
 _SHAPES = {
     "size",
+    "input_size",
     "input_sizes",
     "stride",
     "storage_offset",
@@ -41,6 +42,10 @@ def _dense(nest: Any) -> list[Tensor]:
     return [x for x in tensors if x.layout is torch.strided and not torch._is_zerotensor(x) and not x.is_meta]
 
 
+def _digest(x: Tensor) -> int:
+    return hash(repr(x.tolist()))
+
+
 def _waits(operation: Operation) -> bool:
     if all([x.is_cpu for x in operation.tensors]):
         return False
@@ -53,7 +58,7 @@ def _waits(operation: Operation) -> bool:
 
 
 def _as_masked_fill(operation: Operation) -> Operation:
-    """`x[mask] = number` needs no positions, and so no wait."""
+    """Turns `x[mask] = number` into a fill, which needs no positions and so no wait."""
     x, (mask, *others), value = operation["self"], operation["indices"], operation["values"]
     if others or mask.dtype is not torch.bool or value.ndim or operation["accumulate"]:
         return operation
@@ -67,7 +72,10 @@ def _as_masked_fill(operation: Operation) -> Operation:
 
 
 class Dispatching(TorchDispatchMode):
-    """Collects its `causes`, and goes on where it can. Its `trace` must not depend on the capacities."""
+    """Runs each operation by its rule. It collects its `causes`, and goes on where it can.
+
+    Its `trace` must not depend on the capacities.
+    """
 
     def __init__(self, padding: Padding, footprint: Footprint) -> None:
         super().__init__()
@@ -96,7 +104,7 @@ class Dispatching(TorchDispatchMode):
         return result
 
     def run_as_one(self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """For an operator of ours that torch does not know. See library.as_one_operation."""
+        """Runs an operator of ours that torch does not know. See library.as_one_operation."""
         with _disable_current_modes():
             return self._run_ours(function, arguments, function, name)
 
@@ -119,24 +127,21 @@ class Dispatching(TorchDispatchMode):
             if not x.is_cpu:
                 return x
             if not self._padding.dims(x):
-                self.trace.append((f"upload {hash(tuple(x.flatten().tolist()))}", model_line()))
+                self.trace.append((f"upload {_digest(x)}", model_line()))
             return self._padding.uploaded(x, device)
 
         operation.arguments = tree_map_only(Tensor, upload, operation.arguments)
         return operation
 
     def _run(self, operation: Operation, written_names: Collection[str] = (), is_view: bool = False) -> Any:
-        padding, is_training = (
-            self._padding,
-            operation["training"] is not False and not operation.name.endswith("backward"),
-        )
+        padding = self._padding
+        is_training = operation["training"] is not False and not operation.name.endswith("backward")
         names = [*written_names, *_STATISTICS * is_training]
         written = _dense([operation[name] for name in names])
         read = _dense([value for name, value in operation.arguments.items() if name not in names])
         self._footprint.note([] if is_view else read, written)
-        for x in written:
-            if not padding.windows.get(x.untyped_storage(), set()).isdisjoint(x.shape):
-                self.causes.append(cause("writes to the first rows of a longer tensor", "Compute a new tensor"))
+        if any(map(padding.is_window, written)):
+            self.causes.append(cause("writes to the first rows of a longer tensor", "Compute a new tensor"))
         if torch.Tag.nondeterministic_seeded in operation.tags:
             is_on_host = (operation["device"] or (*operation.tensors, torch.empty(0))[0].device).type == "cpu"
             if is_on_host or operation["generator"] is not None:
@@ -146,6 +151,9 @@ class Dispatching(TorchDispatchMode):
         for length in {length for x in results for length in x.shape} & (padding.proposed.keys() - padding.axes.keys()):
             padding.register(padding.proposed[length])
         padding.hand_on(results)
+        for x in results if read and padding.is_window(read[0]) else ():  # a view of a window is one
+            if x.untyped_storage() is read[0].untyped_storage():
+                padding.windows[x.untyped_storage()] |= (padding.axes.keys() & x.shape) - set(read[0].shape)
         for x in written:
             padding.notes.pop(x.untyped_storage(), None)
         self._footprint.note_results(results, [*read, *written])
@@ -162,14 +170,13 @@ class Dispatching(TorchDispatchMode):
         shapes = _SHAPES | _BOUNDS.get(operation.name, set()) | {"index", "steps"}
         lengths = [x for x in tree_leaves([operation[name] for name in shapes]) if type(x) is int]
         has_padding |= any([x in padding.axes or x in padding.proposed for x in lengths])
-        rule = arithmetic.with_real_size if arithmetic.uses_size(padding, operation) else rule_for(operation)
-        if not (has_padding or rule is arithmetic.with_real_size):
+        if not has_padding:
             result = operation.run()
             if not operation.is_ours and any([padding.dims(x) for x in _dense(result)]):
                 self.causes.append(operation.refusal())
             return result
         try:
-            if rule is None:
+            if (rule := rule_for(operation)) is None:
                 raise operation.refusal()
             if not (self._is_garbled and operation.name.startswith(_MAY_ASSERT)):
                 return rule(padding, operation)
@@ -197,8 +204,9 @@ class Dispatching(TorchDispatchMode):
             return
         skipped = _SHAPES | _BOUNDS.get(operation.name, set())
         values = tree_leaves([value for name, value in operation.arguments.items() if name not in skipped])
-        is_arithmetic = arithmetic.uses_size(padding, operation)
-        numbers = [padding.numbers.get(x, x) if is_arithmetic else x for x in values if isinstance(x, int | float)]
+        numbers: list[object] = [x for x in values if isinstance(x, int | float)]
+        if operation.name == "lift_fresh":  # Python's numbers have become a tensor
+            numbers += [_digest(x) for x in results if x.is_cpu]
         shapes = [[padding.axis(length) for length in x.shape] for x in results]
         self.trace.append((f"{operation.name} {numbers} {shapes}", model_line()))
 

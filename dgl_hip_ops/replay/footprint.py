@@ -16,7 +16,7 @@ class Footprint:
         self._undo: list[tuple[Tensor, Tensor]] | None = [] if can_undo else None
 
     def note(self, read: list[Tensor], written: list[Tensor]) -> None:
-        """Ahead of an operation."""
+        """Notes what an operation is about to read and write."""
         for tensors, found in ((read, self.read), (written, self.written)):
             for x in tensors:
                 if (storage := x.untyped_storage()) not in self._made:
@@ -25,7 +25,7 @@ class Footprint:
                         self._undo.append((x.data, x.clone()))
 
     def note_results(self, results: list[Tensor], operands: list[Tensor]) -> None:
-        """After an operation."""
+        """Notes the memory that an operation has made."""
         self._made.update({x.untyped_storage() for x in results} - {x.untyped_storage() for x in operands})
 
     def written_on_device(self) -> list[Tensor]:

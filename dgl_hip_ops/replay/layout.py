@@ -82,7 +82,7 @@ class Layout:
         self._places = [(index, x.data_ptr(), x.stride()) for index, x in self.fixed_tensors.items()]
 
     def fits(self, batch: Batch) -> bool:
-        """For a batch of the same structure as the samples."""
+        """Whether the buffers can take a batch, which has the structure of the samples."""
         sizes, tensors = batch.sizes, batch.tensors
         if not (all(map(le, sizes, self._most)) and all(map(le, self._least, sizes))):
             return False

@@ -18,7 +18,7 @@ class Pace:
         self.slowdown: float | None = None  # once replays have lost
 
     def wants_plain_step(self) -> bool:
-        """To be asked at each call that could be replayed."""
+        """Whether to run this call plainly, for the trial. To be asked at each call that could be replayed."""
         self._calls += 1
         if not self._trials or self._calls < _FIRST_CALL:
             return False

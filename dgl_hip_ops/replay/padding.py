@@ -59,7 +59,6 @@ class Padding:
         padded = buffers.layout.padded if buffers else {}
         self.axes: dict[int, Axis] = {n + more: (Rows(at, more),) for n, at in padded.items() for more in (0, 1)}
         self.proposed: dict[int, Axis] = {}  # for lengths that the model has computed, until a tensor has one
-        self.numbers: dict[float, str] = {}  # the expressions of sizes that it computes with, by their padded values
         # By storage, and forgotten when that is written to.
         self.notes: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
         self.windows: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()  # see `rules.slices`
@@ -77,7 +76,7 @@ class Padding:
         return compiled(expression)(self._capacities)
 
     def decide(self, condition: str) -> bool:
-        """A library that is handed a size works on the padded tensors, so it is answered for those."""
+        """Answers a user's code for the real batch, and notes the condition. A library works on the padded one."""
         if not is_users(sys._getframe(2)):
             return bool(self.padded(condition))
         answer = bool(self.real(condition))
@@ -98,7 +97,7 @@ class Padding:
     def require(self, condition: str, what: str) -> None:
         """Makes the recording serve only batches that meet the condition. On any other, the model does `what`."""
         if not self.real(condition):
-            error = UnfitError(str(cause(what, DO_IT_OUTSIDE)))
+            error = cause(what, DO_IT_OUTSIDE, kind=UnfitError)
             error.condition = condition
             raise error
         self.findings.conditions[condition] = None
@@ -158,8 +157,12 @@ class Padding:
                 ):
                     raise refusal(_TWO_WAYS)
 
+    def is_window(self, x: Tensor) -> bool:
+        """Whether the spare places of this view are real places of another."""
+        return not self.windows.get(x.untyped_storage(), set()).isdisjoint(x.shape)
+
     def dims(self, x: Tensor) -> list[int]:
-        """Those that are padded."""
+        """The tensor's padded dimensions."""
         return [dim for dim, length in enumerate(x.shape) if length in self.axes]
 
     def noted(self, x: Tensor) -> dict[Any, Any]:

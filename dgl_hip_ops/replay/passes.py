@@ -17,10 +17,11 @@ from dgl_hip_ops.fusion.value import matmul_precision
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.replay.arguments import Batch, unflatten
 from dgl_hip_ops.replay.buffers import Buffers
-from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, cause
+from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, cause, noting_caught
 from dgl_hip_ops.replay.dispatching import Dispatching
 from dgl_hip_ops.replay.footprint import Footprint
 from dgl_hip_ops.replay.padding import Findings, Padding
+from dgl_hip_ops.replay.places import same
 from dgl_hip_ops.replay.rewriting import Rewriting, showing_sizes
 
 
@@ -30,6 +31,7 @@ class _ThisThread(threading.local):
 
 this_thread = _ThisThread()
 _one_at_a_time = threading.RLock()  # a pass patches what all threads share
+_NOTHING = torch.empty(0, device="cpu")
 
 
 def torch_modes() -> tuple[Any, ...]:
@@ -42,7 +44,7 @@ def torch_modes() -> tuple[Any, ...]:
 
 @contextlib.contextmanager
 def inside() -> Iterator[None]:
-    """While a model's Python is being watched or rehearsed."""
+    """Marks this thread as watching or rehearsing a model."""
     was_inside, this_thread.is_inside = this_thread.is_inside, True
     try:
         yield
@@ -114,8 +116,11 @@ class Pass:
             self.padding.noted(self._tensors[at])["lengths"] = self._tensors[at], self.padding.padded(f"s[{total}]")
         # The parameters have new leaves. Their own have hooks, and belong to a stream that is not recorded.
         self._parameters = [torch.nn.Parameter(x.data) for x in call.parameters]
+        for stand_in, x in zip(self._parameters, call.parameters, strict=True):
+            vars(stand_in).update(vars(x) | vars(stand_in))
         self.inputs = [*self._tensors, *self._parameters]
         self.outputs: list[Tensor] = []  # what it returns, and then the features that it writes
+        self.passed: dict[int, int] = {}  # from an output that is an input to that. It is left empty.
         self.writes: list[tuple[int, Hashable, int | None]] = []  # the graph, the feature, and its output if it has one
 
     @property
@@ -123,9 +128,10 @@ class Pass:
         return self.dispatching.causes
 
     def forward(self) -> list[Tensor]:
+        """Runs the model, and returns its `outputs`."""
         call, tensors, library = self._call, self._tensors, self._call.library
         wrappers = call.wrap(tensors, self._graphs)
-        before = [library.features(g) for g in wrappers]
+        before, attributes = [library.features(g) for g in wrappers], [library.attributes(g) for g in wrappers]
         args, kwargs = unflatten(call.nest, tensors, wrappers)
         with self._running(call.has_gradients, call.autocasts):
             returned = Batch(call.forward(*args, **kwargs), library)
@@ -133,7 +139,12 @@ class Pass:
             for index, g in enumerate(wrappers):
                 self._note_writes(index, before[index], library.features(g))
             self.outputs = [real(x, "capture") for x in self.outputs]  # what is put off would miss the recording
-        has_its_graphs = [library.graph(g) for g in wrappers] == list(self._graphs)
+        places = {id(x): at for at, x in enumerate(self.inputs)}
+        self.passed = {at: places[id(x)] for at, x in enumerate(self.outputs) if id(x) in places}
+        self.outputs = [_NOTHING if at in self.passed else x for at, x in enumerate(self.outputs)]
+        if not call.has_gradients:  # a view of a parameter still claims to need one
+            self.outputs = [x.detach() if x.is_leaf else x for x in self.outputs]
+        has_its_graphs = all(map(same, map(library.attributes, wrappers), attributes))
         if not (has_its_graphs and _holds_the_same(call.nest, (args, kwargs), tensors)):
             self.causes.append(cause("changes a graph, list or dict that it is given", DO_IT_OUTSIDE, ""))
         if returned.graphs:
@@ -155,7 +166,7 @@ class Pass:
         by: Sequence[Tensor] | None = None,
         create_graph: bool = False,
     ) -> list[Tensor | None]:
-        """Of the values, by default the outputs, for each of `by`, by default the inputs. It frees nothing."""
+        """Differentiates the values (by default the outputs) by each of `by` (the inputs). It frees nothing."""
         by = self.inputs if by is None else by
         given = zip(self.outputs if values is None else values, seeds, strict=True)
         pairs = [
@@ -179,6 +190,7 @@ class Pass:
             stack.enter_context(torch.compiler.set_stance("force_eager"))  # compiled code would hide its operations
             for context in (
                 inside(),
+                noting_caught(self.causes),
                 torch.set_grad_enabled(has_gradients),
                 torch.autocast("cuda", call.autocast_dtype, autocasts, cache_enabled=False),
                 torch.autograd.set_multithreading_enabled(False),
@@ -206,5 +218,7 @@ def _holds_the_same(nest: Any, value: Any, tensors: Sequence[Tensor]) -> bool:
     kind, content = nest[:2]
     if kind in (Tensor, Graph, None):
         return kind is Graph or value is (content if kind is None else tensors[content])
+    if isinstance(value, dict) and tuple(value) != nest[2]:
+        return False
     items = list(value.values() if isinstance(value, dict) else value)
     return len(items) == len(content) and all(map(_holds_the_same, content, items, [tensors] * len(items)))

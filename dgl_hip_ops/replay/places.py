@@ -1,6 +1,7 @@
 """The places in which Python keeps state. Each remembers what it held, can tell a change, and can be set back."""
 
 import ctypes
+import random
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ class Content(NamedTuple):
 
 
 def of_container(container: Any) -> Content:
-    """For a dict, list, set or deque. It reads as a tuple of items."""
+    """The items of a dict, list, set or deque, as a tuple."""
 
     def write(items: tuple[Any, ...]) -> None:
         container.clear()
@@ -67,7 +68,7 @@ def of_container(container: Any) -> Content:
 
 
 def of_slot(owner: Any, slot: Any) -> Content:
-    """For a descriptor that may be unset."""
+    """The value of a descriptor, or ABSENT while it is unset."""
 
     def read() -> Any:
         try:
@@ -78,15 +79,22 @@ def of_slot(owner: Any, slot: Any) -> Content:
     return Content(read, lambda value: slot.__delete__(owner) if value is ABSENT else slot.__set__(owner, value))
 
 
+def of_generator(source: Any) -> Content:
+    """The state of one of Python's or NumPy's random generators."""
+    if isinstance(source, random.Random):
+        return Content(lambda: random.Random.getstate(source), lambda saved: random.Random.setstate(source, saved))
+    return Content(lambda: source.state, lambda saved: setattr(source, "state", saved))
+
+
 def of_array(array: np.ndarray) -> Content:
-    """It reads as bytes."""
+    """The values of an array, as bytes."""
     return Content(
         array.tobytes, lambda saved: np.copyto(array, np.frombuffer(saved, array.dtype).reshape(array.shape))
     )
 
 
 def of_host_tensor(tensor: Tensor) -> Content:
-    """It reads as bytes, since torch does not count every write."""
+    """The memory of a host tensor, as bytes, since torch does not count every write."""
 
     def read() -> bytes:
         storage = tensor.untyped_storage()

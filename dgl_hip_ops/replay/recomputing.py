@@ -6,7 +6,8 @@ That is for a step whose recording has been taken, another set of results in the
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter, ne
 from typing import Any
 
 import torch
@@ -18,11 +19,13 @@ from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.causes import raise_all
 from dgl_hip_ops.replay.passes import Pass
 from dgl_hip_ops.replay.recording import Recording, real_part
-from dgl_hip_ops.replay.verify import cut_of
+from dgl_hip_ops.replay.verify import cut_of, leaves_of
 
 Gradients = list[Tensor | None]
 # From a step, its pass, a padded seed or None for each output, and whether the result is to be differentiable.
 Derivative = Callable[["Step", Pass, Gradients, bool], Gradients]
+
+_version = attrgetter("_version")
 
 
 class Step:
@@ -30,17 +33,43 @@ class Step:
 
     def __init__(self, recording: Recording, batch: Batch) -> None:
         self.recording, self.batch, self.versions = recording, batch, versions(batch.tensors)
+        self.model_versions = list(map(_version, recording.used))
+        self.unspent = set(range(len(recording.signature.seeded)))  # the outputs whose graphs have not been freed
         self.random_state = recording.call.generator.get_state() if recording.is_random else None
         self.advanced = [x.clone() for x in recording.advanced]
         self.stopped: dict[int, list[int]] = {}  # by backward pass: outputs whose gradients have gone to their feeders
 
     def inputs(self) -> list[Tensor]:
-        """Those that some output depends on."""
+        """The arguments and parameters that some output depends on."""
         return [*[self.batch.tensors[at] for at in self.recording.arguments], *self.recording.parameters]
 
-    def release(self) -> None:
-        """A loss that is kept must not keep its batch."""
-        vars(self).clear()
+    def changed(self, arguments: Iterable[int], tensors: list[Tensor]) -> list[Tensor]:
+        """Those that have been written since, of these arguments and of the first tensors of `recording.used`."""
+        given, before = self.batch.tensors, self.model_versions
+        found = [given[at] for at in arguments if versions([given[at]]) != [self.versions[at]]]
+        return [*found, *itertools.compress(tensors, map(ne, map(_version, tensors), before))]
+
+    def check_unspent(self, outputs: list[int]) -> None:
+        """Raises as autograd does if a backward pass has freed the graph of one of those outputs."""
+        if not self.unspent.issuperset(outputs):
+            raise RuntimeError("Trying to backward through the graph a second time. Specify retain_graph=True.")
+
+    def spend(self, outputs: list[int]) -> None:
+        """Frees the graphs of those outputs. With the last goes the batch, which a loss that is kept must not keep."""
+        unspent = self.unspent.intersection(*[self.recording.signature.apart[at] for at in outputs])
+        if not unspent:
+            vars(self).clear()
+        self.unspent = unspent
+
+
+def refuse_changed(changed: Collection[Tensor]) -> None:
+    """Raises as autograd does, if there are any."""
+    if changed:
+        shapes = [tuple(x.shape) for x in changed]
+        raise RuntimeError(
+            f"tensors that a captured model needs for its gradients have been modified by an inplace operation: "
+            f"{shapes}. Change its arguments, parameters and buffers only after the backward pass."
+        )
 
 
 def _until_feeders(step: Step, again: Pass, at: int, seed: Tensor, create_graph: bool) -> tuple[Gradients, Gradients]:
@@ -85,11 +114,11 @@ def at_inputs(stopped: Collection[int]) -> Derivative:
 
 
 def _run_again(step: Step, first: Derivative, levels: list[Sequence[Tensor | None]]) -> Gradients:
-    """The first level seeds the outputs. Each later one seeds the gradients that the one before gave."""
+    """Runs the step again for a derivative. The first level seeds the outputs, and each later one the last result."""
     recording, batch = step.recording, step.batch
     call, findings = recording.call, dataclasses.replace(recording.findings, conditions={})
-    if step.versions != versions(batch.tensors):
-        raise RuntimeError("an argument of a captured model was changed in place before its backward pass")
+    recording.recomputed += 1
+    changed = step.changed(range(len(batch.tensors)), recording.used)
     with call.rehearsal(step.random_state) as footprint, recording.state.restore(), torch.enable_grad():
         footprint.note([], recording.advanced)
         for x, before in zip(recording.advanced, step.advanced, strict=True):
@@ -103,6 +132,10 @@ def _run_again(step: Step, first: Derivative, levels: list[Sequence[Tensor | Non
             values = again.gradients(seeds, values, by, goes_on) if number else first(step, again, seeds, goes_on)
             by += [torch.empty(0) if seed is None else seed for seed in seeds]
         raise_all(again.causes)
+        # A parameter that this gradient does not reach may have had its optimiser's step.
+        reached = leaves_of([x for x, seed in zip(again.outputs, levels[0], strict=True) if seed is not None])
+        stand_ins = zip(call.parameters, again.inputs[len(batch.tensors) :], strict=True)
+        refuse_changed(set(changed) - {x for x, leaf in stand_ins if leaf not in reached})
         return [
             x if x is None else real_part(x.detach(), cut_of(again.padding, x), batch.sizes).clone() for x in values
         ]
@@ -117,7 +150,7 @@ def _padded(again: Pass, seed: Tensor | None, like: Tensor | None, sizes: list[i
 
 
 class _Recomputed(torch.autograd.Function):
-    """Each derivative runs everything again, so that no backward pass over spare rows escapes the rules."""
+    """A derivative of a step. Each order runs everything again, so that no backward pass escapes the rules."""
 
     @staticmethod
     def forward(ctx: Any, step: Step, first: Derivative, counts: list[int], *given: Tensor | None) -> Any:

@@ -39,12 +39,13 @@ class Recording:
     def __init__(
         self, call: Call, state: State, findings: Findings, signature: Signature, layout: Layout, batch: Batch
     ) -> None:
-        """Raises unless a replay agrees with an ordinary pass."""
+        """Records the model. Raises unless a replay agrees with an ordinary pass."""
         self.call, self.state, self.findings, self.signature = call, state, findings, signature
         self.buffers = Buffers(layout, batch, call.device)
         self.holder: Callable[[], object] = nobody  # the step whose backward pass is still to come
         self.lock = threading.RLock()
-        self.seeded_instead: list[bool] | None = None  # the outputs that a backward pass really started from
+        self.seeded_instead: list[list[bool]] = []  # the outputs that each of the last backward passes started from
+        self.recomputed = 0  # gradients that it could not give
         self.was_differentiated_twice = False
         recorder = RECORDERS[call.device.type](call.device)
         noise, expected, written = self._warm_up(batch, recorder)
@@ -89,7 +90,7 @@ class Recording:
             return noise, values_of(outputs, gradients, footprint), footprint.written_on_device()
 
     def _record(self, batch: Batch, recorder: Any) -> list[Tensor | None]:
-        """Returns the buffers of the inputs' gradients."""
+        """Records both passes. Returns the buffers of the inputs' gradients."""
         call, signature = self.call, self.signature
         with call.rehearsal(can_undo=False) as footprint:
             last = Pass(call, batch, self.buffers, self.findings, footprint, drops_out=True)
@@ -114,10 +115,13 @@ class Recording:
         feeders = self.signature.feeders  # an output has fewer than any that it feeds
         self.fed = sorted([at for at, found in enumerate(feeders) if found], key=lambda at: len(feeders[at]))
         self.parameters = [self.call.parameters[at - count] for at in reached if at >= count]
-        # As autograd's saved tensors, these may not be changed before the backward pass.
-        self.saved = [x for x in self.state.tensors if x.untyped_storage() in footprint.read and not x.is_inference()]
+        # A gradient needs these as they were: the recorded pass those that it reads, and any other all of them.
+        tensors = [x for x in self.state.tensors if not x.is_inference()]
+        self.saved = [x for x in tensors if x.untyped_storage() in footprint.read]
+        only_read = read_forward.keys() - footprint.read.keys() - footprint.written.keys()
+        self.used = self.saved + [x for x in tensors if x.untyped_storage() in only_read]
         fixed = self.buffers.layout.fixed_tensors.items()
-        self.saved_arguments = [at for at, x in fixed if x.untyped_storage() in footprint.read and not x.is_inference()]
+        self.saved_arguments = [at for at, x in fixed if x.untyped_storage() in footprint.read]
         # The model both reads and advances these, so to run a pass again they have to be set back.
         self.advanced = [
             x.data for x in self.state.tensors if x.untyped_storage() in footprint.written.keys() & read_forward.keys()

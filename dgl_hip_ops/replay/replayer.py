@@ -94,11 +94,19 @@ class Replayer:
             return result
 
     def _watch(self, series: Series, args: Any, kwargs: Any) -> tuple[Any, str | None]:
-        watch = Watch(self.model, Reads(), prevents=False)
+        """Runs the model plainly, and notes what it reads and does. Returns its result, and any problem."""
+        held, kind = self._library.held, self._library.graph_class
+        watch = Watch(
+            self.model,
+            Reads([x for x in tree_leaves((args, kwargs)) if isinstance(x, kind) and x in held]),
+            prevents=False,
+        )
         with passes.inside(), watch.running():
             result = self._forward(*args, **kwargs)
         try:
-            series.note(watch, State(self.model, watch.reads))
+            state = State(self.model, watch.reads)
+            held |= {x for x in state.seen.values() if issubclass(type(x), kind)}
+            series.note(watch, state)
         except CannotReplayError as error:
             return result, str(error)
         return result, None
@@ -175,8 +183,13 @@ class Replayer:
             if self._watched_calls > _MAX_WATCHED:
                 self._give_up(cause(f"differs at every call: {series.reason}", PASS_A_TENSOR, ""))
         elif has_samples:
-            call = Call(self.model, self._forward, batch, series.device)
-            recording = series.record(call, batch, lambda: self._make_room(reason or series.reason))
+            call, known = Call(self.model, self._forward, batch, series.device), len(self._library.read)
+            try:
+                recording = series.record(call, batch, lambda: self._make_room(reason or series.reason))
+            except CannotReplayError:
+                if len(self._library.read) == known:
+                    raise
+                recording, self.series = None, {}  # it has read a new feature, so batches now have another structure
             choice.replayed = None if recording is None else (recording, batch)
 
     def _find_features(self, arguments: object, series: Series) -> Batch:

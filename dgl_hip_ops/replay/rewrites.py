@@ -14,9 +14,11 @@ from dgl_hip_ops.fusion.deferred import real
 from dgl_hip_ops.operators.batch_norm import masked_batch_norm
 from dgl_hip_ops.operators.coo_to_csr import expand_rows
 from dgl_hip_ops.operators.segment_reduce import known_totals, segment_offsets
+from dgl_hip_ops.replay.arithmetic import with_real_size
 from dgl_hip_ops.replay.axes import is_prefix, length_of
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rules.graphs import batch_sizes
+from dgl_hip_ops.replay.sizes import size
 
 REWRITES: dict[str, Callable[..., Any]] = {}
 
@@ -40,8 +42,7 @@ def _count(padding: Padding, x: Tensor, dims: list[int]) -> str:
 
 
 def _divided(padding: Padding, total: Tensor, expression: str) -> Tensor:
-    padding.numbers[value := padding.padded(expression)] = expression
-    return total / value
+    return with_real_size(padding, torch.div, (total, size(expression, padding)))
 
 
 def _wide(x: Tensor) -> torch.dtype:
@@ -88,7 +89,7 @@ def _spread(
     "cross_entropy"
 )
 def _loss(padding: Padding, func: Any, input: Tensor, target: Tensor, *args: Any, **options: Any) -> Any:
-    """Classes that are given by number have a rule of their own."""
+    """Reduces the losses of the real rows. Classes that are given by number have a rule instead."""
     reduction, name = options.get("reduction", "none"), func.__name__
     is_legacy = (options.get("size_average"), options.get("reduce")) != (None, None)
     is_weighted = options.get("weight") is not None and "cross_entropy" not in name
@@ -120,7 +121,7 @@ def _batch_norm(padding: Padding, func: Any, x: Tensor, *statistics: Any, **opti
 
 @_rewrites("lstm gru rnn_tanh rnn_relu")
 def _without_vendor_library(padding: Padding, func: Any, x: Tensor, *args: Any, **options: Any) -> Any:
-    """torch's own operations can be masked, where cuDNN's and MIOpen's keep state that no rule can see."""
+    """Calls the function without cuDNN and MIOpen, which keep state that no rule can see."""
     if not padding.dims(x):
         return None
     was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
@@ -130,11 +131,20 @@ def _without_vendor_library(padding: Padding, func: Any, x: Tensor, *args: Any, 
         torch.backends.cudnn.enabled = was_enabled
 
 
+@_rewrites("det linalg_det")
+def _volume(padding: Padding, _: Any, x: Tensor | None = None, **rest: Any) -> Any:
+    """Gives the determinants of 3 x 3 matrices by a triple product. torch's gradient may wait for the GPU."""
+    if x is None or rest or x.shape[-2:] != (3, 3) or x.dtype not in (torch.float32, torch.float64):
+        return None
+    first, second, third = x.unbind(-2)
+    return (first * torch.linalg.cross(second, third)).sum(-1)
+
+
 @_rewrites("repeat_interleave")
 def _repeat_for_each_graph(
     padding: Padding, _: Any, input: Tensor, repeats: Any = None, dim: Any = None, **rest: Any
 ) -> Any:
-    """By a batch's sizes, whose sum is known."""
+    """Repeats rows by lengths whose sum is known, such as a batch's sizes, without a wait."""
     lengths = input if repeats is None else repeats
     if not isinstance(lengths, Tensor) or lengths.is_cpu or lengths.ndim != 1:
         return None
@@ -152,7 +162,7 @@ def _repeat_for_each_graph(
 
 @_rewrites("tensor as_tensor asarray new_tensor")
 def _constant(padding: Padding, func: Any, *args: Any, **options: Any) -> Any:
-    """torch uploads these behind any mode's back."""
+    """Makes the tensor on the host and then moves it, since no mode sees torch's own upload."""
     like = args[0] if func.__name__ == "new_tensor" else None
     device = options.get("device") or (torch.get_default_device() if like is None else like.device)
     if not args or any([isinstance(x, Tensor) for x in tree_leaves(args[like is not None :])]):
@@ -163,7 +173,7 @@ def _constant(padding: Padding, func: Any, *args: Any, **options: Any) -> Any:
 
 @_rewrites("__getitem__ __setitem__")
 def _index_by_lists(padding: Padding, func: Any, x: Tensor, index: Any, *values: Any) -> Any:
-    """So it does with a list in an index."""
+    """Turns each list in an index into a host tensor, since no mode sees torch upload a list."""
     parts = index if type(index) is tuple else (index,)
     is_list = [
         type(part) in (list, range) and len(part) > 0 and all([type(at) is int for at in part]) for part in parts

@@ -13,19 +13,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from dgl_hip_ops.fusion.deferred import real
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
+from dgl_hip_ops.replay.arithmetic import uses_size, with_real_size
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, caller_of, cause, is_users
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rewrites import REWRITES
-from dgl_hip_ops.replay.rules import arithmetic
 from dgl_hip_ops.replay.sizes import Size
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
-_SYNONYMS = {"truediv", "true_divide", "divide", "multiply", "subtract", "floordiv", "mod"}
-_ARITHMETIC = {
-    form.format(name) for name in arithmetic.NAMES | _SYNONYMS for form in ("{}", "{}_", "__{}__", "__r{}__", "__i{}__")
-}
 _SHOWS_CAPACITY = ("stride", "nbytes", "data_ptr", "untyped_storage", "storage", "__dlpack__")
 
 
@@ -41,7 +36,10 @@ def _with_sizes_as(convert: Callable[[Size], Any], value: Any) -> Any:
 
 
 class Rewriting(TorchFunctionMode):
-    """Unless it `drops_out`, dropout does nothing, so that a padded pass can be compared with a real one."""
+    """Applies the rewrites, and turns each Size into a length or a number on the device.
+
+    Unless it `drops_out`, dropout does nothing, so that a padded pass can be compared with a real one.
+    """
 
     def __init__(self, padding: Padding, drops_out: bool) -> None:
         super().__init__()
@@ -52,11 +50,12 @@ class Rewriting(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         padding, name = self._padding, getattr(func, "__name__", "")
         name = getattr(func.__self__, "__name__", name) if name == "__get__" else name
-        if name in _ARITHMETIC and any([isinstance(x, Size) for x in args]):  # a fused kernel would keep the number
-            args = [real(x, "a size") for x in args]
-        args, kwargs = _with_sizes_as(
-            self._as_number if name in _ARITHMETIC else padding.as_length, (args, kwargs or {})
-        )
+        options = dict(kwargs or {})
+        operands = (*args, options.pop("other")) if "other" in options else args
+        if uses_size(name, operands):
+            options = _with_sizes_as(padding.as_length, options)
+            return with_real_size(padding, functools.partial(func, **options), operands)
+        args, kwargs = _with_sizes_as(padding.as_length, (args, kwargs or {}))
         if func is torch.autograd.grad:
             self.takes_gradients = True
             self.frees_graph |= not (kwargs["create_graph"] or kwargs["retain_graph"])
@@ -68,11 +67,6 @@ class Rewriting(TorchFunctionMode):
         if args and isinstance(args[0], Tensor) and not isinstance(result, Tensor | bool):
             return self._shown(name, args[0], result) if is_users(caller_of(sys._getframe(1))) else result
         return result
-
-    def _as_number(self, given: Size) -> Any:
-        """Its padded value, by which the rules know it again, in the backward pass too."""
-        self._padding.numbers[value := self._padding.padded(given.expression)] = given.expression
-        return value
 
     def _shown(self, name: str, x: Tensor, result: Any) -> Any:
         """What a user's code is told of a tensor."""

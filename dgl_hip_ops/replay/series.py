@@ -20,6 +20,8 @@ from dgl_hip_ops.replay.watch import Watch
 
 log = logging.getLogger("dgl_hip_ops.capture")
 
+_OTHER_LOSSES = 4  # steps in a row that show that the loss has changed again
+
 
 class Series:
     """A call that no variant serves is first watched as it runs plainly. The next such call is then recorded."""
@@ -49,7 +51,7 @@ class Series:
     def refuse(self) -> None:
         """Stops trying, until the model's state changes. Other variants go on serving."""
         self.is_closed = self.watched is None or bool(self.causes)
-        self._refused += [] if self.watched is None else [self.watched]
+        self._refused += [self.watched] if self.watched is not None and not self.is_closed else []
         self.watched = None
 
     def serving(self, batch: Batch) -> Variant | None:
@@ -71,7 +73,7 @@ class Series:
         return self.watched is not None and (self._strikes > 1 if self.causes else self.watched.holds())
 
     def why_again(self, batch: Batch) -> str:
-        """For a call that no variant serves."""
+        """Says why no variant serves this call."""
         state = self.variants[0].state if self.variants else self.watched
         if state is None:
             return "this is a new way of calling it"
@@ -85,8 +87,8 @@ class Series:
         """Why the variant has to be recorded again, if it has. It is then dropped."""
         if not variant.layout.fits(batch):
             self._misfits, reason = self._misfits + 1, "a batch did not fit"
-        elif not self._seeded and (seeded := variant.recordings[-1].seeded_instead):
-            self._seeded, reason = seeded, "the loss uses other results"
+        elif len(others := variant.recordings[-1].seeded_instead) >= (_OTHER_LOSSES if self._seeded else 1):
+            self._seeded, reason = others[-1], "the loss uses other results"
         else:
             return None
         self.variants.remove(variant)
@@ -95,14 +97,14 @@ class Series:
         return reason
 
     def sample(self, batch: Batch) -> bool:
-        """Returns whether enough batches have been seen."""
+        """Notes the batch's sizes. Returns whether enough batches have been seen."""
         if len(self._samples) < FIRST_SAMPLES - 1:
             self._samples.append(Sample(batch))
             return False
         return True
 
     def record(self, call: Call, batch: Batch, make_room: Callable[[], None]) -> Recording | None:
-        """None if the batch is an exception, such as one of a single row."""
+        """Makes a variant, and returns its recording. None if the batch is an exception, such as one of one row."""
         assert self.watched is not None
         reads: Reads = self.watched.reads.copy()
         samples = [*self._samples, Sample(batch)]

@@ -5,10 +5,12 @@ import contextlib
 import ctypes
 import enum
 import gc
+import random
 import types
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from operator import attrgetter, getitem, is_, methodcaller
 from typing import Any
 
@@ -27,6 +29,8 @@ _MAX_ITEMS, _MAX_BYTES = 100_000, 1 << 20  # beyond these, a check would take lo
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _READ_BY_TORCH = {"forward", "training", "_parameters", "_buffers", "_modules", *_HOOKS}  # of any module
 _IDLE = vars(torch.nn.Module()).keys() - _READ_BY_TORCH
+_IDLE |= {"prev", "prev_cache_enabled", "prev_fastdtype"}  # torch's decorators set these before they read them
+_UNWATCHED = ("dgl_hip_ops.", "_abc")  # their objects hold only caches, such as that of isinstance
 _CELL = vars(types.CellType)["cell_contents"]
 _address, _requires_grad = methodcaller("data_ptr"), attrgetter("requires_grad")
 
@@ -34,7 +38,8 @@ _address, _requires_grad = methodcaller("data_ptr"), attrgetter("requires_grad")
 class Reads:
     """What some code may have read: its globals, and each attribute of these names on all that it can reach."""
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: Sequence[object] = ()) -> None:
+        self.arguments = arguments  # that count as state
         self.names = {"__call__", *_READ_BY_TORCH}
         self.globals = {  # by id, each with the names that were used
             id(vars(torch_modules)): (vars(torch_modules), {f"_global{hooks}" for hooks in _HOOKS}),
@@ -44,7 +49,7 @@ class Reads:
 
     def copy(self) -> "Reads":
         """One that can grow by itself."""
-        other = Reads()
+        other = Reads(self.arguments)
         other.names, other.opened = set(self.names), dict(self.opened)
         other.globals = {key: (entries, set(names)) for key, (entries, names) in self.globals.items()}
         return other
@@ -64,11 +69,12 @@ class State:
         self.reads, self.causes = reads, list[CannotReplayError]()
         self.seen: dict[int, object] = {}
         self.tensors: dict[Tensor, str] = {}  # the dense ones on a GPU, which a recording reads where they lie
-        self.generators: dict[np.random.BitGenerator, tuple[str, Any]] = {}  # with their names and states
+        self.generators: list[tuple[str, Content, Any]] = []  # on the host, with their names and states
         self._marks: list[tuple[int, bool]] = []
         self._namespaces: dict[int, Namespace] = {}
         self._contents: list[tuple[str, Content, Any, Any]] = []  # with a name, what it held, and any plain container
-        self._pending: list[tuple[str, Any]] = [(type(model).__name__, model)]
+        self._pending: list[tuple[str, Any]] = [("an argument", x) for x in reads.arguments]
+        self._pending.append((type(model).__name__, model))
         self._is_as_last_seen: Callable[[], bool] = bool
         self.extend()
 
@@ -114,8 +120,8 @@ class State:
         elif issubclass(kind, np.ndarray | bytearray | ctypes._SimpleCData | array.array):
             is_small = (values := np.asarray(value)).nbytes <= _MAX_BYTES
             self._add(path, places.of_array(values)) if is_small else self._refuse_as_large(path)
-        elif issubclass(kind, np.random.BitGenerator):
-            self.generators[value] = path, value.state
+        elif issubclass(kind, np.random.BitGenerator | random.Random):
+            self.generators.append((path, content := places.of_generator(value), content.read()))
         elif issubclass(kind, type | types.ModuleType):
             if not is_library(name := value.__module__ if isinstance(value, type) else value.__name__):
                 self._add_namespace(value.__name__, value, vars(value)) if name != "builtins" else None
@@ -128,7 +134,7 @@ class State:
         elif kind in weakref.ProxyTypes or kind is weakref.ref:
             with contextlib.suppress(ReferenceError):
                 self._pending.append((path, value() if kind is weakref.ref else value.__repr__.__self__))
-        elif not issubclass(kind, enum.Enum) and not kind.__module__.startswith("dgl_hip_ops."):
+        elif not issubclass(kind, enum.Enum) and not kind.__module__.startswith(_UNWATCHED):
             self._visit_object(path, value)
 
     def _visit_object(self, path: str, value: Any) -> None:
@@ -145,9 +151,8 @@ class State:
             for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
                 if type(slot) is types.MemberDescriptorType:
                     self._pending.append((f"{path}.{name}", self._add(f"{path}.{name}", places.of_slot(value, slot))))
-        if (
-            entries is not None and kind is not OrderedDict
-        ):  # a library's code is not watched, so it may have read any attribute
+        if entries is not None and kind is not OrderedDict:
+            # A library's code is not watched, so it may have read any attribute.
             is_whole = any([is_library(x.__module__) and x is not torch.nn.Module for x in kind.__mro__])
             self._add_namespace(path, value, entries, is_whole)
 
@@ -164,6 +169,8 @@ class State:
     def _visit_tensor(self, path: str, tensor: Tensor) -> None:
         if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
             return
+        if entries := vars(tensor):
+            self._add_namespace(path, tensor, entries)
         if tensor.layout is not torch.strided or (tensor.is_cpu and tensor.untyped_storage().nbytes() > _MAX_BYTES):
             self._add(path, Content(lambda: tensor.is_inference() or tensor._version, id))
         elif tensor.is_cpu:
@@ -176,8 +183,12 @@ class State:
         """The names of all that differs from the snapshot."""
         found = [f"{x.path}.{name}".lstrip(".") for x in self._namespaces.values() for name in x.changes()]
         found += [path for path, content, saved, _ in self._contents if not same(content.read(), saved)]
+        return found + self.changed_tensors()
+
+    def changed_tensors(self) -> list[str]:
+        """The names of the tensors on a GPU that have other memory or flags. `restore` cannot set them back."""
         marks = zip(self.tensors.items(), self._marks, strict=True)
-        return found + [path for (x, path), mark in marks if (x.data_ptr(), x.requires_grad) != mark]
+        return [path for (x, path), mark in marks if (x.data_ptr(), x.requires_grad) != mark]
 
     def restore(self) -> contextlib.ExitStack:
         """Sets all back but the tensors on a GPU. Used as a context manager, it does so only for that block."""
@@ -203,8 +214,8 @@ class State:
         return True
 
     def _quick_check(self) -> Callable[[], bool]:
-        """Loops in C over all that is here now. A name that is added shows in its dict's length."""
-        sized, entries, others = [], list[tuple[Any, Any]](), []
+        """Makes a check, in C's loops, that all is as it is now. A name that is added shows in its dict's length."""
+        sized, entries, views, others = [], list[tuple[Any, Any]](), list[Any](), []
         for space in self._namespaces.values():
             for name in [name for name in space.saved if not space.is_read(name)]:
                 del space.saved[name]  # or a snapshot would keep all of a script's globals alive
@@ -215,12 +226,16 @@ class State:
                 others.append((content.read, saved))
             else:
                 sized.append(container)
-                entries += [(container, key) for key in (range(len(saved)) if type(container) is list else container)]
+                views += ([container] if type(container) is list else [container, container.values()]) * bool(saved)
         (owners, keys), tensors = zip(*entries, strict=True), list(self.tensors)
-        lengths, items = list(map(len, sized)), list(map(getitem, owners, keys))
+
+        def present() -> Iterator[Any]:
+            return chain(map(getitem, owners, keys), chain.from_iterable(views))
+
+        lengths, items = list(map(len, sized)), list(present())
         addresses, flags = list(map(_address, tensors)), list(map(_requires_grad, tensors))
         return lambda: (
-            (all(map(is_, map(getitem, owners, keys), items)) or all(map(same, map(getitem, owners, keys), items)))
+            (all(map(is_, present(), items)) or all(map(same, present(), items)))
             and list(map(len, sized)) == lengths
             and list(map(_address, tensors)) == addresses
             and list(map(_requires_grad, tensors)) == flags

@@ -10,7 +10,7 @@ from torch import Tensor
 from dgl_hip_ops.operators.common.engine import is_asked_for, stay_on_this_thread
 from dgl_hip_ops.operators.common.library import lean_apply
 from dgl_hip_ops.replay.arguments import Batch, unflatten
-from dgl_hip_ops.replay.recomputing import Step, at_feeders, at_inputs, recompute
+from dgl_hip_ops.replay.recomputing import Step, at_feeders, at_inputs, recompute, refuse_changed
 from dgl_hip_ops.replay.recording import Recording, nobody
 
 
@@ -30,6 +30,8 @@ def replay(recording: Recording, batch: Batch) -> Any:
         else:
             recording.holder = nobody
             outputs = list(recording.forward(batch))
+    for at, source in signature.passed.items():
+        outputs[at] = tensors[source] if source < len(tensors) else recording.call.parameters[source - len(tensors)]
     for index, feature, output in signature.writes:
         batch.library.write(wrappers[index], feature, None if output is None else outputs[output])
     return unflatten(signature.nest, outputs)
@@ -42,10 +44,9 @@ def _keeps_graph() -> bool:
 class _Replay(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: Step, *inputs: Tensor) -> tuple[Tensor, ...]:
-        recording, tensors = step.recording, step.batch.tensors
+        recording = step.recording
         ctx.step, ctx.thread, recording.holder = step, stay_on_this_thread(), weakref.ref(step)
         outputs = recording.forward(step.batch)
-        ctx.save_for_backward(*recording.saved, *[tensors[at] for at in recording.saved_arguments], _SOMETHING)
         ctx.set_materialize_grads(False)
         if not all(flags := recording.signature.differentiable):
             ctx.mark_non_differentiable(*[x for x, flag in zip(outputs, flags, strict=True) if not flag])
@@ -53,22 +54,25 @@ class _Replay(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        ctx.saved_tensors  # noqa: B018 (it raises if the graph has been freed, or one of them changed)
-        step, seeded = ctx.step, [seed is not None for seed in seeds]
+        step, seeded, keeps_graph = ctx.step, [seed is not None for seed in seeds], _keeps_graph()
+        if not any(seeded):
+            return (None,) * len(ctx.needs_input_grad)
+        step.check_unspent(started := [at for at, flag in enumerate(seeded) if flag])
         recording, stopped = step.recording, step.stopped.pop(torch._C._current_graph_task_id(), ())
         with recording.lock:
             is_held, found = recording.holder() is step, None
             if torch.is_grad_enabled():
                 recording.was_differentiated_twice = True
             elif is_held and not stopped and seeded == recording.signature.seeded:
-                found = recording.backward(step.batch.sizes, seeds)
+                refuse_changed(step.changed(recording.saved_arguments, recording.saved))
+                found, recording.seeded_instead = recording.backward(step.batch.sizes, seeds), []
             elif is_held and not stopped:
-                recording.seeded_instead = seeded
-            if not _keeps_graph():
-                ctx.step, recording.holder = None, nobody if is_held else recording.holder
+                recording.seeded_instead.append(seeded)
+            if is_held and not keeps_graph:
+                recording.holder = nobody
         found = recompute(step, at_inputs(stopped), seeds) if found is None else found
-        if not _keeps_graph():
-            step.release()
+        if not keeps_graph:
+            step.spend(started)
         return None, *found
 
 
@@ -86,11 +90,11 @@ class _Fed(torch.autograd.Function):
         step, at, feeders = ctx.fed
         found: Sequence[Tensor | None] = [None] * len(feeders)
         if seed is not None and any([x.retains_grad or x._backward_hooks or is_asked_for(x) for x in feeders]):
+            step.check_unspent([at])
             step.stopped.setdefault(torch._C._current_graph_task_id(), []).append(at)
             seeds = [seed if other == at else None for other in range(len(step.recording.signature.seeded))]
             found = recompute(step, at_feeders(at), seeds)
         return None, None, seed, *found
 
 
-_SOMETHING = torch.empty(0, device="cpu")  # to save, so that a second backward pass raises as it would
 _replay, _fed = lean_apply(_Replay), lean_apply(_Fed)

@@ -15,11 +15,12 @@ from dgl_hip_ops.replay.state import Reads
 from dgl_hip_ops.replay.verify import Rehearsal
 
 MAX_PENDING = 4  # recordings, for forward passes that await their backward passes together
+_FREE_RECOMPUTED, _REPLAYS_A_RECOMPUTED = 24, 16  # to compute a gradient again takes as long as many plain steps
 _MAX_SPARE_ROWS = 1 << 20  # a batch that would be mostly padding runs plainly, if that is more than this
 
 
 def _checked_layout(rehearsal: Rehearsal, samples: Sequence[Sample], misfits: int) -> Layout:
-    """A width or a constant may equal a padded length by chance, so a failure gets a try with other capacities."""
+    """A layout in which the rehearsal passes. It tries twice, since a constant may equal a capacity by chance."""
     avoided, layouts, causes = set(rehearsal.findings.widths), [], list(rehearsal.causes)
     for _ in range(4):
         layouts.append(Layout(samples, rehearsal.batch, avoided, misfits))
@@ -36,7 +37,7 @@ def _checked_layout(rehearsal: Rehearsal, samples: Sequence[Sample], misfits: in
 
 
 class Variant:
-    """Making one rehearses and records the model. That raises, with all the causes, if it cannot be replayed."""
+    """The recordings of one path. Making it rehearses the model, and raises every cause that forbids a replay."""
 
     def __init__(
         self,
@@ -53,17 +54,22 @@ class Variant:
         self.state, self.layout = rehearsal.state, _checked_layout(rehearsal, samples, misfits)
         self._recipe = call, self.state, findings, rehearsal.signature, self.layout
         del rehearsal
+        findings.constants.clear()  # most were for other capacities
         self.recordings = [Recording(*self._recipe, batch)]  # the one that was used last is last
         self.admits = compiled(" and ".join(findings.conditions) or "True")
         # DGL treats an empty relation specially, unseen. So each size is rehearsed when it is first zero.
         self._never_empty = [at for at in self.layout.padded.values() if batch.sizes[at]]
         self._not_if_empty: list[int] = []
+        self._served = 0
 
     def recording_for(self, batch: Batch, make_room: Callable[[], None]) -> Recording | None:
-        """One that is free, for a batch that fits. None if the batch is to run plainly."""
+        """A free recording for a batch that fits. None if the batch is to run plainly."""
         recordings, sizes = self.recordings, batch.sizes
         if recordings[-1].was_differentiated_twice:
             raise cause("is differentiated with create_graph=True", "Take such gradients inside the model", "")
+        self._served += 1
+        if sum([x.recomputed for x in recordings]) > _FREE_RECOMPUTED + self._served // _REPLAYS_A_RECOMPUTED:
+            raise cause("has gradients that keep being computed again", "Give each call one backward pass", "")
         if sum(self.layout.capacities) - (real := sum(sizes)) > max(real, _MAX_SPARE_ROWS):
             return None
         if recordings[0].buffers.would_raise(batch) or (0 in sizes and not self._serves_empty(batch)):

@@ -15,7 +15,7 @@ from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.axes import is_prefix, length_of
 from dgl_hip_ops.replay.buffers import Buffers
-from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_NOISE, cause, raise_all, raised
+from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_A_TENSOR, PASS_NOISE, cause, raise_all, raised
 from dgl_hip_ops.replay.comparing import difference, values_of
 from dgl_hip_ops.replay.layout import Layout
 from dgl_hip_ops.replay.padding import Findings, Padding, UnfitError
@@ -38,10 +38,12 @@ class Signature(NamedTuple):
     feeders: list[list[int]]  # for each output, the others that it was computed from
     reached: list[int]  # the inputs that any output depends on
     marked: list[int]  # the inputs on which the model calls requires_grad_
+    passed: dict[int, int]  # from each output that is an input to that
+    apart: list[set[int]]  # for each output, the results whose backward passes have nothing in common with its own
 
 
 def cut_of(padding: Padding, x: Tensor) -> Cut:
-    """Raises unless the real values are a corner of x."""
+    """Says where the real values of x are. Raises unless they are a corner of it."""
     padding.take_up([x])
     axes = [(dim, padding.axes[x.shape[dim]]) for dim in padding.dims(x)]
     if axes and (x.is_cpu or not all([is_prefix(axis) for _, axis in axes])):
@@ -60,7 +62,18 @@ def _upstream(x: Tensor) -> set[tuple[Any, int]]:
     return edges
 
 
-def _leaves(outputs: Sequence[Tensor]) -> set[Tensor]:
+def _relations(outputs: Sequence[Tensor], returned: int) -> tuple[list[list[int]], list[set[int]]]:
+    """The `feeders` and `apart` of a Signature."""
+    edges, upstreams = [get_gradient_edge(x)[:2] if x.requires_grad else None for x in outputs], map(_upstream, outputs)
+    feeders, nodes = [], []
+    for x, upstream in zip(outputs, upstreams, strict=True):
+        feeders.append([at for at, edge in enumerate(edges) if edge in upstream])
+        nodes.append({node for node, _ in upstream if not hasattr(node, "variable")} | {x.grad_fn} - {None})
+    return feeders, [{at for at in range(returned) if edges[at] and nodes[at].isdisjoint(own)} for own in nodes]
+
+
+def leaves_of(outputs: Sequence[Tensor]) -> set[Tensor]:
+    """The leaves that their gradients reach."""
     nodes = {node for x in outputs for node, _ in _upstream(x)}
     return {node.variable for node in nodes if hasattr(node, "variable")} | {
         x for x in outputs if x.requires_grad and x.is_leaf
@@ -103,13 +116,14 @@ class Rehearsal:
             self._expected = values_of(outputs, real.gradients(self._seeds), footprint)
         if _host_random_state() != host_state:
             self.causes.append(cause("draws random numbers on the host", PASS_NOISE, ""))
-        self.state, self._leaves = State(call.model, reads), _leaves(outputs)
+        self.state, self._leaves = State(call.model, reads), leaves_of(outputs)
         self._check(real, {x.untyped_storage() for x in footprint.written_on_device()})
-        edges = [get_gradient_edge(x)[:2] if x.requires_grad else None for x in outputs]
-        feeders = [[at for at, edge in enumerate(edges) if edge in upstream] for upstream in map(_upstream, outputs)]
+        feeders, apart = _relations(outputs, real.returned)
         reached = [at for at, x in enumerate(real.inputs) if x in self._leaves]
         marked = [at for at, x in enumerate(batch.tensors) if real.inputs[at].requires_grad and not x.requires_grad]
-        self.signature = Signature(real.nest, real.writes, differentiable, seeded, feeders, reached, marked)
+        self.signature = Signature(
+            real.nest, real.writes, differentiable, seeded, feeders, reached, marked, real.passed, apart
+        )
         findings.widths.update(*[x.shape for x in (*batch.tensors, *self.state.tensors)])
         del self._last
 
@@ -124,18 +138,26 @@ class Rehearsal:
             raise
         except Exception as error:  # the model may raise anything
             failures.append(error)
+        if hasattr(self, "state"):  # a padded pass may store a Size, where the real one stored what was there already
+            self.causes += [cause(f"changes {x}", PASS_A_TENSOR, "") for x in self.state.changes()]
+            self.state.restore()
         self.causes += [*(watch.causes if watch else ()), *(self._last.causes if hasattr(self, "_last") else ())]
         if failures:
             is_news = isinstance(failures[0], CannotReplayError) or not self.causes
             raise_all([*self.causes, *map(raised, failures[:is_news])])
 
     def _check(self, real: Pass, written: set[Any]) -> None:
-        trained, results = (
-            [x for x in self.batch.tensors if x.requires_grad],
-            (*real.outputs, *self._expected.gradients),
-        )
+        """Adds the causes that show once the real pass has ended."""
+        trained = [x for x in self.batch.tensors if x.requires_grad]
+        results, pairs = (*real.outputs, *self._expected.gradients), zip(self.batch.tensors, real.inputs, strict=False)
+        # A force field leaves its positions on the graph, for no one to read their gradient.
+        handed_out = real.outputs[: real.returned if real.rewriting.takes_gradients else None]
         faults = {
-            "changes an argument in place": written - {x.untyped_storage() for x in self.state.tensors},
+            "changes an argument in place": written - {x.untyped_storage() for x in self.state.tensors}
+            or any([x.requires_grad and not stand_in.requires_grad for x, stand_in in pairs]),
+            "puts a hook on an argument or a parameter": any([x._backward_hooks for x in real.inputs]),
+            "has a result that keeps its gradient": any([x.retains_grad for x in real.outputs])
+            or any([x.requires_grad and x.is_leaf for x in handed_out]),
             "takes gradients by arguments that may have been computed from each other": real.rewriting.takes_gradients
             and len(trained) > 1
             and not all([x.is_leaf for x in trained]),
@@ -162,7 +184,7 @@ class Rehearsal:
             ]
             raise_all(padded.causes)
             found = values_of(outputs, padded.gradients(seeds), footprint)
-            if _leaves(outputs) & self._leaves:  # the leaves of one pass are new, so these lie outside the model
+            if leaves_of(outputs) & self._leaves:  # the leaves of one pass are new, so these lie outside the model
                 raise cause(
                     "uses a tensor that needs a gradient, but is neither an argument nor a parameter", _PASS_IT, ""
                 )
@@ -173,7 +195,7 @@ class Rehearsal:
         return padded.dispatching.trace
 
     def check(self, layout: Layout, other: Layout) -> None:
-        """As `on_padded`. Then no number may differ under the other capacities: a size would have reached it unseen."""
+        """Rehearses in both layouts. Raises too if a number differs between them: a size has reached it unseen."""
         trace = self.on_padded(layout)
         for (operation, line), (again, _) in zip(
             trace, self.on_padded(other) if layout.padded else trace, strict=False

@@ -65,7 +65,7 @@ def _is_pure(function: Any) -> bool:
 def _is_set_up(frame: types.FrameType) -> bool:
     """Whether it imports a module or compiles a kernel. That runs any code, but only once."""
     is_ours = str(frame.f_globals.get("__name__")).startswith("dgl_hip_ops.runtime.")
-    return is_ours or frame.f_code.co_name == "_find_and_load"
+    return is_ours or frame.f_code.co_filename == "<frozen importlib._bootstrap>"
 
 
 class Watch:
@@ -92,10 +92,11 @@ class Watch:
                 getattr(outer, "enable", bool)()
             self.causes += state.causes
             self.causes += [cause(f"changes {x}", PASS_A_TENSOR, self._line_of(x)) for x in state.changes()]
-            for bits, (path, before) in state.generators.items():
-                if repr(bits.state) != repr(before):
+            self.can_be_undone &= not state.changed_tensors()
+            for path, generator, before in state.generators:
+                if repr(generator.read()) != repr(before):
                     self.causes.append(cause("draws random numbers on the host", PASS_NOISE, self._line_of(path)))
-                    bits.state = before if self._prevents else bits.state
+                    generator.write(before) if self._prevents else None
             if self._prevents:
                 state.restore()
 
@@ -142,13 +143,15 @@ class Watch:
             self._codes[code] = None
             self.reads.names.update(code.co_names, [x for x in code.co_consts if type(x) is str and x.isidentifier()])
             self.reads.globals.setdefault(id(frame.f_globals), (frame.f_globals, set()))[1].update(_globals_of(code))
+            for entries in map(vars, _imported_by(frame)):
+                self.reads.globals.setdefault(id(entries), (entries, set()))[1].update(code.co_names)
             self._state.extend()
             if self._state.causes and self._prevents:
                 raise self._state.causes[0]
         self._open(frame)
 
     def _open(self, frame: types.FrameType) -> None:
-        """If the frame computes the names of attributes, it may read any on the objects that it names."""
+        """Watches every attribute of the objects that the frame names, if it computes the names of attributes."""
         if _COMPUTED_NAMES.isdisjoint(names := frame.f_code.co_names):
             return
         found, pending = {}, [*frame.f_locals.values(), *map(frame.f_globals.get, _globals_of(frame.f_code))]
@@ -170,6 +173,14 @@ class Watch:
             lines = [line for start, end, line in code.co_lines() if start <= use.offset < end]
             return place(code.co_filename, lines[0] or code.co_firstlineno)
         return ""
+
+
+def _imported_by(frame: types.FrameType) -> list[types.ModuleType]:
+    """The loaded modules that its import statements may name, but for libraries. No global leads to them."""
+    names = [x.argval for x in dis.get_instructions(frame.f_code) if x.opname == "IMPORT_NAME"]
+    package = str(frame.f_globals.get("__package__")).split(".")
+    names += [".".join([*package[: end + 1], name]).rstrip(".") for name in names for end in range(len(package))]
+    return [sys.modules[name] for name in names if sys.modules.get(name) and not is_library(name)]
 
 
 def _globals_of(code: types.CodeType) -> list[str]:

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from dgl_hip_ops.errors import StrictModeError
 from dgl_hip_ops.operators.common import engine
 from dgl_hip_ops.replay import replayer as limits
+from dgl_hip_ops.replay import variant
 from dgl_hip_ops.replay.recording import Recording
 from dgl_hip_ops.runtime import Tuning
 from integration.capture.helpers import (
@@ -44,7 +45,30 @@ def write_the_first_rows(m, g, h):
     return table
 
 
+def write_a_view_of_the_first_rows(m, g, h):
+    table = m.table.clone()
+    table[: len(h)].view(-1).zero_()
+    return h + 0 * table.sum()
+
+
+def catch_the_cause(m, g, h):
+    try:
+        return h + 0 * math.sqrt(len(h))
+    except Exception:
+        return h
+
+
+def keep_a_gradient(m, g, h):
+    h.retain_grad()
+    return h
+
+
 CANNOT_REPLAY = {
+    "writes to the first.*zero_": lambda: convolve(write_a_view_of_the_first_rows, table=nn.Buffer(torch.ones(300, 4))),
+    r"as a Python number.*0 \* math": lambda: convolve(catch_the_cause),
+    "computes with a size.*torch.tensor": lambda: convolve(lambda m, g, h: h + 0 * h / torch.tensor(len(h))),
+    "keeps its gradient": lambda: convolve(keep_a_gradient),
+    "puts a hook": lambda: convolve(lambda m, g, h: (m.conv.fc_self.bias.register_hook(torch.neg), h)[1]),
     r"calls median over padded rows at .*test_hazards.py:\d+": lambda: convolve(lambda m, g, h: h - h.median(0).values),
     "calls flip over": lambda: convolve(lambda m, g, h: h.flip(0)),
     "calls select over": lambda: convolve(lambda m, g, h: h - h[-1]),
@@ -261,6 +285,49 @@ def test_a_result_that_the_loss_ignores_gives_no_gradients(device):
     model = convolve(lambda m, g, h: (h, m.head(h)), head=nn.Linear(4, 1))
     replayer = train_both(model, molecules(device), device, lambda m, *batch: loss_of(m(*batch)[0]).backward())
     assert (replayer.replays, replayer.recorded) == (3, 2)
+
+
+def test_a_loss_that_changes_twice_is_followed(device):
+    def step(model, g, x, count):
+        return plain_step(lambda: model(g, x)[:count])
+
+    batches = [(*batch, 1 + (at > 4)) for at, batch in enumerate(molecules(device, [5] * 11))]
+    captured = trained(convolve(lambda m, g, h: (h.sin(), h.cos())), batches, device, step)
+    assert (tally(captured).replays, tally(captured).recorded, recordings(captured)[0].recomputed) == (8, 3, 0)
+
+
+def test_separate_results_have_a_backward_pass_each_until_that_costs_too_much(device, lenient, monkeypatch):
+    def step(model, g, x):
+        for result, tower in zip(model(g, x), model.towers, strict=True):
+            loss_of(result).backward()
+            tower.weight.detach().mul_(0.9)
+
+    monkeypatch.setattr(variant, "_FREE_RECOMPUTED", 1)
+    towers = nn.ModuleList([dgl.nn.GraphConv(4, 4) for _ in range(2)])
+    model = Model(lambda m, g, x: [tower(g, x) for tower in m.towers], towers=towers)
+    with pytest.warns(RuntimeWarning, match="keep being computed again"):
+        assert train_both(model, molecules(device, [5] * 7), device, step).replays == 3
+
+
+def test_a_gradient_is_not_computed_again_from_a_buffer_that_has_changed(device):
+    _, captured = pair(convolve(lambda m, g, h: (h * m.scale.clone(), h.sin()), scale=nn.Buffer(torch.ones(4))), device)
+    results = [captured(*batch)[0] for batch in molecules(device, [5] * 4)]
+    captured.scale.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        results[-1].sum().backward()
+
+
+@pytest.mark.parametrize(
+    "change", [lambda g, named: setattr(g, "seen", True), lambda g, named: named.update(new=named.pop("old"))]
+)
+def test_a_change_to_a_graph_or_a_dict_is_not_lost(device, lenient, change):
+    def step(model, g, x):
+        plain_step(model, g := g.local_var(), x, named := {"old": x})
+        return hasattr(g, "seen"), named
+
+    model = Model(lambda m, g, x, named: change(g, named) or m.conv(g, x), conv=dgl.nn.GraphConv(4, 4))
+    with pytest.warns(RuntimeWarning, match="changes a graph, list or dict"):
+        assert not train_both(model, molecules(device, [5] * 4), device, step).replays
 
 
 def test_buffers_grow_in_few_steps(device):

@@ -56,6 +56,21 @@ def test_heterogeneous_blocks(device):
     assert train_both(Model(on_blocks, layers=nn.ModuleList(layers)), sampled(g, seeds), device).replays == 3
 
 
+def test_a_result_that_is_an_argument_or_a_parameter_is_that_very_tensor(device):
+    def step(model, g, x):
+        h, given, weight = plain_step(model, g, x)
+        assert given is x and weight is model.conv.weight
+        return h
+
+    model = Model(lambda m, g, x: (m.conv(g, x), x, m.conv.weight), conv=dgl.nn.GraphConv(4, 4))
+    assert train_both(model, molecules(device, [5] * 5), device, step).replays == 2
+
+
+def test_a_view_of_a_parameter_is_returned_without_gradients(device):
+    model, step = convolve(lambda m, g, h: m.conv.fc_self.weight[:2]), torch.no_grad()(lambda m, *batch: m(*batch))
+    assert train_both(model, molecules(device, [5] * 4), device, step).replays == 1
+
+
 def pooled(m, g, x):
     h = m.norm(m.conv(g, x)).relu()
     with g.local_scope():

@@ -99,6 +99,17 @@ MIXING = {
     "self loops": with_self_loops,
     "layer norm": lambda m, g, h: m.norm(h / h[:, :1]),
     "constants": lambda m, g, h: (h * torch.tensor([1.0, 2, 3, 4], device=h.device), h[:, [0, 2]], torch.zeros(1)),
+    "sizes with equal values": lambda m, g, h: (h + 1) * (len(h) % 2) + h.clone().div_(g.num_edges() // 500 + 1),
+    "sizes on either side": lambda m, g, h: (len(h) - h, h.sum() / len(h), torch.div(labels(h), other=len(h))),
+    "contrast": lambda m, g, h: (
+        functional.cross_entropy(scores := h @ h.T / 9, torch.arange(len(h), device=h.device)),
+        scores.diag() + scores.triu(1).sum(1) / (h > 0).count_nonzero() + functional.pairwise_distance(h, h * h),
+    ),
+    "within rows": lambda m, g, h: (
+        torch.cdist(h, m.linear.weight, p=1) + h.select_scatter(h[:, 0], 1, 1),
+        functional.interpolate(functional.pad(h[:, None], (1, 1), mode="replicate"), 8),
+        torch.det(h[:, :3, None] * h[:, None, 1:] / 9 + torch.eye(3).to(h)),
+    ),
     "custom function": lambda m, g, h: Reversal.apply(h),
     "checkpoint": lambda m, g, h: torch.utils.checkpoint.checkpoint(
         lambda x: x.tanh() - x.mean(0), h, use_reentrant=False
@@ -209,7 +220,7 @@ class ForceField(nn.Module):
         g.ndata["energy"] = self.head(g.ndata["h"].tanh())
         energy = dgl.readout_nodes(g, "energy").squeeze(-1)
         slopes = torch.autograd.grad(energy, [at, strain], torch.ones_like(energy), create_graph=True)
-        volumes = (torch.linalg.cross(lattices[:, 0], lattices[:, 1]) * lattices[:, 2]).sum(1).abs()
+        volumes = torch.det(lattices).abs()
         return energy, -slopes[0], (slopes[1] / volumes[:, None, None]).view(-1, 3), torch.zeros(1)
 
 

@@ -10,6 +10,7 @@ import random
 import time
 import types
 import weakref
+from collections.abc import Mapping
 
 import dgl
 import numpy as np
@@ -99,7 +100,23 @@ def a_replaced_parameter():
     return convolve(), change
 
 
+def a_module_that_is_imported_inside():
+    def forward(m, g, h):
+        from collections import abc  # noqa: F401 (a package's import runs Python's own code)
+
+        from integration.capture.test_state import TEMPERATURE
+
+        return h / TEMPERATURE
+
+    return convolve(forward), a_global()[1]
+
+
 READS = {
+    "an import": a_module_that_is_imported_inside,
+    "a tensor's attribute": lambda: of_attribute(torch.ones(())),
+    "an order": lambda: holding(
+        {1.0: None, 3.0: None}, lambda x: list(x)[-1], lambda x, value: x.update({value: x.pop(value)})
+    ),
     "a global": a_global,
     "a closure": a_closure,
     "a class": a_class,
@@ -187,6 +204,61 @@ def test_what_a_first_call_sets_up_is_forgiven(device):
     assert train_both(lambda: convolve(forward, cache=None, lazy=nn.Identity()), molecules(device), device).replays == 3
 
 
+def test_a_graph_that_the_model_knows_by_its_identity(device):
+    def forward(m, g, x):
+        if m.last is not g:
+            m.last, m.reversed = g, dgl.reverse(g)
+        return m.conv(m.reversed, x)
+
+    graphs, x = [ring(9).to(device) for _ in range(2)], torch.randn(9, 4).to(device)
+    model = Model(forward, conv=dgl.nn.GraphConv(4, 4), last=None)
+    assert train_both(model, [(graphs[at > 5], x) for at in range(8)], device).replays == 2
+
+
+def test_a_feature_that_is_first_read_later(device):
+    def forward(m, g, h):
+        try:
+            return h + g.ndata["x"] if m.adds else h
+        except Exception:
+            return h
+
+    def step(model, g, x, number):
+        g.ndata["x"], model.adds = x, number > 3
+        return plain_step(model, g, x)
+
+    batches = [(*batch, at) for at, batch in enumerate(molecules(device, [5] * 10))]
+    assert train_both(convolve(forward), batches, device, step).replays == 2
+
+
+def test_what_libraries_keep_for_themselves_is_no_state(device):
+    @torch.autocast("cpu", enabled=False)
+    def forward(m, g, h):
+        return h * (1 + isinstance(h, Mapping))
+
+    def step(model, g, x):
+        assert not isinstance(type("New", (), {})(), Mapping)
+        return plain_step(model, g, x)
+
+    found = train_both(convolve(forward), molecules(device, [5] * 5), device, step)
+    assert (found.replays, found.recorded) == (2, 1)
+
+
+def test_a_size_that_is_stored_and_seldom_differs(device, lenient):
+    model = convolve(lambda m, g, h: setattr(m, "count", g.batch_size) or h)
+    with pytest.warns(RuntimeWarning, match="changes Model.count"):
+        train_both(model, molecules(device, (5, 5, 5, 5, 3)), device, lambda m, *x: (plain_step(m, *x), m.count))
+
+
+def test_a_tensor_that_is_given_other_memory_is_not_rehearsed(device, lenient):
+    def forward(m, g, h):
+        m.total.data = (new := m.total + 1).data
+        vars(m.total).update(vars(new))  # the simulated device keeps its memory there
+        return h * m.total
+
+    with pytest.warns(RuntimeWarning, match="changes Model.total"):
+        assert not train_both(convolve(forward, total=nn.Buffer(torch.zeros(4))), molecules(device), device).replays
+
+
 def count(m, g, h):
     m.calls += 1
     return h * m.calls
@@ -216,6 +288,7 @@ EFFECTS = {
     "reads the iterator Model.numbers": effect(lambda m: next(m.numbers), numbers=itertools.count),
     r"on the host at .*m\.python": effect(lambda m: m.python.random(), python=lambda: random.Random(0)),
     r"on the host at .*m\.numpy": effect(lambda m: m.numpy.random(), numpy=lambda: np.random.default_rng(0)),
+    r"on the host at .*m\.draw": effect(lambda m: m.draw(), draw=lambda: functools.partial(random.Random(0).random)),
     "from a generator of its own": effect(
         lambda m: torch.rand((), generator=m.own), own=lambda: torch.Generator().manual_seed(0)
     ),

@@ -17,7 +17,7 @@ def _keeps_spare_rows_apart(padding: Padding, operation: Operation) -> Any:
 
 @rule("spmm spmm_argmax sddmm edge_softmax edge_softmax_gradient weighted_sum_gradients max_gradient fused_messages")
 def _messages(padding: Padding, operation: Operation) -> Any:
-    """Padded rows may also be grouped into rows that are not, as by their types. Then only a sum can be masked."""
+    """Passes messages. Where padded rows are grouped into rows that are not, as by type, only a sum can be masked."""
     graph: Formats = operation["graph"]
     features = [x for x in operation.tensors if x.is_floating_point()]
     if any([dim for x in features for dim in padding.dims(x)]):
@@ -44,7 +44,7 @@ def batch_sizes(padding: Padding, lengths: Tensor) -> tuple[Tensor, int] | None:
 
 @rule("segment_offsets")
 def _offsets(padding: Padding, operation: Operation) -> Any:
-    """Only in a batch's own sizes do the spare rows belong to spare segments."""
+    """Takes only a batch's own sizes, in which the spare rows belong to spare segments."""
     if (found := batch_sizes(padding, operation["lengths"])) is None or found[1] != operation["rows"]:
         raise operation.refusal()
     return operation.run(lengths=found[0])

@@ -25,7 +25,7 @@ def _checked(padding: Padding, operation: Operation, index: Tensor, length: int,
 
 
 def _in_range(padding: Padding, operation: Operation, index: Tensor, length: int, wraps: bool = False) -> Tensor:
-    """The spare indices are spread out, since torch's gradients take equal ones in turn."""
+    """The index with its spare places in range. They differ, since torch's gradients take equal ones in turn."""
     if _is_closed(padding, index, length):
         return index
     notes, key = padding.noted(index), ("in range", index.storage_offset(), index.shape, index.stride(), length, wraps)
@@ -41,7 +41,7 @@ def _in_range(padding: Padding, operation: Operation, index: Tensor, length: int
 
 
 def _must_line_up(padding: Padding, operation: Operation) -> None:
-    """As in gather and scatter, whose index may be shorter than the other operands."""
+    """Refuses a gather or scatter whose index is shorter than another operand along a padded axis."""
     index, dim = operation["index"], operation.dims()[0]
     for x in (operation["self"], operation["src"]):
         for at, lengths in enumerate(zip(index.shape, x.shape, strict=True) if isinstance(x, Tensor) else ()):

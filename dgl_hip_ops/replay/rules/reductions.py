@@ -28,7 +28,7 @@ def _extreme(x: Tensor, is_lowest: bool) -> float:
     return torch.iinfo(x.dtype).min if is_lowest else torch.iinfo(x.dtype).max
 
 
-@rule("sum nansum cumsum any")
+@rule("sum nansum cumsum any count_nonzero")
 def _sum(padding: Padding, operation: Operation) -> Any:
     return _masked(padding, operation, 0)
 
@@ -38,9 +38,9 @@ def _product(padding: Padding, operation: Operation) -> Any:
     return _masked(padding, operation, 1)
 
 
-@rule("linalg_vector_norm")
+@rule("linalg_vector_norm norm")
 def _norm(padding: Padding, operation: Operation) -> Any:
-    return _masked(padding, operation, 0 if operation["ord"] >= 0 else math.inf)
+    return _masked(padding, operation, 0 if (operation["ord"] or operation["p"] or 0) >= 0 else math.inf)
 
 
 @rule("logsumexp _softmax _log_softmax _safe_softmax")
@@ -58,7 +58,7 @@ def _softmax_gradient(padding: Padding, operation: Operation) -> Any:
 
 @rule("max amax argmax min amin argmin aminmax")
 def _extremes(padding: Padding, operation: Operation) -> Any:
-    """Of equal values the first wins, so no spare row can."""
+    """Fills the spare rows with the opposite extreme. Of equal values the first wins, so no spare row can."""
     x, dims = operation["self"], _padded_dims(padding, operation)
     if "other" in operation.arguments or not dims:
         return operation.run()
@@ -76,7 +76,7 @@ def _extremes(padding: Padding, operation: Operation) -> Any:
 
 @rule("sort")
 def _sort(padding: Padding, operation: Operation) -> Any:
-    """The spare rows stay last: torch sorts NaN above all, and a stable sort keeps equal values in order."""
+    """Sorts so that the spare rows stay last: torch puts NaN above all, and a stable sort keeps ties in order."""
     x, is_descending = operation["self"], operation["descending"]
     if not (dims := _padded_dims(padding, operation)):
         return operation.run()
@@ -88,7 +88,7 @@ def _sort(padding: Padding, operation: Operation) -> Any:
 
 @rule("mm bmm addmm baddbmm _addmm_activation mv addmv dot vdot")
 def _contraction(padding: Padding, operation: Operation) -> Any:
-    """Both factors are masked, since 0 times NaN is NaN."""
+    """Masks both factors, since 0 times NaN is NaN."""
     left, right = [name for name, x in operation.arguments.items() if isinstance(x, Tensor) and name != "out"][-2:]
     if operation[left].shape[-1] not in padding.axes:
         return operation.run()

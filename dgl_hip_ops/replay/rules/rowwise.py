@@ -1,9 +1,11 @@
 """Operations that keep rows apart. Only their gradients for parameters sum over rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
+from dgl_hip_ops.replay.axes import is_prefix
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rules.table import Operation, rule
 
@@ -38,16 +40,27 @@ def _dropout_mask(padding: Padding, operation: Operation) -> Any:
     "binary_cross_entropy_backward"
 )
 def _loss_of_each(padding: Padding, operation: Operation) -> Any:
-    """The inputs are zeroed, since a kernel asserts that they are probabilities."""
+    """Gives a loss that is not reduced, of zeroed inputs: a kernel asserts that they are probabilities."""
     if operation["reduction"] != _NONE:
         raise operation.refusal()
     return _of_zeroed(padding, operation)
 
 
+def _must_be_prefixes(padding: Padding, operation: Operation, lengths: Sequence[int]) -> None:
+    if not all([is_prefix(padding.axes[length]) for length in lengths if length in padding.axes]):
+        raise operation.refusal()
+
+
+@rule("tril triu")
+def _triangle(padding: Padding, operation: Operation) -> Any:
+    _must_be_prefixes(padding, operation, operation["self"].shape[-2:])
+    return operation.run()
+
+
 @rule("nll_loss_forward nll_loss_backward")
 def _nll_loss(padding: Padding, operation: Operation) -> Any:
-    if padding.dims(operation["self"]) != [0] or operation["self"].ndim != 2:
-        raise operation.refusal()
+    """Has the spare rows ignored. The classes may be padded too, as in a contrastive loss."""
+    _must_be_prefixes(padding, operation, operation["self"].shape[-1:])
     return operation.run(target=padding.filled(operation["target"], operation["ignore_index"]))
 
 
@@ -58,7 +71,7 @@ def _of_zeroed(padding: Padding, operation: Operation) -> Any:
 
 
 def _after(first: int, padding: Padding, operation: Operation, x: Tensor) -> Any:
-    """For an operation that works on the dimensions of x from `first` on."""
+    """Runs an operation that works on the dimensions of x from `first` on."""
     if any([dim >= first % max(x.ndim, 1) for dim in padding.dims(x)]):
         raise operation.refusal()
     return _of_zeroed(padding, operation) if operation.name.endswith("backward") else operation.run()
@@ -83,15 +96,22 @@ def _normalise_by_running_statistics(padding: Padding, operation: Operation) -> 
     return _of_each_sample(padding, operation)
 
 
-@rule("tril triu _linalg_det linalg_inv_ex avg_pool2d avg_pool2d_backward _adaptive_avg_pool2d")
+@rule("_linalg_det linalg_inv_ex avg_pool2d avg_pool2d_backward _adaptive_avg_pool2d")
 @rule("max_pool2d_with_indices max_pool2d_with_indices_backward _adaptive_avg_pool2d_backward")
+@rule("adaptive_max_pool2d adaptive_max_pool2d_backward")
 def _of_matrices(padding: Padding, operation: Operation) -> Any:
     return _after(-2, padding, operation, operation.tensors[0])
 
 
-@rule("_cdist_forward _euclidean_dist")
+@rule("_cdist_forward _cdist_backward _euclidean_dist")
 def _distances(padding: Padding, operation: Operation) -> Any:
     return _after(-1, padding, operation, operation["x1"])
+
+
+@rule("replication_pad1d replication_pad1d_backward reflection_pad1d reflection_pad1d_backward")
+@rule("upsample_nearest1d upsample_nearest1d_backward upsample_linear1d upsample_linear1d_backward")
+def _of_vectors(padding: Padding, operation: Operation) -> Any:
+    return _after(-1, padding, operation, operation.tensors[0])
 
 
 @rule("bucketize searchsorted")
@@ -110,10 +130,10 @@ def _attention_within_rows(padding: Padding, operation: Operation) -> Any:
 
 @rule(
     "glu glu_backward linalg_cross flip roll topk kthvalue median mode var std var_mean std_mean mean cumprod "
-    "cummax cummin logcumsumexp unbind unfold count_nonzero"
+    "cummax cummin logcumsumexp unbind unfold select_scatter slice_scatter _fft_r2c _fft_c2r _fft_c2c"
 )
 def _within_rows(padding: Padding, operation: Operation) -> Any:
-    """For an operation along some dimensions, of which none may be padded."""
+    """Runs an operation along some dimensions, of which none may be padded."""
     name = next((name for name in ("dims", "dimension") if name in operation.arguments), "dim")
     if set(operation.dims(name)) & set(padding.dims(operation.tensors[0])):
         raise operation.refusal()

@@ -53,10 +53,10 @@ def _strided(padding: Padding, operation: Operation) -> Any:
     return result
 
 
-@rule("diagonal diagonal_backward diag_embed")
+@rule("diagonal diagonal_copy diagonal_backward diag_embed")
 def _diagonal(padding: Padding, operation: Operation) -> Any:
     result = operation.run()
-    square = operation["self"] if operation.name == "diagonal" else result
+    square = operation["self"] if operation.name in ("diagonal", "diagonal_copy") else result
     if square.shape[operation["dim1"]] in padding.axes and operation["offset"]:
         raise operation.refusal()
     if padding.axes.get(square.shape[operation["dim1"]]) != padding.axes.get(square.shape[operation["dim2"]]):
@@ -141,7 +141,7 @@ def _piece(padding: Padding, operation: Operation, length: int, start: int, end:
 
 @rule("slice")
 def slices(padding: Padding, operation: Operation) -> Any:
-    """The first rows of a longer tensor are a window: its spare rows are real ones of that, and may not be written."""
+    """Slices. The first rows of a longer tensor are a window: its spare rows are real, and may not be written."""
     x, end = operation["self"], _END if operation["end"] is None else operation["end"]
     length, start = x.shape[operation["dim"]], operation["start"] or 0
     if not {length, start, end} & {*padding.axes, *padding.proposed}:
@@ -179,7 +179,7 @@ def _select(padding: Padding, operation: Operation) -> Any:
 
 @rule("slice_backward select_backward")
 def _into_zeros(padding: Padding, operation: Operation) -> Any:
-    """The spare rows of a window must not pass a gradient to the real rows behind them."""
+    """Masks a window's gradient, whose spare rows would reach the real rows behind them."""
     gradient, dim = operation["grad_output"], operation["dim"]
     is_window = operation.name == "slice_backward" and gradient.shape[dim] in padding.axes.keys() - {
         operation["input_sizes"][dim]

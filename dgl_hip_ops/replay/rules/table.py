@@ -66,7 +66,7 @@ def rule(names: str) -> Callable[[Rule], Rule]:
 
 
 def rule_for(operation: Operation) -> Rule | None:
-    """None if the operation is not known to be safe."""
+    """The operation's rule, or None if it is not known to be safe."""
     is_pointwise = torch.Tag.pointwise in operation.tags
     name = operation.name if operation.name.endswith("__") else operation.name.removesuffix("_")
     return _RULES.get(name, _RULES["clone"] if is_pointwise else None)
