@@ -11,6 +11,8 @@ from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.operators.common.sparse import EDGE
 
 _ALLOWANCE = 1.25  # of the widest step, which leaves room for narrow features beside a wide one
+_NARROW = 0.2  # of the widest step: a narrower gather spares next to nothing
+_MAX_GATHERS = 3  # that count, since a built-in function would have made none
 
 
 def spend(value: Value, size: float) -> None:
@@ -19,15 +21,17 @@ def spend(value: Value, size: float) -> None:
         rows.spent += size / len(gathered)
 
 
-def affords(value: Value) -> bool:
-    """Charges what a new value holds, and returns whether it may stay an expression."""
+def affords(value: Value, size: float = 0) -> bool:
+    """Charges what a new value holds, with `size` bytes more, and returns whether it may stay an expression."""
     if scope.mode() is scope.Mode.LAYER:  # which copies nothing
         return True
     gathered = value.gathered
-    size = sum([x.detail.tensor.nbytes for x in value.args if x.op == "table" and x.detail.target == EDGE])
+    size += sum([x.detail.tensor.nbytes for x in value.args if x.op == "table" and x.detail.target == EDGE])
     if value.op == "dense" and value.detail.hoist:
         # For each node, its product in float32, and the operand that is saved for that.
         size += sum([len(x.tensor) * math.prod(value.shape) * 4 + x.tensor.nbytes for x in gathered])
     spend(value, size)
-    allowed = _ALLOWANCE * len(gathered) * value.widest * value.relation.num_edges
-    return sum([rows.spent for rows in gathered]) <= allowed
+    wide = sum([x.tensor.nbytes >= len(x.tensor) * value.widest * _NARROW for x in gathered])
+    allowed = _ALLOWANCE * min(max(wide, 1), _MAX_GATHERS) * value.widest * value.relation.num_edges
+    further_copies = sum([rows.tensor.nbytes for rows in gathered[_MAX_GATHERS:]])
+    return sum([rows.spent for rows in gathered]) + further_copies <= allowed

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from dgl_hip_ops.fusion import log
 from dgl_hip_ops.fusion.expression import expression_of, in_one_kernel
+from dgl_hip_ops.fusion.hoisting import stays_on_edges
 from dgl_hip_ops.fusion.value import Value, walk
 from dgl_hip_ops.graph.messages import softmax_by_destination
 from dgl_hip_ops.operators.common.message import Message
@@ -38,6 +39,11 @@ class _Steps:
         self._stored = {x: self._stored[x] for x in walk(self._root, self._inputs) if x in self._stored}
         return tensor
 
+    def _partly_hoisted(self, root: Value) -> list[Value]:
+        """The dense steps of a kernel that would each store a product on the edges, even if they are hoisted."""
+        steps = walk(root, lambda value: () if value.op == "dense" else self._inputs(value))
+        return [x for x in steps if x.op == "dense" and not self._is_ready(x) and stays_on_edges(x.args[0])]
+
     def _kernel_inputs(self, value: Value) -> tuple[Value, ...]:
         """Hoists the value if it can, and computes it if a kernel may not skip it. A kernel stops at a dense step."""
         if value.must_be_computed and value is not self._root:
@@ -49,6 +55,8 @@ class _Steps:
 
     def at_once(self, root: Value, message: Message) -> Tensor | None:
         """The value under the message, if one kernel can give it once its dense steps are stored."""
+        if len(partly_hoisted := self._partly_hoisted(root)) > _MAX_STORED_INPUTS:
+            return None
         pending = [x for x in walk(root, self._kernel_inputs) if not self._is_ready(x)]
         dense = [x for x in pending if x.op in ("cat", "dense") and not x.hoisted]
         if len(dense) > _MAX_STORED_INPUTS or (root in dense and message is _STORE):
@@ -63,6 +71,8 @@ class _Steps:
         if (result := in_one_kernel(expression_of(root, self._stored), message)) is not None:
             for value in skipped:
                 value.is_bypassed |= value is not root or message is not _STORE
+            for value in partly_hoisted:
+                value.hoisted = None  # frees that product
         return result
 
     def compute(self, value: Value) -> Tensor:
@@ -98,6 +108,16 @@ def tensor_of(value: Value) -> Tensor:
             is_view = value.op == "reshape"
             value.keep(tensor_of(value.args[0]).reshape(-1, *value.shape) if is_view else _Steps(value).compute(value))
     return value.tensor
+
+
+def compute_users(value: Value) -> None:
+    """Computes each held value that would later read this one's tensor, which a program may now change unseen."""
+    users, value.users = value.users, []
+    for user in filter(None, [reference() for reference in users]):
+        if user.op == "reshape" or not (user.is_held or user.kept):
+            compute_users(user)
+        else:
+            tensor_of(user)
 
 
 def reduced(value: Value, message: Message) -> Tensor | None:

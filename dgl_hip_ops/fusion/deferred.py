@@ -1,19 +1,24 @@
 """The tensor that stands for an edge value. A function with a rule extends it; others get the real tensor."""
 
+import contextlib
 import math
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._pytree import tree_map_only
 
 from dgl_hip_ops.fusion import budget, history, log, scope
-from dgl_hip_ops.fusion.compute import tensor_of
+from dgl_hip_ops.fusion.compute import compute_users, tensor_of
 from dgl_hip_ops.fusion.rules import RULES
 from dgl_hip_ops.fusion.value import Value, walk
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.runtime.streams import Shared
+
+Result = TypeVar("Result")
 
 _MAX_HEIGHT = 48  # a longer chain is computed in parts, since Python's stack is finite
 
@@ -29,19 +34,21 @@ _WATCHES_GRADIENT = {Tensor.retain_grad, Tensor.register_hook, vars(torch._C.Ten
 class Deferred(Tensor):
     """Has a value's shape, type and device, but no memory."""
 
-    value: Value
-    region: scope.Region  # where it was written
-    is_following = False  # see history.follow
-    turns_real: bool  # once it is computed, this very object becomes that tensor
+    # These names leave the plain ones free, since a program may set attributes on a tensor.
+    _value: Value
+    _region: scope.Region  # where it was written
+    _is_following: bool = False  # see history.follow
+    _turns_real: bool  # once it is computed, this very object becomes that tensor
 
     @classmethod
     @hide_from_dynamo
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in _NEEDS_NO_DATA and args and args[0].value.base.kept is None:
+        if func in _NEEDS_NO_DATA and args and args[0]._value.base.kept is None:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
-        if func in RULES and len(types) == 1 and (result := _by_rule(func, args, kwargs)) is not None:
+        extend = _in_place if kwargs.get("inplace") else _by_rule
+        if func in RULES and len(types) == 1 and (result := extend(func, args, kwargs)) is not None:
             return result
         return _on_real_tensors(func, args, kwargs)
 
@@ -53,6 +60,9 @@ class Deferred(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return real(self, "pickling").__reduce_ex__(protocol)
+
+    def as_subclass(self, cls: Any) -> Any:
+        return real(self, "as_subclass").as_subclass(cls)
 
 
 def _without_memory(value: Value) -> Tensor:
@@ -66,35 +76,41 @@ def defer(value: Value) -> Tensor:
     if value.handle is not None and (held := value.handle()) is not None:
         return held
     made: Deferred = history.with_history(_without_memory, value)
-    made.value, made.region, value.handle = value, scope.region(), weakref.ref(made)
-    made.turns_real = scope.mode() is scope.Mode.ONE_CALL
-    value.must_be_seen = made.turns_real and value.requires_grad
-    if made.turns_real:
+    made._value, made._region, value.handle = value, scope.region(), weakref.ref(made)
+    made._turns_real = (mode := scope.mode()) is scope.Mode.ONE_CALL
+    value.must_be_seen = made._turns_real and value.requires_grad
+    if made._turns_real or mode is scope.Mode.LAYER:
         scope.this_thread.made.append(value.handle)
     return made
 
 
 def open_value(x: Any) -> Value | None:
     """If x is a deferred tensor that an expression made here and now may contain, its value."""
-    if type(x) is not Deferred or x.value.base.kept is not None or x.value.height >= _MAX_HEIGHT:
+    if type(x) is not Deferred or x._value.base.kept is not None or x._value.height >= _MAX_HEIGHT:
         return None
-    is_as_written = x.region == scope.region() and (torch.is_grad_enabled() or not x.value.requires_grad)
-    return x.value if is_as_written and scope.mode() is not scope.Mode.OFF else None
+    is_as_written = x._region == scope.region() and (torch.is_grad_enabled() or not x._value.requires_grad)
+    is_on = scope.mode() is scope.Mode.ONE_CALL if x._turns_real else scope.mode() is not scope.Mode.OFF
+    return x._value if is_as_written and is_on else None
 
 
 def _computed(x: Deferred, cause: Any, is_below_autograd: bool = False) -> Tensor:
-    value, here = x.value, scope.region()
+    value, here = x._value, scope.region()
     if value.base.kept is None:
         log.forced(cause, value.full_shape)
         budget.spend(value, math.prod(value.full_shape) * value.dtype.itemsize)
-    if (is_below_autograd or here.is_in_custom_function) and not x.is_following:
+    if (is_below_autograd or here.is_in_custom_function) and not x._is_following:
         for step in walk(value):  # the caller goes by the deferred tensor's history, which skips them all
             step.is_bypassed = True
-    if here.saved_tensor_hooks in (None, x.region.saved_tensor_hooks):
-        return tensor_of(value)
-    # A checkpoint counts what is saved inside it, and would not see this being computed a second time.
-    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
-        return tensor_of(value)
+    with contextlib.ExitStack() as outside:
+        if torch._C._are_functorch_transforms_active():
+            outside.enter_context(temporarily_clear_interpreter_stack())
+        if here.saved_tensor_hooks not in (None, x._region.saved_tensor_hooks):
+            # A checkpoint counts what is saved inside it, and would not see this being computed a second time.
+            outside.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved))
+        tensor = tensor_of(value)
+        if scope.mode() is not scope.Mode.LAYER:
+            compute_users(value.base)
+        return tensor
 
 
 def real(x: Any, cause: Any) -> Any:
@@ -102,21 +118,41 @@ def real(x: Any, cause: Any) -> Any:
     if type(x) is not Deferred:
         return x
     _computed(x, cause)
-    if x.region.is_in_custom_function:
-        history.adopt(x, x.value)
-    value = x.value
-    if x.turns_real and x.region == scope.region() and not (value.is_bypassed and value.requires_grad):
+    if x._region.is_in_custom_function:
+        history.adopt(x, x._value)
+    value = x._value
+    if x._turns_real and x._region == scope.region() and not (value.is_bypassed and value.requires_grad):
         value.kept = Shared(_exchanged(x, value.tensor), value.relation.device)
     return value.tensor
 
 
+def turn_real(first: int, cause: str) -> None:
+    """Makes each deferred tensor that still exists a real one, from that one of this thread's on."""
+    for handle in scope.this_thread.made[first:]:
+        if type(x := handle()) is Deferred:
+            x._turns_real = True
+            real(x, cause)
+
+
+def leaving_only_real(function: Callable[[], Result], cause: str) -> Result:
+    """Calls a function. The deferred tensors that outlive it become real, also if it raises."""
+    first = len(made := scope.this_thread.made)
+    try:
+        return function()
+    finally:
+        try:
+            turn_real(first, cause)
+        finally:
+            del made[first:]
+
+
 def _exchanged(deferred: Deferred, tensor: Tensor) -> Tensor:
     """Makes each of the two objects what the other was, and returns the one that is now real."""
-    ours = {name: vars(deferred).pop(name, False) for name in ("value", "region", "is_following", "turns_real")}
+    ours = {name: vars(deferred).pop(name, False) for name in Deferred.__annotations__}
     torch._C._swap_tensor_impl(deferred, tensor)
     vars(deferred).update(vars(tensor))
     deferred.__class__, tensor.__class__ = type(tensor), Deferred  # type: ignore[assignment]
-    tensor.__dict__ = ours | {"turns_real": False}
+    tensor.__dict__ = ours | {"_turns_real": False}
     return deferred
 
 
@@ -140,9 +176,23 @@ def _by_rule(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor
     return defer(result) if result is not None and (result in values or budget.affords(result)) else None
 
 
+def _in_place(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+    """As `_by_rule`, for `inplace=True`. The argument comes to stand for the result, unless a view shares it."""
+    old = open_value(x := args[0])
+    if old is None or any([y is not None and y.op == "reshape" for y in (old, *[user() for user in old.users])]):
+        return None
+    result = _by_rule(func, args, kwargs)
+    if not isinstance(result, Deferred) or result.dtype is not x.dtype:
+        return None
+    if result is not x:
+        torch._C._swap_tensor_impl(x, result)  # for its history
+        x._value, old.handle, result._value.handle = result._value, None, old.handle
+    return x
+
+
 def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     watched = args[1] if func is torch.autograd.grad else args[:1] if func in _WATCHES_GRADIENT else ()
-    if any([type(x) is Deferred and x.value.is_bypassed and x.value.requires_grad for x in watched]):
+    if any([type(x) is Deferred and x._value.is_bypassed and x._value.requires_grad for x in watched]):
         raise RuntimeError(
             "this edge value was fused into another result, so autograd cannot give its gradient. Call its "
             "retain_grad() before it is used, or compute it under dgl_hip_ops.fuse(False)"
@@ -153,8 +203,8 @@ def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return func(*args, **kwargs)
     tensor = args[0]
     before, result = (tensor._version, tensor.requires_grad), func(*args, **kwargs)
-    has_news = before != (tensor._version, tensor.requires_grad) or (watched and not first.is_following)
+    has_news = before != (tensor._version, tensor.requires_grad) or (watched and not first._is_following)
     if has_news and tensor.requires_grad and torch.is_grad_enabled() and func is not torch.autograd.grad:
         history.follow(first, tensor)
-        first.is_following = True
+        first._is_following = True
     return result

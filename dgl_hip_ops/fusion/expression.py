@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.fusion import formulas, log
+from dgl_hip_ops.fusion import formulas, log, scope
 from dgl_hip_ops.fusion.lowering import Node, lower
 from dgl_hip_ops.fusion.value import Value, walk
 from dgl_hip_ops.graph.messages import pass_messages
@@ -15,6 +15,7 @@ from dgl_hip_ops.operators.common.message import Message
 from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats, csr_by
 from dgl_hip_ops.operators.degrees import divide_by_degrees
 from dgl_hip_ops.operators.fused_messages import fused_messages
+from dgl_hip_ops.operators.fused_messages.passes import Pass, for_training
 from dgl_hip_ops.operators.fused_messages.terms import SHARED
 from dgl_hip_ops.operators.sddmm import sddmm
 from dgl_hip_ops.runtime import Tuning
@@ -29,6 +30,7 @@ class Expression(NamedTuple):
     tables: list[Tensor]
     numbers: tuple[float, ...]
     relation: Adjacency
+    lent: set[int]  # the slots of tables that the program also has
 
     def describe(self, reduce: str | None) -> str:
         """For the log."""
@@ -43,11 +45,13 @@ def expression_of(root: Value, stored: dict[Value, Tensor]) -> Expression:
     positions: dict[object, int] = {}  # by value, and by a table's tensor and target
     tables: list[Tensor] = []
     numbers: list[float] = []
-    relation = root.relation
+    relation, lent = root.relation, set[int]()
     for value, inputs in walk(root, lambda value: () if value in stored else value.inputs()).items():
         op = "reshape" if value.hoisted else value.op
         detail: Any = None if value.hoisted else value.detail
         if value.is_intact or value in stored:
+            if value.is_intact and op != "softmax":  # which torch would save as well
+                lent.add(len(tables))
             op, detail = "table", (len(tables), EDGE)
             tables.append(value.tensor if value.is_intact else stored[value])
         elif op == "table":
@@ -61,7 +65,7 @@ def expression_of(root: Value, stored: dict[Value, Tensor]) -> Expression:
             detail = len(numbers) - 1
         positions[value] = len(nodes)
         nodes.append(Node(op, tuple([positions[arg] for arg in inputs]), value.shape, value.dtype, detail))
-    return Expression(tuple(nodes), tables, tuple(numbers), relation)
+    return Expression(tuple(nodes), tables, tuple(numbers), relation, lent)
 
 
 def _as_built_in(nodes: tuple[Node, ...]) -> tuple[str, list[Node]]:
@@ -77,7 +81,7 @@ def _as_built_in(nodes: tuple[Node, ...]) -> tuple[str, list[Node]]:
 
 
 def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
-    nodes, tables, _, relation = expression
+    nodes, tables, _, relation, _ = expression
     op, operands = _as_built_in(nodes)
     if op in ("mul", "dot") and message.reduce in ("max", "min"):
         return None  # SpMM gives the edges that lose no gradient at all, where torch gives 0 times the other factor
@@ -109,14 +113,25 @@ def _times(values: Tensor, factors: Tensor, graph: Formats) -> Tensor:
     return sddmm(values, factors, Formats(0, 0, graph.num_dst, None, None, unread, unread), _ON_EACH_ROW, None)
 
 
+def _to_be_copied(expression: Expression, work: Pass) -> set[int]:
+    """The slots of tables that the backward pass reads, and that the program may change before then."""
+    if not expression.lent or not torch.is_grad_enabled() or scope.mode() is scope.Mode.LAYER:
+        return set()
+    return expression.lent & for_training(work, tuple([table.requires_grad for table in expression.tables]))[1]
+
+
 def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
     """(rows of the message's out target, *F), under its reducer. None if no kernel can, or it would not pay."""
     if (result := _by_built_in(expression, message)) is not None:
         return result
-    nodes, tables, numbers, relation = expression
+    nodes, tables, numbers, relation, _ = expression
     root, reduce = nodes[-1], None if message.out_target == EDGE else message.reduce
     if not (reduce or root.op == "mask" or _spares_a_wide_tensor(nodes)) or (work := lower(nodes, reduce)) is None:
         return None
+    if len(copied := _to_be_copied(expression, work)) > (2 if reduce else 1):
+        return None  # torch's steps would save less
+    for slot in copied:
+        tables[slot] = tables[slot].clone()
     if log.is_on():
         log.debug("fused %s", expression.describe(reduce))
     by_source = any([x.detail.target == SRC and tables[x.detail.slot].requires_grad for x in work.reads])

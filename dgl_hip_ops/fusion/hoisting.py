@@ -5,7 +5,7 @@ float32 for 16-bit values, and float64 where a sum or difference of two rows was
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -31,8 +31,8 @@ def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) 
         return False
     if x.op == "table":
         return x.detail.target in (SRC, DST) and len(x.detail.tensor) * cost < x.relation.num_edges
-    if x.op == "cat":
-        return any([gains(part, may_skip) for part in x.args])
+    if x.op == "cat":  # the rest takes a wider copy on the edges
+        return 2 * sum([part.shape[-1] for part in x.args if gains(part, may_skip)]) >= x.shape[-1]
     if x.op != "pointwise" or x.detail.formula not in (formulas.add, formulas.sub) or x.dtype is torch.float64:
         return False
     driver = runtime.find_driver(x.relation.device)
@@ -40,7 +40,7 @@ def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) 
     return all([arg.op == "table" and arg.shape == x.shape and gains(arg, may_skip, cost) for arg in x.args])
 
 
-def only_read(values: Tensor, readers: list[Rows]) -> Tensor:
+def _only_read(values: Tensor, readers: list[Rows]) -> Tensor:
     """Zeroes the rows that no edge reads. Their gradient is 0, but a product's own would be 0 times their NaN."""
     if not torch.is_grad_enabled():
         return values
@@ -58,32 +58,55 @@ def _mapped_pair(x: Value, weight: Tensor) -> Value:
     # What all rows have in common cancels before the product, so it costs no bits at all.
     centre = torch.zeros_like(a.tensor[0]).clamp(*a.tensor.detach().aminmax(dim=0)).nan_to_num(0, 0, 0).double()
     if subtracts and a.tensor is b.tensor:
-        products = [functional.linear(only_read(a.tensor, [a, b]) - centre, weight)] * 2
+        products = [functional.linear(_only_read(a.tensor, [a, b]) - centre, weight)] * 2
     else:
         centres = (a, centre), (b, centre if subtracts else -centre)
-        products = [functional.linear(only_read(rows.tensor, [rows]) - by, weight) for rows, by in centres]
+        products = [functional.linear(_only_read(rows.tensor, [rows]) - by, weight) for rows, by in centres]
     args = [table(product, y.target, x.relation, y.sources) for product, y in zip(products, (a, b), strict=True)]
     return Value("pointwise", tuple(args), args[0].shape, torch.float64, x.detail)
 
 
-def _mapped(x: Value, weight: Tensor, compute: Callable[[Value], Tensor]) -> Value:
-    is_hoisted, wide = gains(x), torch.promote_types(weight.dtype, torch.float32)
-    x.is_bypassed |= is_hoisted
-    if is_hoisted and x.op == "cat":
-        blocks = weight.split([part.shape[-1] for part in x.args], dim=1)
-        return functools.reduce(_plus, [_mapped(*pair, compute) for pair in zip(x.args, blocks, strict=True)])
-    if is_hoisted and x.op == "pointwise":
+def _mapped(x: Value, weight: Tensor) -> Value:
+    """For a gathered row, or the sum or difference of two."""
+    x.is_bypassed = True
+    if x.op == "pointwise":
         return _mapped_pair(x, weight)
-    values = only_read(x.detail.tensor, [x.detail]) if is_hoisted else compute(x)
-    product = functional.linear(values.to(weight.dtype).to(wide), weight.to(wide))
-    return (
-        table(product, x.detail.target, x.relation, x.detail.sources)
-        if is_hoisted
-        else table(product, EDGE, x.relation)
+    return table(
+        _product(_only_read(x.detail.tensor, [x.detail]), weight), x.detail.target, x.relation, x.detail.sources
     )
+
+
+def _product(values: Tensor, weight: Tensor) -> Tensor:
+    wide = torch.promote_types(weight.dtype, torch.float32)
+    return functional.linear(values.to(weight.dtype).to(wide), weight.to(wide))
+
+
+def _parts(x: Value, weight: Tensor) -> Iterator[tuple[Value, Tensor]]:
+    """What lies side by side in x, each with its columns of the weight."""
+    if x.op == "cat" and gains(x):
+        x.is_bypassed = True
+        for part, block in zip(x.args, weight.split([part.shape[-1] for part in x.args], dim=1), strict=True):
+            yield from _parts(part, block)
+    else:
+        yield x, weight
+
+
+def stays_on_edges(x: Value) -> bool:
+    """Whether x is a cat of which a hoisted linear map would still take a product on the edges."""
+    return x.op == "cat" and any([stays_on_edges(part) or not gains(part) for part in x.args])
 
 
 def hoisted(linear: Value, compute: Callable[[Value], Tensor]) -> Value | None:
     """The same value as a sum of mapped tables. `compute` gives the parts that have to be mapped on the edges."""
     x, weight, *bias = linear.args
-    return functools.reduce(_plus, bias, _mapped(x, weight.detail.tensor, compute)) if gains(x) else None
+    if not gains(x):
+        return None
+    parts = list(_parts(x, weight.detail.tensor))
+    rest = [(part, block) for part, block in parts if not gains(part)]
+    terms = [_mapped(part, block) for part, block in parts if gains(part)]
+    if rest:
+        values, blocks = [compute(part) for part, _ in rest], [block for _, block in rest]
+        is_ours = len(rest) == 1 and rest[0][0].kept is None  # or the program may change it before the backward pass
+        joined = values[0] if is_ours else torch.cat(values, -1)
+        terms.append(table(_product(joined, torch.cat(blocks, 1)), EDGE, x.relation))
+    return functools.reduce(_plus, [*terms, *bias])

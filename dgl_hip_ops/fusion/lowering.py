@@ -50,13 +50,25 @@ def _rounded(term: Term, dtype: torch.dtype) -> Term:
     return term if is_already else terms.apply(str(dtype), term)
 
 
-def _root_term(nodes: tuple[Node, ...], all_heads: int) -> Term:
-    """A 16-bit value is rounded wherever torch would store it, but for what is reduced and a softmax's weights."""
+def _cast(term: Term, source: torch.dtype, target: torch.dtype) -> Term:
+    """A narrowing cast rounds the value, and a widening one its gradient."""
+    if target.itemsize <= source.itemsize:
+        return _rounded(term, target)
+    return terms.apply(str(term.detail.dtype), term) if term.op == "table" and term.detail.dtype is source else term
+
+
+def _root_term(nodes: tuple[Node, ...], all_heads: int, acc_dtype: torch.dtype) -> Term:
+    """A narrower value is rounded wherever torch would store it.
+
+    The exceptions are what is reduced, a softmax's weights, and a float32 product that was hoisted in float64.
+    """
 
     def operand(position: int, heads: int) -> Term:
         node, found = nodes[position], term(position, heads)
-        is_stored = node.dtype.itemsize == 2 and node.op != "mask" and not _softmaxes(found)
-        return _rounded(found, node.dtype) if is_stored else found
+        if node.op == "reshape" and (node.dtype, nodes[node.args[0]].dtype) == (torch.float32, torch.float64):
+            return found
+        is_stored = node.dtype.itemsize < acc_dtype.itemsize and node.op not in ("mask", "number")
+        return _rounded(found, node.dtype) if is_stored and not _softmaxes(found) else found
 
     @functools.cache
     def term(position: int, heads: int) -> Term:
@@ -72,8 +84,7 @@ def _root_term(nodes: tuple[Node, ...], all_heads: int) -> Term:
         if op == "pointwise":
             operands = [operand(arg, _heads_of_operand(nodes[arg].shape, shape, heads)) for arg in args]
             result = detail.made(detail.formula, operands)
-            narrows = detail.formula in CASTS and dtype.itemsize <= nodes[args[0]].dtype.itemsize
-            return _rounded(result, dtype) if narrows else result
+            return _cast(result, nodes[args[0]].dtype, dtype) if detail.formula in CASTS else result
         if op == "sum" and (depth == 1 or math.prod(nodes[args[0]].shape) == heads * depth):
             return at_depth(term(args[0], heads), depth)
         if op == "softmax":
@@ -101,8 +112,8 @@ def _other_factor(product: Term) -> Term:
 
 
 def _pass(nodes: tuple[Node, ...], heads: int, reduce: str | None) -> Pass:
-    root, dtype = _root_term(nodes, heads), nodes[-1].dtype
     acc_dtype = torch.float64 if any(node.dtype is torch.float64 for node in nodes) else torch.float32
+    root, dtype = _root_term(nodes, heads, acc_dtype), nodes[-1].dtype
     if softmaxes := _softmaxes(root):
         if len(softmaxes) > 1 or reduce not in ("sum", "mean"):
             raise _UnfitError

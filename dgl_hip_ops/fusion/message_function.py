@@ -1,19 +1,22 @@
 """Calls a user's message function on deferred tensors, so that the program cannot tell them from real ones.
 
 torch's functions ask a deferred tensor for its data. Other code does not: an extension, a custom autograd function,
-torch.func or torch.compile. So the function's calls are watched, and before such code starts, every deferred tensor
-becomes real. So does each that outlives the function.
+torch.func, torch.compile, or the setter of a tensor's `data`. So the function's calls are watched, and before such code
+starts, every deferred tensor becomes real. So does each that outlives the function.
 """
 
+import dis
+import functools
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from dgl_hip_ops.fusion import scope
-from dgl_hip_ops.fusion.deferred import open_value, real
+from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value, turn_real
 from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.operators.common.library import hide_from_dynamo
 
@@ -27,11 +30,10 @@ _LIBRARIES = {"torch", "dgl", "dgl_hip_ops", *sys.stdlib_module_names}
 _ASKS = {None, *_LIBRARIES, *(f"torch._C.{name}" for name in ("_nn", "_linalg", "_special", "_fft"))}
 
 
-def _make_real(first: int, cause: str) -> None:
-    """Each deferred tensor that still exists, from that one of this thread's on."""
-    made = scope.this_thread.made
-    for handle in made[first:]:
-        real(handle(), cause)
+@functools.lru_cache(maxsize=1024)
+def _sets_data(code: CodeType) -> bool:
+    """Whether it has `tensor.data = value`, which takes the value's memory without asking."""
+    return any([(step.opname, step.argval) == ("STORE_ATTR", "data") for step in dis.get_instructions(code)])
 
 
 def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any], None]:
@@ -44,14 +46,14 @@ def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any
             outer(frame, event, function)
         if event == "call":
             cause = frame.f_globals.get("__name__", "")
-            if not cause.startswith(_MACHINERY):
+            if not (_sets_data(frame.f_code) if _package(frame) not in _LIBRARIES else cause.startswith(_MACHINERY)):
                 return
         elif event != "c_call" or (cause := function.__module__) in _ASKS or _package(frame) in _LIBRARIES:
             return
-        if _is_ours(frame):
+        if _is_in_an_operator(frame):
             return
         sys.setprofile(outer)
-        _make_real(0, cause)
+        turn_real(0, cause)
         scopes[depth] = scope.Mode.OFF, scopes[depth][1]
 
     return watch
@@ -61,8 +63,10 @@ def _package(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "__main__").partition(".")[0]
 
 
-def _is_ours(frame: FrameType | None) -> bool:
-    """Whether the frame works for one of our operators, as a compiler does, and not for the message function."""
+def _is_in_an_operator(frame: FrameType | None) -> bool:
+    """Whether the frame works for an operator, as a compiler does, and not for the message function."""
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.ADInplaceOrView):  # below autograd
+        return True
     while frame is not None and (module := frame.f_globals.get("__name__", "")) != __name__:
         if module.startswith(_OURS):
             return True
@@ -81,15 +85,9 @@ def _watched(messages: Callable[[], Tensor]) -> Tensor | Value:
         finally:
             if may_watch:
                 sys.setprofile(outer)
-    return open_value(result) or result
+        return open_value(result) or result
 
 
 def call_deferring(messages: Callable[[], Tensor]) -> Tensor | Value:
     """What the function returns: as an expression, if nothing else holds that."""
-    first = len(made := scope.this_thread.made)
-    try:
-        result = _watched(messages)
-        _make_real(first, "outliving the message function")
-        return result
-    finally:
-        del made[first:]
+    return leaving_only_real(lambda: _watched(messages), "outliving the message function")

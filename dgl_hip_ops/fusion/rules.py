@@ -91,14 +91,15 @@ def _probe(operand: Any) -> tuple[torch.dtype, Shape] | None:
     return operand.dtype, (0,) if isinstance(operand, Value) or operand.dim() else ()
 
 
-def pointwise(function: Any, *args: Any, inplace: bool = False, **kwargs: Any) -> Value | None:
+def pointwise(function: Any, *args: Any, **kwargs: Any) -> Value | None:
     """For any function that has a formula."""
+    kwargs.pop("inplace", None)  # which the caller sees to
     kinds = _ARRAY if FORMULAS[function] is formulas.power else _ARRAY_OR_NUMBER
     operands = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, kinds)]
     x = _first_value(operands)
     if FORMULAS[function] is formulas.clamp and sum([isinstance(operand, _ARRAY) for operand in operands]) > 2:
         return None
-    if inplace or any([_target_beside(x, other) is None for other in operands if isinstance(other, _ARRAY)]):
+    if any([_target_beside(x, other) is None for other in operands if isinstance(other, _ARRAY)]):
         return None
     call = Call(
         function,
@@ -186,7 +187,7 @@ def _hstack(tensors: Sequence[Value | Tensor]) -> Value | None:
 @_rule(functional.dropout)
 def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value | None:
     """The mask is a function of one seed, so that every use and both passes see the same."""
-    if inplace or not 0 <= p <= 1:
+    if not 0 <= p <= 1:
         return None
     if not training or p == 0:
         return x

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops import runtime
@@ -45,7 +46,7 @@ def region() -> Region:
 class _ThisThread(threading.local):
     def __init__(self) -> None:
         self.scopes: list[tuple[Mode, Region]] = []
-        self.made: list[weakref.ref[Tensor]] = []  # the tensors that were deferred in ONE_CALL
+        self.made: list[weakref.ref[Tensor]] = []  # the tensors that were deferred in ONE_CALL or LAYER
 
 
 this_thread = _ThisThread()
@@ -57,7 +58,7 @@ _FUSES_EVERYWHERE = is_set("DGL_HIP_OPS_FUSE")
 
 def mode() -> Mode:
     """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
-    if is_compiled():
+    if is_compiled() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return Mode.OFF
     scopes = this_thread.scopes
     if scopes and scopes[-1][1] == region():
@@ -123,8 +124,8 @@ class Scope(contextlib.ContextDecorator):
 
 
 # torch.compile may trace through these. But when it runs their caller plainly, it must run them plainly too.
-for _method in (Scope.__enter__, Scope.__exit__):
-    del vars(hide_from_dynamo(_method))["_torchdynamo_disable"]
+for _function in (mode, Scope.__enter__, Scope.__exit__):
+    del vars(hide_from_dynamo(_function))["_torchdynamo_disable"]
 
 
 def fuse(enabled: bool = True) -> Scope:

@@ -1,22 +1,27 @@
 """Products of each edge's source features with the matrix of the edge's type, as in R-GCN and HGT."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import budget
 from dgl_hip_ops.fusion.deferred import defer, real
-from dgl_hip_ops.fusion.hoisting import is_open, only_read
+from dgl_hip_ops.fusion.hoisting import is_open
 from dgl_hip_ops.fusion.rules import dense
 from dgl_hip_ops.fusion.value import Rows, Value, table
 from dgl_hip_ops.graph.messages import gather
 from dgl_hip_ops.operators.common.checks import ID_DTYPES
-from dgl_hip_ops.operators.common.library import is_compiled
+from dgl_hip_ops.operators.common.library import is_compiled, lean_apply
 from dgl_hip_ops.operators.common.sparse import DST, SRC
 from dgl_hip_ops.operators.coo_to_csr import coo_to_csr
 from dgl_hip_ops.operators.segment_mm import segment_product
 from dgl_hip_ops.operators.segment_mm.grouping import check_types
 from dgl_hip_ops.runtime import Tuning
+
+_NAN, _INFINITY = 2.0**15, 2.0**-14  # marks that any float type holds. No count of the second reaches the first.
 
 
 def are_edge_types(types: object, relation: Adjacency) -> bool:
@@ -43,14 +48,50 @@ def of_each_type(values: Tensor, types: Tensor) -> Tensor:
     return gather(values, _checked(types, len(values)))
 
 
+class _Products(torch.autograd.Function):
+    """Multiplies (n, blocks, D1) features by each type's weights. `is_read` is (n, types), for the pairs with an edge.
+
+    The other pairs' gradient is 0, which must not meet a NaN. So the weights' gradient is taken from finite features,
+    and then spoiled where an edge of that type reads one that was not.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, weights: Tensor, is_read: Tensor) -> tuple[Tensor, Tensor]:
+        huge = torch.finfo(features.dtype).max / 4
+        finite = features.nan_to_num(0, huge, -huge)
+        marks = is_read.T.to(finite.dtype) @ (features - finite).nan_to_num_(_NAN, _INFINITY, _INFINITY).flatten(1)
+        factors = torch.ones_like(marks).masked_fill_(marks > 0, math.inf).masked_fill_(marks >= _NAN, math.nan)
+        ctx.save_for_backward(finite, weights, is_read, factors.view(*weights.shape[:3], 1))
+        ctx.set_materialize_grads(False)
+        return torch.einsum("nbi,tbio->ntbo", features, weights), finite  # as a result, it has second derivatives
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None, of_features: Tensor | None) -> tuple[Tensor | None, ...]:
+        (finite, weights, is_read, factors), of_weights = ctx.saved_tensors, None
+        if gradient is not None and ctx.needs_input_grad[0]:
+            part = torch.einsum("ntbo,tbio->nbi", gradient, weights).where(is_read.any(1).view(-1, 1, 1), 0)
+            of_features = part if of_features is None else of_features + part
+        if gradient is not None and ctx.needs_input_grad[1]:
+            of_weights = torch.einsum("nbi,ntbo->tbio", finite, gradient) * factors
+        return of_features, of_weights, None
+
+
+_products = lean_apply(_Products)
+
+
 def _on_nodes(rows: Rows, sources: Adjacency, weights: Tensor) -> Value:
     """For (num_src, blocks * D1) features and (types, blocks, D1, D2) weights, an expression of (nnz, blocks * D2).
 
     Every source is multiplied once for each type. The edges then gather as if each such pair were a source.
     """
-    features = only_read(rows.tensor, [rows]).to(weights.dtype).unflatten(1, (weights.shape[1], -1))
-    products = torch.einsum("nbi,tbio->ntbo", features, weights).reshape(sources.sizes[SRC], -1)
-    return table(products, SRC, rows.relation, sources)
+    features = rows.tensor.to(weights.dtype).unflatten(1, (weights.shape[1], -1))
+    with torch._C._DisableAutocast():
+        if torch.is_grad_enabled() and (features.requires_grad or weights.requires_grad):
+            is_read = sources.csr(SRC).indptr.diff().view(len(features), -1) > 0
+            products = _products(features, weights.where(is_read.any(0).view(-1, 1, 1, 1), 0), is_read)[0]
+        else:
+            products = torch.einsum("nbi,tbio->ntbo", features, weights)
+    return table(products.reshape(sources.sizes[SRC], -1), SRC, rows.relation, sources)
 
 
 def _by_pairs(relation: Adjacency, types: Tensor, num_types: int) -> Adjacency:
@@ -73,7 +114,8 @@ def of_sources(x: Value, types: Tensor, weights: Tensor) -> Tensor | None:
 
     width = weights.shape[1] * weights.shape[3]
     product = dense(x, [weights], width, "TypedLinear", lambda *factors: on_edges(types, factors)[0], hoist)
-    return defer(product) if product and budget.affords(product) else None
+    size = len(x.detail.tensor) * (len(weights) - 1) * width * weights.itemsize  # beyond any hoisted product's
+    return defer(product) if product and budget.affords(product, size) else None
 
 
 def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:
@@ -82,7 +124,8 @@ def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]
     Its blocks are heads that the layer mixes anyway, so one's NaN may spread to the others.
     """
     sources = _by_pairs(relation, _checked(types, num_types := len(factors[0][1])), num_types)
-    return [defer(_on_nodes(table(x, SRC, relation).detail, sources, _side_by_side(w))) for x, w in factors]
+    tables = [(table(x, SRC, relation).detail, _side_by_side(weights.to(x.dtype))) for x, weights in factors]
+    return [defer(_on_nodes(rows, sources, weights)) for rows, weights in tables]
 
 
 def _side_by_side(weights: Tensor) -> Tensor:

@@ -77,7 +77,10 @@ class Value:
     ) -> None:
         self.op, self.args, self.detail = op, args, detail
         self.shape, self.dtype = shape, dtype  # of one edge's features
+        self.users: list[weakref.ref[Value]] = []  # the values that have it as an argument
         operands = [arg for arg in args if arg.op != "number"]
+        for arg in operands:
+            arg.users.append(weakref.ref(self))
         if op != "number":
             self.relation: Adjacency = detail.relation if op == "table" else operands[0].relation
         # The tables that it reads, and of those the ones that its gradient goes to.
@@ -170,9 +173,10 @@ def borrowed(tensor: Tensor, target: int, relation: Adjacency) -> Value:
 def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     """As `table`, for a tensor that may be changed in place before the value is used, or before the backward pass.
 
-    It is a copy, except in DGL's layers: they change nothing in place, and their arguments are copied on the way in.
+    It is a copy, except in DGL's layers: they change nothing in place, and those that need it copy their arguments.
+    A bias is copied there too, since torch would not save it for the backward pass.
     """
-    if scope.mode() is scope.Mode.LAYER:
+    if scope.mode() is scope.Mode.LAYER and not (target == SHARED and tensor.dim() == 1):
         return borrowed(tensor, target, relation)
     return table(tensor.clone(memory_format=torch.contiguous_format), target, relation)
 

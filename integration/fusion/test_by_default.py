@@ -1,13 +1,15 @@
 """A program that never asks for fusion cannot tell that it happens. Each case also runs under fuse(False)."""
 
+import cProfile
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import dgl
 import dgl.function as fn
 import pytest
 import torch
 from dgl import nn
-from torch.nn import Linear
+from torch.nn import Linear, functional
 from torch.utils.checkpoint import checkpoint
 from torch.utils.dlpack import to_dlpack
 
@@ -37,13 +39,15 @@ def compare(program, log, fused):
     assert fused in log()
 
 
-def mlp(g, inputs):
-    return torch.nn.Sequential(Linear(inputs, 5), torch.nn.SiLU(), Linear(5, 4), torch.nn.LayerNorm(4)).to(g.device)
+def mlp(g, inputs, inplace=False):
+    parts = Linear(inputs, 5), torch.nn.SiLU(inplace), Linear(5, 4), torch.nn.LayerNorm(4)
+    return torch.nn.Sequential(*parts).to(g.device)
 
 
-def test_the_dense_layer_of_a_whole_module_moves_to_the_nodes(log):
+@pytest.mark.parametrize("inplace", [False, True])
+def test_the_dense_layer_of_a_whole_module_moves_to_the_nodes(inplace, log):
     def program(g):
-        layer = mlp(g, 12)
+        layer = mlp(g, 12, inplace)
         y = summed(g, lambda e: layer(torch.cat([e.src["x"], e.dst["x"], e.src["x"] - e.dst["x"]], 1)))
         return y, torch.autograd.grad(y.sin().sum(), [g.ndata["x"], *layer.parameters()])
 
@@ -70,6 +74,37 @@ def test_a_value_that_the_function_keeps_is_real_and_has_its_gradient(kept, log)
         return y, value, gradient
 
     compare(program, log, "add, tanh and the sum")
+
+
+@pytest.mark.parametrize("use", ["sum", "cat", "both"])
+def test_a_value_that_the_function_keeps_may_be_changed_before_the_backward_pass(use, log):
+    def program(g):
+        layer, kept = Linear(12, 4).to(g.device), []
+
+        def message(edges):
+            kept.extend([offset(edges), edges.src["x"] * 2 if use == "both" else 0])
+            if use == "cat":
+                return layer(torch.cat([edges.src["x"], edges.dst["x"], kept[0]], 1))
+            return (kept[0] + kept[1] + edges.src["x"]).tanh().sigmoid()
+
+        y = summed(g, message)
+        kept[0] += 1
+        kept[1] += 1
+        return torch.autograd.grad(y.sin().sum(), [g.ndata["x"], layer.weight], materialize_grads=True)
+
+    compare(program, log, "add and the sum" if use == "cat" else "tanh, sigmoid and the sum")
+
+
+def test_a_value_that_leaves_by_an_exception_is_real(log):
+    def message(edges):
+        raise ValueError(offset(edges))
+
+    def program(g):
+        with pytest.raises(ValueError) as caught:
+            summed(g, message)
+        return torch.from_dlpack(to_dlpack(caught.value.args[0]))
+
+    compare(program, log, "outliving")
 
 
 def test_edges_that_the_function_keeps_have_real_features(log):
@@ -105,7 +140,52 @@ def offset(edges):
     return edges.src["x"] - edges.dst["x"]
 
 
+def changed_behind_a_later_value(edges):
+    value = offset(edges)
+    later, of_a_view = value * 2 + 1, value.view(-1, 2, 2) + 1
+    value.data.mul_(3)
+    value.register_hook(lambda gradient: gradient * 5)
+    return value.relu_() + later + of_a_view.flatten(1)
+
+
+def activated_in_place(edges):
+    value, viewed = offset(edges), offset(edges)
+    earlier, view = value + 1, viewed.view(-1, 2, 2)
+    assert functional.leaky_relu(value, inplace=True) is value
+    functional.relu(viewed, inplace=True), functional.relu(edges.src["x"], inplace=True)
+    return earlier + force(value.sin(), value) + view.flatten(1) + edges.src["x"]
+
+
+def given_as_data(edges):
+    value = torch.empty(0, device=edges.src["x"].device)
+    value.data = offset(edges)
+    return value * edges.src["x"]
+
+
+def with_attributes(edges):
+    result = offset(edges)
+    result.value = result.region = 3
+    return (result * result.value).sin() + result.region
+
+
+def in_a_thread(edges):
+    with ThreadPoolExecutor(1) as pool:
+        value = pool.submit(torch.tanh, offset(edges)).result()
+    return force(value.sigmoid() * value, value)
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
 MESSAGES = {
+    "a change behind a later value": changed_behind_a_later_value,
+    "activations in place": activated_in_place,
+    "a value that replaces another's memory": given_as_data,
+    "attributes": with_attributes,
+    "a thread": in_a_thread,
+    "a subclass": lambda e: offset(e).as_subclass(Tagged).sin().as_subclass(torch.Tensor),
+    "float32 before a cast": lambda e: (offset(e) + 3 * 2**22 - 3 * 2**22).double(),
     "a gradient by a gather": lambda e: force(offset(e).exp().cumsum(1), e.src["x"]),
     "a gradient by a step": lambda e: force((step := offset(e)).tanh().norm(dim=1), step),
     "a gradient through a custom function": lambda e: force(Cube.apply((step := offset(e)) / 3), step),
@@ -131,6 +211,24 @@ def test_what_runs_unfused_runs_once(name, log):
         return y, torch.autograd.grad(y.sin().sum(), g.ndata["x"])
 
     compare(program, log, "edge tensor" if "cast" not in name and "data" not in name else "and the sum")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_func_where_a_profiler_leaves_no_watch(log):
+    def program(g):
+        with cProfile.Profile():
+            return summed(g, MESSAGES["jvp"])
+
+    compare(program, log, "edge tensor")
+
+
+def test_a_widening_cast_rounds_its_gradient(log):
+    def program(g):
+        g.ndata["half"] = x = g.ndata["x"].half()
+        y = summed(g, lambda e: (e.src["half"] + e.dst["half"]).float() - e.src["half"].float() - e.dst["half"].float())
+        return torch.autograd.grad(y, x, torch.rand_like(y) * 100)
+
+    compare(program, log, "float, sub and the sum")
 
 
 def test_what_our_operators_call_does_not_end_the_fusing(monkeypatch, log):
@@ -170,6 +268,43 @@ def test_what_a_part_of_a_layer_keeps_stays_as_it_was(how, log):
         gradients = torch.autograd.grad(layer(g, g.ndata["x"]).sin().sum(), [keeping.kept, layer.attn])
         layer.attn.data.add_(1)
         return keeping.kept, gradients
+
+    compare(program, log, "softmax")
+
+
+def test_an_edge_value_that_a_hook_makes_inside_a_layer_is_real_afterwards(log):
+    def program(g):
+        layer, kept = nn.GATv2Conv(4, 3, 2, allow_zero_in_degree=True).to(g.device), []
+        layer.fc_dst.register_forward_hook(lambda _, __, h: kept.extend([h, dgl.ops.u_mul_v(g, h, h)]))
+        layer(g, g.ndata["x"])
+        kept[0].data.add_(1)
+        assert type(kept[0]) is type(kept[1])
+        return kept[1]
+
+    compare(program, log, "softmax")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("how", ["in place", "compiled"])
+def test_a_part_of_a_layer_may_be_replaced(how, log):
+    def program(g):
+        layer = nn.EdgeConv(4, 3, allow_zero_in_degree=True).to(g.device)
+        layer(g, g.ndata["x"])
+        if how == "compiled":
+            layer.theta = torch.compile(torch.nn.Sequential(layer.theta), fullgraph=True, backend="eager")
+        else:
+            layer.phi = torch.nn.Sequential(torch.nn.ReLU(inplace=True), layer.phi)
+        return layer(g, g.ndata["x"] * 1)
+
+    compare(program, log, "and the max")
+
+
+def test_a_parameter_that_torch_does_not_save_may_be_changed_before_the_backward_pass(log):
+    def program(g):
+        layer = nn.AGNNConv(allow_zero_in_degree=True).to(g.device)
+        y = layer(g, g.ndata["x"].detach())
+        layer.beta.detach().add_(1)
+        return torch.autograd.grad(y.sin().sum(), layer.beta)
 
     compare(program, log, "softmax")
 
@@ -227,6 +362,22 @@ def test_a_row_that_no_edge_reads_reaches_nothing(name, bad, log):
         return found
 
     compare(program, log, "" if name == "RelGraphConv" else "and the sum")
+
+
+@pytest.mark.parametrize("bad", [math.nan, -math.inf])
+@pytest.mark.parametrize("where", ["features", "weights"])
+def test_a_typed_product_that_no_edge_reads_reaches_nothing(where, bad, log):
+    """Node 0 sends only edges of type 0, and no edge has type 3."""
+
+    def program(g):
+        layer, x = nn.TypedLinear(4, 3, 4).to(g.device), g.ndata["x"]
+        (x.data[0] if where == "features" else layer.W.data[3])[1] = bad
+        y = summed(g, lambda e: layer(e.src["x"], types(g) * (g.edges()[0] != 0)) * 2 + e.dst["x"][:, :3].detach())
+        of_features, of_weights = torch.autograd.grad(y.sum(), [x, layer.W])
+        assert of_features.isfinite().all() and of_weights[1:].isfinite().all()
+        return y, of_features, of_weights
+
+    compare(program, log, "mul, add and the sum")
 
 
 def test_nan_stays_in_its_block_of_a_typed_product(log):

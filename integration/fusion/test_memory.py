@@ -32,6 +32,21 @@ def also_stored(value):
     return value
 
 
+def joined(edges, *rest):
+    return torch.cat([edges.src["x"], *rest], 1)
+
+
+def assert_no_larger(g, message, trains):
+    @torch.set_grad_enabled(trains)
+    def program():
+        with g.local_scope():
+            g.update_all(lambda edges: {"m": message(edges)}, fn.sum("m", "y"))
+
+    with contextlib.nullcontext() if g.device.type == "cuda" else simulated_kernels(g.device, 64):
+        program()  # makes the formats, and BLAS its workspace
+        assert peak_bytes(program, g.device) <= 1.4 * peak_bytes(fuse(False)(program), g.device)
+
+
 TERM = {
     "edge features": lambda edges, layer, e: edges.src["x"] * e,
     "real terms": lambda edges, layer, e: e.sin(),
@@ -47,16 +62,23 @@ def test_a_long_sum(name, trains, log):
     g = ours(dgl.rand_graph(NODES, EDGES))
     g.ndata["x"] = torch.randn(NODES, WIDTH, device=g.device, requires_grad=True)
     layer, features = torch.nn.Linear(WIDTH, WIDTH).to(g.device), torch.randn(TERMS, EDGES, WIDTH, device=g.device)
+    assert_no_larger(g, lambda edges: sum((TERM[name](edges, layer, e) for e in features), edges.dst["x"]), trains)
+    assert log()
 
-    def message(edges):
-        return {"m": sum((TERM[name](edges, layer, e) for e in features), edges.dst["x"])}
 
-    @torch.set_grad_enabled(trains)
-    def program():
-        with g.local_scope():
-            g.update_all(message, fn.sum("m", "y"))
-
-    with contextlib.nullcontext() if g.device.type == "cuda" else simulated_kernels(g.device, 64):
-        program()  # makes the formats, and BLAS its workspace
-        assert peak_bytes(program, g.device) <= 1.4 * peak_bytes(fuse(False)(program), g.device)
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["typed products", "narrow gathers", "narrow parts of a cat", "layers on one cat"])
+def test_many_wide_products(name, log):
+    g = ours(dgl.rand_graph(NODES // 2, EDGES))
+    g.ndata.update({i: torch.randn(NODES // 2, 1, device=g.device) for i in range(TERMS)})
+    g.ndata["x"] = torch.randn(NODES // 2, WIDTH, device=g.device)
+    typed, types = dgl.nn.TypedLinear(WIDTH, WIDTH, 16).to(g.device), torch.arange(EDGES, device=g.device) % 16
+    layer, features = torch.nn.Linear(WIDTH + TERMS, WIDTH).to(g.device), torch.randn(TERMS, EDGES, WIDTH).to(g.device)
+    messages = {
+        "typed products": lambda edges: sum(typed(edges.src["x"], types) for _ in range(TERMS)),
+        "narrow gathers": lambda edges: sum(edges.src[i] + e for i, e in enumerate(features)),
+        "narrow parts of a cat": lambda edges: layer(joined(edges, *features[:, :, :1])),
+        "layers on one cat": lambda edges: sum(map(layer, [joined(edges, features[0, :, :TERMS])] * TERMS)),
+    }
+    assert_no_larger(g, messages[name], False)
     assert log()

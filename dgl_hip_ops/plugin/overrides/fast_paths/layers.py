@@ -8,7 +8,7 @@ from torch.nn.modules import module
 from torch.utils._pytree import tree_map_only
 
 from dgl_hip_ops.fusion import scope, typed
-from dgl_hip_ops.fusion.deferred import open_value
+from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value
 from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_compiled
 from dgl_hip_ops.operators.common.sparse import SRC
 from dgl_hip_ops.plugin.edge_batch import AllEdges
@@ -18,15 +18,18 @@ from dgl_hip_ops.plugin.repairs.mechanism import repair
 from dgl_hip_ops.runtime import Tuning
 
 _CONV = "dgl.nn.pytorch.conv"
-# These pass their features through a dense layer first, and their last argument is get_attention.
+# Their last argument is get_attention.
 _ATTENTION = ("DotGatConv", "EdgeGATConv", "GATConv", "GATv2Conv")
 _OTHERS = ("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv")
 _ONLY_SCORES = ("AGNNConv", "DotGatConv", "GATConv")  # on the edges, so there is less to gain
-# The parts that are given edge values.
+# The backward pass of these may read their arguments again, where torch's would not.
+_REREADS = ("AGNNConv", "EdgeConv", "EGNNConv")
+# The parts that are given edge values, or run while one waits.
 _EDGE_PARTS = (
     "leaky_relu",
     "attn_drop",
     "theta",
+    "phi",
     "bn",
     "edge_mlp",
     "coord_mlp",
@@ -38,13 +41,20 @@ _LIBRARIES = ("torch.nn.modules.", "dgl.nn.")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
+def _is_plain(part: torch.nn.Module) -> bool:
+    """Whether it runs only torch's or DGL's own code, uncompiled, and leaves its input as it is."""
+    modules = type(part).__module__, str(getattr(part.forward, "__module__", ""))
+    is_altered = part._compiled_call_impl or vars(part).get("inplace")
+    return not is_altered and all([name.startswith(_LIBRARIES) for name in modules])
+
+
 def _is_watched(layer: torch.nn.Module) -> bool:
     """Whether a user's code is shown the edge values that the layer gives to its parts: a hook, or a part itself."""
     given = [part for name in _EDGE_PARTS if (part := getattr(layer, name, None)) is not None]
     if not all([isinstance(part, torch.nn.Module) for part in given]):
         return True
     parts = [inner for part in given for inner in part.modules()]
-    if not all([str(getattr(part.forward, "__module__", "")).startswith(_LIBRARIES) for part in parts]):
+    if not all(map(_is_plain, parts)):
         return True
     return any([getattr(module, f"_global{hooks}") or any([vars(x)[hooks] for x in parts]) for hooks in _HOOKS])
 
@@ -60,16 +70,14 @@ def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
     is_the_users = not getattr(layer, "message", stock).__module__.startswith("dgl.")
     if is_the_users or scope.mode() is scope.Mode.OFF:
         return stock(layer, g, *rest, **options)
-    attends = stock.__qualname__.partition(".")[0] in _ATTENTION
-    if (attends and rest[-1]) or not _gains(layer, g) or _is_watched(layer):
+    name = stock.__qualname__.partition(".")[0]
+    if (name in _ATTENTION and rest[-1]) or not _gains(layer, g) or _is_watched(layer):
         with scope.Scope(scope.Mode.OFF):
             return stock(layer, g, *rest, **options)
-    if torch.is_grad_enabled() and not attends and not stock.__qualname__.startswith("GINEConv"):
-        # The backward pass may read the features again, and the caller may change them first, as in h += conv(g, h).
-        # GINEConv's reads only the signs that its forward pass stored.
+    if torch.is_grad_enabled() and name in _REREADS:  # the caller may change them first, as in h += conv(g, h)
         rest, options = tree_map_only(Tensor, lambda x: x.clone() if x.is_floating_point() else x, (rest, options))
     with scope.Scope(scope.Mode.LAYER):
-        return stock(layer, g, *rest, **options)
+        return leaving_only_real(lambda: stock(layer, g, *rest, **options), "outliving the layer")
 
 
 @overrides(*[f"{_CONV}.{layer.lower()}:{layer}.forward" for layer in (*_ATTENTION, *_OTHERS)])
