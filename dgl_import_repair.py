@@ -4,13 +4,15 @@ Each of the two needs a library built for the exact torch version. Where that is
 gives an empty module. Its first use calls `supply` in the dgl_hip_ops.plugin package of the same name, which
 stands in for the library and runs DGL's own Python.
 
-The wheel runs this at start-up, so it stands apart from dgl_hip_ops and imports only what Python
+The wheel runs this at start-up, so it stands apart from dgl_hip_ops and imports only the hook and what Python
 has loaded anyway. Set DGL_HIP_OPS_NO_REPAIR=1 to turn that off.
 """
 
 import _thread
 import os
 import sys
+
+import dgl_hip_ops_hook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ def _load(package: ModuleType) -> None:
                     with import_module("dgl_datapipes").as_torchdata():
                         run_init()
                 else:
-                    import_module(name.replace("dgl", "dgl_hip_ops.plugin")).supply(package, run_init)
+                    import_module(name.replace("dgl", "dgl_hip_ops.plugin")).supply(run_init)
             except BaseException:
                 _unloaded.add(name)  # so that the next use reports the cause again
                 raise
@@ -93,24 +95,13 @@ class _LazyPackage(ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
         # If `import dgl.sparse.softmax` is the first use, Python binds that module after the package has bound
         # the function of the same name. The function must stay, as it does in an ordinary package.
-        if not (isinstance(value, ModuleType) and callable(vars(self).get(name))):
+        is_submodule = isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}"
+        if not (is_submodule and callable(vars(self).get(name))):
             super().__setattr__(name, value)
 
 
-class _Repair:
-    """The finder and the loader of the two packages, and of a submodule that is imported before its package loads."""
-
-    def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
-        if name in _LIBRARIES:
-            if has_library(name) and not (name == "dgl.graphbolt" and _lacks_datapipes()):
-                return None
-        elif name.rpartition(".")[0] not in _unloaded:
-            return None
-        from importlib.machinery import PathFinder
-
-        if spec := PathFinder.find_spec(name, path):
-            spec.loader = self  # type: ignore[assignment]
-        return spec
+class _Loader:
+    """Loads one of the two packages as an empty module, or a submodule that is imported before its package loads."""
 
     def create_module(self, spec: "ModuleSpec") -> ModuleType:
         return _LazyPackage(spec.name)
@@ -130,9 +121,21 @@ class _Repair:
             __import__(name)
 
 
+def _watch_package(spec: "ModuleSpec | None") -> None:
+    if spec and (not has_library(spec.name) or (spec.name == "dgl.graphbolt" and _lacks_datapipes())):
+        spec.loader = _Loader()  # type: ignore[assignment]
+
+
+def _watch_submodule(spec: "ModuleSpec | None") -> None:
+    if spec and spec.name.rpartition(".")[0] in _unloaded:
+        spec.loader = _Loader()  # type: ignore[assignment]
+
+
 def install() -> None:
-    if not any(isinstance(finder, _Repair) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Repair())  # type: ignore[arg-type]
+    """Turns the repair on."""
+    for package in _LIBRARIES:
+        dgl_hip_ops_hook.watch(package, _watch_package)
+        dgl_hip_ops_hook.watch(f"{package}.*", _watch_submodule)
 
 
 def install_at_start_up() -> None:

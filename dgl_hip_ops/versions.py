@@ -37,3 +37,8 @@ def check_dgl() -> None:
 
         if any(package.version.startswith("0.") for package in distributions(name="dgl")):
             raise ImportError(NO_DGL_WHEEL)
+
+
+def has_dgl_2() -> bool:
+    """Whether the imported DGL is at least 2.0. Some patches are for code that DGL 1 lacks."""
+    return release(sys.modules["dgl"].__version__) >= (2, 0)

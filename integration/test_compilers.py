@@ -8,12 +8,12 @@ import torch
 from dgl import nn
 from torch.autograd import forward_ad
 
-from dgl_hip_ops.formats.named import checked_relation
+from dgl_hip_ops.graph.formats.named import checked_relation
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.plugin import transfer
-from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.bridge import transfer
+from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from integration.helpers import assert_same, random_graph
-from integration.test_layers import LAYERS, D, E, N, outputs_and_gradients
+from integration.patches.test_layers import LAYERS, D, E, N, outputs_and_gradients
 from tests.support.device import accelerator
 
 pytestmark = pytest.mark.filterwarnings("ignore")

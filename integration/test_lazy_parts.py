@@ -8,7 +8,7 @@ from integration.helpers import python
 from tests.support.tools import ROOT
 
 INIT = "from .softmax import *\ndef load_{0}(): print('native')\nload_{0}()\n"
-SUPPLIER = "def supply(package, run_init):\n    print('supplied')\n    run_init()\n"
+SUPPLIER = "def supply(run_init):\n    print('supplied')\n    run_init()\n"
 FILES = {
     "torch.py": "__version__ = '9.9.9+rocm'",
     "dgl/__init__.py": "from . import graphbolt",
@@ -31,7 +31,8 @@ def run(tmp_path):
         start = "import sys, dgl_import_repair; dgl_import_repair.install_at_start_up()\n"
         return python("-S", "-c", start + code, cwd=tmp_path).stdout.split()
 
-    shutil.copy(ROOT / "dgl_import_repair.py", tmp_path)
+    for name in ("dgl_import_repair.py", "dgl_hip_ops_hook.py"):
+        shutil.copy(ROOT / name, tmp_path)
     return run
 
 

@@ -1,11 +1,13 @@
 """Imports point one way, and vendors are named in one place."""
 
 import ast
+import dataclasses
 import graphlib
 import re
 
 import pytest
 
+from dgl_hip_ops.runtime import Tuning
 from dgl_hip_ops.runtime.source import KERNELS
 from tests.support.tools import ROOT
 
@@ -13,12 +15,11 @@ PACKAGE = ROOT / "dgl_hip_ops"
 # A part may import itself and those on earlier lines.
 LAYERS = [
     {"versions"},
-    {"errors", "switch", "__version__"},
-    {"runtime", "round_trips"},
-    {"operators"},
-    {"formats"},
-    {"graph"},
-    {"fusion"},
+    {"errors", "switch", "torch_compat", "__version__"},
+    {"patching", "runtime", "round_trips"},
+    {"primitives"},
+    {"graph", "features"},
+    {"sampling", "fusion"},
     {"ops", "replay"},
     {"plugin", "pyg"},
     {"cli"},
@@ -62,8 +63,8 @@ def test_there_is_no_import_circle():
 
 def test_a_kernel_file_shares_its_name_with_an_operator_and_a_test_file():
     for name in (path.stem for path in KERNELS.glob("*.cu")):
-        assert (PACKAGE / "operators" / name).exists() or (PACKAGE / "operators" / f"{name}.py").exists()
-        assert (ROOT / "tests/operators" / f"test_{name}.py").exists()
+        assert (PACKAGE / "primitives" / name).exists() or (PACKAGE / "primitives" / f"{name}.py").exists()
+        assert (ROOT / "tests/primitives" / f"test_{name}.py").exists()
 
 
 def test_one_header_holds_every_vendor_difference():
@@ -76,3 +77,12 @@ def test_one_header_holds_every_vendor_difference():
 def test_one_function_makes_every_upload_that_does_not_wait():
     """It alone knows to refuse them in a recording."""
     assert [path.name for path in PACKAGE.rglob("*.py") if "non_blocking=True" in path.read_text()] == ["streams.py"]
+
+
+def test_only_the_formats_touch_the_sides_of_an_adjacency():
+    users = [path for path in PACKAGE.rglob("*.py") if re.search(r"\.sides\b", path.read_text())]
+    assert {path.parent for path in users} == {PACKAGE / "graph/formats"}
+
+
+def test_no_tuning_value_can_be_read_without_a_device():
+    assert [field.name for field in dataclasses.fields(Tuning) if hasattr(Tuning, field.name)] == []

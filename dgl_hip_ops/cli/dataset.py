@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.operators.validate import check_ranges
+from dgl_hip_ops.primitives.validate import check_ranges
 
 
 class Dataset(NamedTuple):

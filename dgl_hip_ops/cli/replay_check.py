@@ -5,7 +5,7 @@ from torch import Tensor
 
 from dgl_hip_ops.cli.self_check import OK, failure
 from dgl_hip_ops.errors import CannotReplayError
-from dgl_hip_ops.operators.segment_reduce import segment_reduce
+from dgl_hip_ops.primitives.segment_reduce import segment_reduce
 from dgl_hip_ops.replay.recorder import Recorder
 
 REPLAYS = 300

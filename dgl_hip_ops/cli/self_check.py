@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dgl_hip_ops import runtime
-from dgl_hip_ops.operators import all_operators, batch_norm, clear_rows, fused_messages
-from dgl_hip_ops.operators.common.library import Examples
-from dgl_hip_ops.operators.gather_rows import gather_rows
+from dgl_hip_ops.primitives import all_operators, batch_norm, clear_rows, fused_messages
+from dgl_hip_ops.primitives.common.library import Examples
+from dgl_hip_ops.primitives.gather_rows import gather_rows
 from dgl_hip_ops.runtime.pinning import pin
+from dgl_hip_ops.torch_compat import tree_leaves, tree_map_only
 
 OK, FAILED = "ok", "FAILED"
 

@@ -8,7 +8,7 @@ import math
 
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.value import Value
-from dgl_hip_ops.operators.common.sparse import EDGE
+from dgl_hip_ops.primitives.common.sparse import EDGE
 
 _ALLOWANCE = 1.25  # of the widest step, which leaves room for narrow features beside a wide one
 _NARROW = 0.2  # of the widest step: a narrower gather spares next to nothing

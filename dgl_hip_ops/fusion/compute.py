@@ -8,9 +8,9 @@ from dgl_hip_ops.fusion.expression import expression_of, in_one_kernel
 from dgl_hip_ops.fusion.hoisting import stays_on_edges
 from dgl_hip_ops.fusion.value import Value, walk
 from dgl_hip_ops.graph.messages import softmax_by_destination
-from dgl_hip_ops.operators.common.message import Message
-from dgl_hip_ops.operators.common.sparse import EDGE, SRC
-from dgl_hip_ops.operators.fused_messages.terms import SHARED
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import EDGE, SRC
+from dgl_hip_ops.primitives.fused_messages.terms import SHARED
 
 _STORE = Message("copy", EDGE, out_target=EDGE)
 _MAX_STORED_INPUTS = 2  # that are computed for one kernel, and so exist at once

@@ -1,6 +1,7 @@
 """The tensor that stands for an edge value. A function with a rule extends it; others get the real tensor."""
 
 import contextlib
+import inspect
 import math
 import weakref
 from collections.abc import Callable
@@ -8,15 +9,23 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
-from torch.utils._pytree import tree_map_only
 
 from dgl_hip_ops.fusion import budget, history, log, scope
 from dgl_hip_ops.fusion.compute import compute_users, tensor_of
 from dgl_hip_ops.fusion.rules import RULES
 from dgl_hip_ops.fusion.value import Value, walk
-from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.runtime.streams import Shared
+from dgl_hip_ops.torch_compat import (
+    forbid_data_pointer,
+    hide_from_dynamo,
+    is_transformed,
+    make_wrapper_subclass,
+    outside_transforms,
+    swap_contents,
+    tree_map_only,
+    version_of,
+    without_subclass_functions,
+)
 
 Result = TypeVar("Result")
 
@@ -28,7 +37,7 @@ _NEEDS_NO_DATA = {
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.element_size, Tensor.get_device),
     *(Tensor.is_floating_point, Tensor.is_complex, torch.is_floating_point, torch.numel),
 }
-_WATCHES_GRADIENT = {Tensor.retain_grad, Tensor.register_hook, vars(torch._C.TensorBase)["grad"].__get__}
+_WATCHES_GRADIENT = {Tensor.retain_grad, Tensor.register_hook, inspect.getattr_static(Tensor, "grad").__get__}
 
 
 class Deferred(Tensor):
@@ -45,7 +54,7 @@ class Deferred(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _NEEDS_NO_DATA and args and args[0]._value.base.kept is None:
-            with torch._C.DisableTorchFunctionSubclass():
+            with without_subclass_functions():
                 return func(*args, **kwargs)
         extend = _in_place if kwargs.get("inplace") else _by_rule
         if func in RULES and len(types) == 1 and (result := extend(func, args, kwargs)) is not None:
@@ -66,8 +75,8 @@ class Deferred(Tensor):
 
 
 def _without_memory(value: Value) -> Tensor:
-    made = Tensor._make_wrapper_subclass(Deferred, value.full_shape, dtype=value.dtype, device=value.relation.device)
-    torch._C._set_throw_on_mutable_data_ptr(made)  # an extension would otherwise launch on a null pointer
+    made = make_wrapper_subclass(Deferred, value.full_shape, dtype=value.dtype, device=value.relation.device)
+    forbid_data_pointer(made)  # an extension would otherwise launch on a null pointer
     return made
 
 
@@ -102,8 +111,8 @@ def _computed(x: Deferred, cause: Any, is_below_autograd: bool = False) -> Tenso
         for step in walk(value):  # the caller goes by the deferred tensor's history, which skips them all
             step.is_bypassed = True
     with contextlib.ExitStack() as outside:
-        if torch._C._are_functorch_transforms_active():
-            outside.enter_context(temporarily_clear_interpreter_stack())
+        if is_transformed():
+            outside.enter_context(outside_transforms())
         if here.saved_tensor_hooks not in (None, x._region.saved_tensor_hooks):
             # A checkpoint counts what is saved inside it, and would not see this being computed a second time.
             outside.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved))
@@ -149,7 +158,7 @@ def leaving_only_real(function: Callable[[], Result], cause: str) -> Result:
 def _exchanged(deferred: Deferred, tensor: Tensor) -> Tensor:
     """Makes each of the two objects what the other was, and returns the one that is now real."""
     ours = {name: vars(deferred).pop(name, False) for name in Deferred.__annotations__}
-    torch._C._swap_tensor_impl(deferred, tensor)
+    swap_contents(deferred, tensor)
     vars(deferred).update(vars(tensor))
     deferred.__class__, tensor.__class__ = type(tensor), Deferred  # type: ignore[assignment]
     tensor.__dict__ = ours | {"_turns_real": False}
@@ -185,7 +194,7 @@ def _in_place(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tenso
     if not isinstance(result, Deferred) or result.dtype is not x.dtype:
         return None
     if result is not x:
-        torch._C._swap_tensor_impl(x, result)  # for its history
+        swap_contents(x, result)  # for its history
         x._value, old.handle, result._value.handle = result._value, None, old.handle
     return x
 
@@ -202,8 +211,8 @@ def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if type(first) is not Deferred:
         return func(*args, **kwargs)
     tensor = args[0]
-    before, result = (tensor._version, tensor.requires_grad), func(*args, **kwargs)
-    has_news = before != (tensor._version, tensor.requires_grad) or (watched and not first._is_following)
+    before, result = (version_of(tensor), tensor.requires_grad), func(*args, **kwargs)
+    has_news = before != (version_of(tensor), tensor.requires_grad) or (watched and not first._is_following)
     if has_news and tensor.requires_grad and torch.is_grad_enabled() and func is not torch.autograd.grad:
         history.follow(first, tensor)
         first._is_following = True

@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import formulas, log, scope
 from dgl_hip_ops.fusion.lowering import Node, lower
 from dgl_hip_ops.fusion.value import Value, walk
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.messages import pass_messages
-from dgl_hip_ops.operators.common.message import Message
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats, csr_by
-from dgl_hip_ops.operators.degrees import divide_by_degrees
-from dgl_hip_ops.operators.fused_messages import fused_messages
-from dgl_hip_ops.operators.fused_messages.passes import Pass, for_training
-from dgl_hip_ops.operators.fused_messages.terms import SHARED
-from dgl_hip_ops.operators.sddmm import sddmm
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Formats, csr_by
+from dgl_hip_ops.primitives.degrees import divide_by_degrees
+from dgl_hip_ops.primitives.fused_messages import fused_messages
+from dgl_hip_ops.primitives.fused_messages.passes import Pass, for_training
+from dgl_hip_ops.primitives.fused_messages.terms import SHARED
+from dgl_hip_ops.primitives.sddmm import sddmm
+from dgl_hip_ops.runtime import tuning_of
+from dgl_hip_ops.torch_compat import view_without_base
 
 # No quotient: SpMM divides its gradient on the nodes, where a row that no edge reads would show.
 _BUILT_IN: dict[Any, str] = {formulas.add: "add", formulas.sub: "sub", formulas.mul: "mul"}
@@ -98,13 +99,13 @@ def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
     return pass_messages(relation, message._replace(op=op, lhs_target=targets[0], rhs_target=targets[-1]), *tensors)
 
 
-def _spares_a_wide_tensor(nodes: tuple[Node, ...]) -> bool:
+def _spares_a_wide_tensor(nodes: tuple[Node, ...], device: torch.device) -> bool:
     """Whether a step has many features, or a wider type than the result."""
     steps = [
         node for node in nodes[:-1] if node.op != "number" and (node.op != "table" or node.detail[1] in (SRC, DST))
     ]
-    itemsize = nodes[-1].dtype.itemsize
-    return any([math.prod(x.shape) >= Tuning.fused_store_from_width or x.dtype.itemsize > itemsize for x in steps])
+    itemsize, width = nodes[-1].dtype.itemsize, tuning_of(device).fused_store_from_width
+    return any([math.prod(x.shape) >= width or x.dtype.itemsize > itemsize for x in steps])
 
 
 def _times(values: Tensor, factors: Tensor, graph: Formats) -> Tensor:
@@ -126,7 +127,10 @@ def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
         return result
     nodes, tables, numbers, relation, _ = expression
     root, reduce = nodes[-1], None if message.out_target == EDGE else message.reduce
-    if not (reduce or root.op == "mask" or _spares_a_wide_tensor(nodes)) or (work := lower(nodes, reduce)) is None:
+    if (
+        not (reduce or root.op == "mask" or _spares_a_wide_tensor(nodes, relation.device))
+        or (work := lower(nodes, reduce)) is None
+    ):
         return None
     if len(copied := _to_be_copied(expression, work)) > (2 if reduce else 1):
         return None  # torch's steps would save less
@@ -142,4 +146,4 @@ def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
     if reduce == "mean":
         result = divide_by_degrees(result, csr_by(graph, DST).indptr)
     result = (-result if reduce == "min" else result).to(root.dtype)
-    return torch.ops.aten._unsafe_view(result, (len(result), *root.shape))  # a view could not be detached in place
+    return view_without_base(result, (len(result), *root.shape))  # a view could not be detached in place

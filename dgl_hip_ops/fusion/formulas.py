@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dgl_hip_ops.operators.fused_messages.terms import Operand, Term, apply, where
+from dgl_hip_ops.primitives.fused_messages.terms import Operand, Term, apply, where
 
 Formula = Callable[..., Term | None]
 

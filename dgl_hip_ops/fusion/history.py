@@ -12,7 +12,8 @@ from torch import Tensor
 
 from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.value import Value, table, walk
-from dgl_hip_ops.operators.common.library import lean_apply
+from dgl_hip_ops.primitives.common.library import lean_apply
+from dgl_hip_ops.torch_compat import without_subclass_functions
 
 
 def _on_views(root: Value) -> Value:
@@ -68,7 +69,7 @@ def with_history(make: Callable[[Value], Tensor], value: Value) -> Any:
 
 def follow(deferred: Tensor, tensor: Tensor) -> None:
     """From now on the deferred tensor's history is that of the real one, which has been changed or is watched."""
-    with torch._C.DisableTorchFunctionSubclass():
+    with without_subclass_functions():
         if (earlier := deferred.grad_fn) is not None:
             vars(earlier)["is_current"] = False
         _FromTensor.apply(deferred, tensor)
@@ -76,6 +77,6 @@ def follow(deferred: Tensor, tensor: Tensor) -> None:
 
 def adopt(deferred: Tensor, value: Value) -> None:
     """If a custom function returned the deferred tensor, and so gave it a history, the real one gets that too."""
-    with torch._C.DisableTorchFunctionSubclass(), torch.enable_grad():
+    with without_subclass_functions(), torch.enable_grad():
         if deferred.requires_grad and not value.tensor.requires_grad:
             value.keep(deferred.clone())

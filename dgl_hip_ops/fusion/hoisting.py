@@ -15,7 +15,7 @@ from dgl_hip_ops import runtime
 from dgl_hip_ops.fusion import formulas
 from dgl_hip_ops.fusion.formulas import Call
 from dgl_hip_ops.fusion.value import Rows, Value, table
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 
 _ADD = Call(torch.add, (..., ...))
 

@@ -8,11 +8,11 @@ import torch
 
 from dgl_hip_ops.fusion.formulas import CASTS
 from dgl_hip_ops.fusion.value import Shape
-from dgl_hip_ops.operators.common.sparse import DST, EDGE
-from dgl_hip_ops.operators.fused_messages import terms
-from dgl_hip_ops.operators.fused_messages.passes import Output, Pass, backward_passes, for_training
-from dgl_hip_ops.operators.fused_messages.source import fits
-from dgl_hip_ops.operators.fused_messages.terms import Table, Term, at_depth, where
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE
+from dgl_hip_ops.primitives.fused_messages import terms
+from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training
+from dgl_hip_ops.primitives.fused_messages.source import fits
+from dgl_hip_ops.primitives.fused_messages.terms import Table, Term, at_depth, where
 
 _WIDEST_VECTOR = 8
 _FREE_DEPTH = 32  # features that do not interact get heads this deep, so that a launch can take them in sweeps

@@ -12,22 +12,17 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value, turn_real
 from dgl_hip_ops.fusion.value import Value
-from dgl_hip_ops.operators.common.library import hide_from_dynamo
+from dgl_hip_ops.torch_compat import CALLS_WITHOUT_ASKING, FUNCTION_MODULES, hide_from_dynamo, is_below_autograd
 
-_MACHINERY = tuple(
-    f"torch.{name}"
-    for name in ("autograd.f", "_functorch", "_dynamo.eval", "utils.checkpoint", "jit._trace", "cuda.graphs")
-)
-_OURS = ("dgl_hip_ops.fusion.", "dgl_hip_ops.operators.", "dgl_hip_ops.runtime.")
+_OURS = ("dgl_hip_ops.fusion.", "dgl_hip_ops.primitives.", "dgl_hip_ops.runtime.")
 _LIBRARIES = {"torch", "dgl", "dgl_hip_ops", *sys.stdlib_module_names}
 # The modules of C functions that ask, or never read a tensor. A method has none.
-_ASKS = {None, *_LIBRARIES, *(f"torch._C.{name}" for name in ("_nn", "_linalg", "_special", "_fft"))}
+_ASKS = {None, *_LIBRARIES, *FUNCTION_MODULES}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,7 +41,11 @@ def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any
             outer(frame, event, function)
         if event == "call":
             cause = frame.f_globals.get("__name__", "")
-            if not (_sets_data(frame.f_code) if _package(frame) not in _LIBRARIES else cause.startswith(_MACHINERY)):
+            if not (
+                _sets_data(frame.f_code)
+                if _package(frame) not in _LIBRARIES
+                else cause.startswith(CALLS_WITHOUT_ASKING)
+            ):
                 return
         elif event != "c_call" or (cause := function.__module__) in _ASKS or _package(frame) in _LIBRARIES:
             return
@@ -65,7 +64,7 @@ def _package(frame: FrameType) -> str:
 
 def _is_in_an_operator(frame: FrameType | None) -> bool:
     """Whether the frame works for an operator, as a compiler does, and not for the message function."""
-    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.ADInplaceOrView):  # below autograd
+    if is_below_autograd():
         return True
     while frame is not None and (module := frame.f_globals.get("__name__", "")) != __name__:
         if module.startswith(_OURS):

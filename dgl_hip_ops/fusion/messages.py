@@ -5,16 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import budget, compute, rules, scope
 from dgl_hip_ops.fusion.deferred import Deferred, defer, open_value, real
 from dgl_hip_ops.fusion.formulas import Call
 from dgl_hip_ops.fusion.value import Value, borrowed, reshaped, snapshot
 from dgl_hip_ops.graph import messages
-from dgl_hip_ops.operators.binary_reduce import check_operands
-from dgl_hip_ops.operators.common.library import is_compiled
-from dgl_hip_ops.operators.common.message import Message
-from dgl_hip_ops.operators.common.sparse import EDGE
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.primitives.binary_reduce import binary_reduce, check_operands, targets_written
+from dgl_hip_ops.primitives.common.library import is_compiled
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import EDGE
 
 _CLONE = Call(torch.clone, (...,))
 _CALLS = {
@@ -65,15 +65,14 @@ def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | Non
 
 
 def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
-    """Any SpMM or SDDMM, but for a product. The operands and the result are (rows of their target, *F)."""
-    may_fuse = type(lhs) is Deferred or type(rhs) is Deferred or (message.out_target == EDGE and defers(relation))
-    if not may_fuse or is_compiled():
-        return messages.pass_messages(relation, message, lhs, rhs)
+    """Runs any SpMM or SDDMM but a product. Operands and result are (rows of their target, *F). A copy has no rhs."""
     check_operands(lhs, rhs, relation.sizes, relation.device, message)
-    if (result := _fused(relation, message, lhs, rhs)) is not None:
-        return result
-    cause = "an expression that fits in no kernel"
-    return messages.pass_messages(relation, message, real(lhs, cause), real(rhs, cause))
+    may_fuse = type(lhs) is Deferred or type(rhs) is Deferred or (message.out_target == EDGE and defers(relation))
+    if may_fuse and not is_compiled():
+        if (result := _fused(relation, message, lhs, rhs)) is not None:
+            return result
+        lhs, rhs = (real(x, "an expression that fits in no kernel") for x in (lhs, rhs))
+    return binary_reduce(lhs, rhs, relation.formats(targets_written(lhs, rhs, message)), message)
 
 
 def softmax_by_destination(relation: Adjacency, logits: Tensor) -> Tensor:

@@ -16,10 +16,10 @@ from torch.nn import functional
 from dgl_hip_ops.fusion import formulas, hoisting
 from dgl_hip_ops.fusion.formulas import FORMULAS, Call
 from dgl_hip_ops.fusion.value import Dense, Shape, Value, matmul_precision, number, reshaped, snapshot, table, walk
-from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
-from dgl_hip_ops.operators.common.sparse import EDGE
-from dgl_hip_ops.operators.fused_messages import terms
-from dgl_hip_ops.operators.fused_messages.terms import SHARED
+from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
+from dgl_hip_ops.primitives.common.sparse import EDGE
+from dgl_hip_ops.primitives.fused_messages import terms
+from dgl_hip_ops.primitives.fused_messages.terms import SHARED
 
 Rule = Callable[..., Value | None]
 

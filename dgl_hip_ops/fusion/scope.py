@@ -8,15 +8,25 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.errors import is_set
-from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import log
-from dgl_hip_ops.operators.common.library import hide_from_dynamo, is_compiled
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.primitives.common.library import is_compiled
+from dgl_hip_ops.runtime import tuning_of
+from dgl_hip_ops.torch_compat import (
+    CAN_FUSE,
+    backward_pass_id,
+    constant_to_dynamo,
+    is_forward_mode_enabled,
+    is_in_forward_mode,
+    is_transformed,
+    may_break_the_graph,
+    saved_tensor_hooks,
+    skip_frames,
+)
 
 
 class Mode(enum.Enum):
@@ -37,10 +47,9 @@ class Region(NamedTuple):
 
 def region() -> Region:
     """The current one."""
-    core: Any = torch._C
     # A custom function's forward turns forward-mode derivatives off, as nothing else but inference mode does.
-    is_in_function = not core._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-    return Region(core._autograd._top_saved_tensors_default_hooks(True), is_in_function, core._current_graph_task_id())
+    is_in_function = not is_forward_mode_enabled() and not torch.is_inference_mode_enabled()
+    return Region(saved_tensor_hooks(True), is_in_function, backward_pass_id())
 
 
 class _ThisThread(threading.local):
@@ -58,7 +67,7 @@ _FUSES_EVERYWHERE = is_set("DGL_HIP_OPS_FUSE")
 
 def mode() -> Mode:
     """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
-    if is_compiled() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if not CAN_FUSE or is_compiled() or is_transformed() or is_in_forward_mode():
         return Mode.OFF
     scopes = this_thread.scopes
     if scopes and scopes[-1][1] == region():
@@ -76,7 +85,7 @@ def is_default() -> bool:
 def _is_large(relation: Adjacency) -> bool:
     """Whether the edges repay the time that fusing takes, and the copies of node tables are no larger than gathers."""
     num_src, num_dst, nnz = relation.sizes
-    return nnz >= Tuning.fuse_from_edges and nnz >= num_src and nnz >= num_dst
+    return nnz >= tuning_of(relation.device).fuse_from_edges and nnz >= num_src and nnz >= num_dst
 
 
 def is_worthwhile(relation: Adjacency) -> bool:
@@ -92,20 +101,14 @@ def mode_for(relation: Adjacency) -> Mode:
     return mode() if not is_compiled() and is_worthwhile(relation) else Mode.OFF
 
 
-def _may_break_the_graph() -> bool:
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    tracer = InstructionTranslator.current_tx()
-    is_whole = tracer.one_graph or tracer.export or getattr(tracer, "error_on_graph_break", False)
-    return not (is_whole or is_set("DGL_HIP_OPS_NO_FUSE"))
-
-
-vars(_may_break_the_graph)["_dynamo_marked_constant"] = True  # torch.compile then calls it, and does not trace it
+@constant_to_dynamo
+def _may_leave_the_graph() -> bool:
+    return CAN_FUSE and not is_set("DGL_HIP_OPS_NO_FUSE") and may_break_the_graph()
 
 
 def is_better_uncompiled(relation: Adjacency) -> bool:
     """Whether torch.compile is tracing a layer that gains more from fusion, and may leave it out of its graph."""
-    return is_dynamo_compiling() and _is_large(relation) and _may_break_the_graph()
+    return is_dynamo_compiling() and _is_large(relation) and _may_leave_the_graph()
 
 
 class Scope(contextlib.ContextDecorator):
@@ -125,7 +128,7 @@ class Scope(contextlib.ContextDecorator):
 
 # torch.compile may trace through these. But when it runs their caller plainly, it must run them plainly too.
 for _function in (mode, Scope.__enter__, Scope.__exit__):
-    del vars(hide_from_dynamo(_function))["_torchdynamo_disable"]
+    skip_frames(_function)
 
 
 def fuse(enabled: bool = True) -> Scope:

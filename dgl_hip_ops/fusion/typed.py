@@ -6,20 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import budget
 from dgl_hip_ops.fusion.deferred import defer, real
 from dgl_hip_ops.fusion.hoisting import is_open
 from dgl_hip_ops.fusion.rules import dense
 from dgl_hip_ops.fusion.value import Rows, Value, table
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.messages import gather
-from dgl_hip_ops.operators.common.checks import ID_DTYPES
-from dgl_hip_ops.operators.common.library import is_compiled, lean_apply
-from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.coo_to_csr import coo_to_csr
-from dgl_hip_ops.operators.segment_mm import segment_product
-from dgl_hip_ops.operators.segment_mm.grouping import check_types
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.primitives.common.checks import ID_DTYPES
+from dgl_hip_ops.primitives.common.library import is_compiled, lean_apply
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.coo_to_csr import coo_to_csr
+from dgl_hip_ops.primitives.segment_mm import segment_product
+from dgl_hip_ops.primitives.segment_mm.grouping import check_types
+from dgl_hip_ops.runtime import tuning_of
+from dgl_hip_ops.torch_compat import without_autocast
 
 _NAN, _INFINITY = 2.0**15, 2.0**-14  # marks that any float type holds. No count of the second reaches the first.
 
@@ -32,7 +33,7 @@ def are_edge_types(types: object, relation: Adjacency) -> bool:
 
 def can_hoist(relation: Adjacency, num_types: int) -> bool:
     """Whether a table with a row for each source and type is small enough."""
-    return relation.sizes[SRC] * num_types <= relation.num_edges * Tuning.typed_rows_an_edge
+    return relation.sizes[SRC] * num_types <= relation.num_edges * tuning_of(relation.device).typed_rows_an_edge
 
 
 def _checked(types: Tensor, count: int) -> Tensor:
@@ -85,7 +86,7 @@ def _on_nodes(rows: Rows, sources: Adjacency, weights: Tensor) -> Value:
     Every source is multiplied once for each type. The edges then gather as if each such pair were a source.
     """
     features = rows.tensor.to(weights.dtype).unflatten(1, (weights.shape[1], -1))
-    with torch._C._DisableAutocast():
+    with without_autocast():
         if torch.is_grad_enabled() and (features.requires_grad or weights.requires_grad):
             is_read = sources.csr(SRC).indptr.diff().view(len(features), -1) > 0
             products = _products(features, weights.where(is_read.any(0).view(-1, 1, 1, 1), 0), is_read)[0]

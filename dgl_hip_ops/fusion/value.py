@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.fusion import scope
-from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.fused_messages.terms import SHARED
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.fused_messages.terms import SHARED
 from dgl_hip_ops.runtime.streams import Shared
+from dgl_hip_ops.torch_compat import version_of, without_autocast
 
 Shape = tuple[int, ...]
 
@@ -123,10 +124,10 @@ class Value:
         """Whether it has been computed, and that tensor has not been changed since."""
         if self.kept is None:
             return False
-        return self.tensor._version == self.base._version and self.tensor.requires_grad == self.requires_grad
+        return version_of(self.tensor) == self.base._kept_version and self.tensor.requires_grad == self.requires_grad
 
     def keep(self, tensor: Tensor) -> None:
-        self.kept, self._version = Shared(tensor, tensor.device), tensor._version
+        self.kept, self._kept_version = Shared(tensor, tensor.device), version_of(tensor)
 
     def inputs(self) -> tuple["Value", ...]:
         """What a kernel would now compute it from."""
@@ -141,7 +142,7 @@ class Value:
             if self.op == "dense" and (now := matmul_precision()) != self.detail.precision:
                 setattr(_MATMUL, _PRECISION, self.detail.precision)
                 modes.callback(setattr, _MATMUL, _PRECISION, now)
-            with torch._C._DisableAutocast():
+            with without_autocast():
                 yield
 
 

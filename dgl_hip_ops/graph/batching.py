@@ -2,20 +2,19 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency, Side, ids_of_each
-from dgl_hip_ops.formats.checked import checked_coo
+from dgl_hip_ops.graph.formats.adjacency import Adjacency, ids_of_each
+from dgl_hip_ops.graph.formats.checked import checked_coo
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.operators.common.checks import check_count
-from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.validate import id_stats
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.primitives.common.checks import check_count
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.validate import id_stats
+from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.runtime.streams import to_device
 
 _NO_BATCH = "the sizes do not describe a batch: an edge has an end outside its own graph"
@@ -25,7 +24,7 @@ def repeat_each(
     rows: Sequence[Sequence[int]], counts: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> list[Tensor]:
     """For each row of n numbers, (sum(counts),): each number as often as its count says. It does not wait."""
-    if (total := sum(counts)) <= Tuning.check_on_host_up_to:
+    if (total := sum(counts)) <= tuning_of(device).check_on_host_up_to:
         repeated = torch.from_numpy(np.array(rows, np.int64).repeat(counts, 1))
         return [to_device(row, device, dtype) for row in repeated.unbind()]
     table = to_device(torch.from_numpy(np.array([counts, *rows], np.int64)), device)
@@ -45,12 +44,6 @@ def end_to_end(relations: Sequence[Adjacency], starts: Sequence[Sequence[int]], 
         ends[SRC] += shifts[0]
         ends[DST] += shifts[-1]
     return Adjacency.from_coo(ends[SRC], ends[DST], *shape)
-
-
-def inherit_bounds(relation: Adjacency, parent: Adjacency) -> None:
-    """Passes what is known of order and degrees on to a relation that has a run of the parent's edges."""
-    for side, known in zip(relation.sides, parent.sides, strict=True):
-        side.is_sorted, side.max_degree = known.is_sorted, known.max_degree
 
 
 def _check_alike(graphs: Sequence[Graph]) -> None:
@@ -76,12 +69,7 @@ def disjoint_union(graphs: Sequence[Graph]) -> Graph:
     for etype, pair in enumerate(graphs[0].endpoints):
         parts = [graph.relations[etype] for graph in graphs]
         relations.append(end_to_end(parts, [starts[end] for end in pair], [counts[end] for end in pair]))
-        for side, known in enumerate(relations[-1].sides):
-            sides = [part.sides[side] for part in parts]
-            bounds: list[Any] = [each.max_degree for each in sides]
-            known.max_degree = None if None in bounds else max(bounds)
-            known.has_zero_degree = False if all(map(Side.lacks_zero_degree, sides)) else None
-            known.is_sorted = all(each.is_sorted for each in sides)
+        relations[-1].inherit(parts, are_whole=True)
     return Graph(graphs[0].endpoints, counts, relations, graphs[0].allowed)
 
 
@@ -101,7 +89,7 @@ def split(
         src, dst = ([piece.clone() for piece in ids.split_with_sizes(sizes)] for ids in ends)
         by_relation.append(list(map(Adjacency.from_coo, src, dst, counts[SRC], counts[DST])))
         for piece in by_relation[-1]:
-            inherit_bounds(piece, relation)
+            piece.inherit([relation], are_whole=False)
     if torch.stack(strays).any():
         raise InputError(_NO_BATCH)
     by_graph = zip(zip(*node_counts, strict=True), zip(*by_relation, strict=True), strict=True)

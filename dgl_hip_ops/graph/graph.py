@@ -7,12 +7,19 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.formats.lending import lend
-from dgl_hip_ops.formats.named import FORMAT_SIDES, FORMATS, allowed_formats, copy_formats, create_format, has_format
-from dgl_hip_ops.operators.common.checks import as_ids, check_count
-from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
-from dgl_hip_ops.operators.sample_hops.arguments import Relations
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.lending import lend
+from dgl_hip_ops.graph.formats.named import (
+    FORMAT_SIDES,
+    FORMATS,
+    allowed_formats,
+    copy_formats,
+    create_format,
+    has_format,
+)
+from dgl_hip_ops.primitives.common.checks import as_ids, check_count
+from dgl_hip_ops.primitives.common.sparse import DST, SRC, Csr
+from dgl_hip_ops.primitives.sample_hops.arguments import Relations
 from dgl_hip_ops.runtime.streams import Shared
 
 Endpoints = tuple[tuple[int, int], ...]  # the source and destination node type of each relation
@@ -95,8 +102,8 @@ class Graph:
 
     def original_format(self, etype: int) -> str:
         """The one to copy if only one is."""
-        created, sides = self.created(etype), self.relations[etype].sides
-        return next((name for name in created if name != "coo" and sides[FORMAT_SIDES[name]].is_original), created[0])
+        created, relation = self.created(etype), self.relations[etype]
+        return next((name for name in created if name != "coo" and relation.was_given(FORMAT_SIDES[name])), created[0])
 
     def arrays(self, etype: int, name: str) -> tuple[Tensor, ...]:
         """Sources and destinations for "coo"; otherwise indptr, indices and edge ids."""

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.operators.binary_reduce import binary_reduce, check_operands, targets_written
-from dgl_hip_ops.operators.common.message import Message
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC, Formats
-from dgl_hip_ops.operators.edge_softmax import check_logits, edge_softmax
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.primitives.binary_reduce import binary_reduce, check_operands, targets_written
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Formats
+from dgl_hip_ops.primitives.edge_softmax import check_logits, edge_softmax
 
 
 def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None = None) -> Tensor:

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.formats.lending import lent_arrays
-from dgl_hip_ops.formats.named import FORMAT_SIDES, copy_formats
-from dgl_hip_ops.formats.watching import derived
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.lending import lent_arrays
+from dgl_hip_ops.graph.formats.named import FORMAT_SIDES, copy_formats
+from dgl_hip_ops.graph.formats.watching import derived
 from dgl_hip_ops.graph.graph import Edges, Graph
-from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
-from dgl_hip_ops.operators.coo_to_csr import coo_to_csr, csr_transpose, expand_rows
-from dgl_hip_ops.operators.lookup import find_degrees, find_endpoints, find_pairs
-from dgl_hip_ops.operators.pick import ragged
-from dgl_hip_ops.operators.sample_rows import whole_rows
-from dgl_hip_ops.operators.validate import check_ranges
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.primitives.common.sparse import DST, SRC, Csr
+from dgl_hip_ops.primitives.coo_to_csr import coo_to_csr, csr_transpose, expand_rows
+from dgl_hip_ops.primitives.lookup import find_degrees, find_endpoints, find_pairs
+from dgl_hip_ops.primitives.pick import ragged
+from dgl_hip_ops.primitives.sample_rows import whole_rows
+from dgl_hip_ops.primitives.validate import check_ranges
+from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.runtime.streams import Shared
 
 _END_NAMES = ("u", "v")
@@ -119,12 +119,12 @@ def by_in_degree(relation: Adjacency) -> Buckets:
 
 def _sort_rows(relation: Adjacency) -> Adjacency:
     num_src, num_dst, nnz = relation.sizes
-    if relation.has_csr(DST) and not any(side.is_original for side in relation.sides):
+    if relation.has_csr(DST) and not (relation.was_given(SRC) or relation.was_given(DST)):
         csc = relation.csr(DST)
     else:  # a matrix that was given need not have parallel edges in the order of their ids
         csc = Csr(*coo_to_csr(relation.ids(DST), relation.ids(SRC), num_dst, num_src), nnz)
     dtype = relation.id_dtype  # a large sort holds two copies of the edges, so it gets narrow ids
-    narrow = torch.int32 if Tuning.small_sort_size < nnz and max(relation.sizes) < 2**31 else dtype
+    narrow = torch.int32 if tuning_of(relation.device).small_sort_size < nnz and max(relation.sizes) < 2**31 else dtype
     indptr, indices, entries = csr_transpose(Csr(csc.indptr.to(narrow), csc.indices.to(narrow), None, nnz), num_src)
     edge_ids = entries.to(dtype) if csc.edge_ids is None else csc.edge_ids.index_select(0, entries)
     return Adjacency.from_csr(SRC, Csr(indptr.to(dtype), indices.to(dtype), edge_ids, nnz), num_src, num_dst)
@@ -134,7 +134,7 @@ def ascending_csr(graph: Graph, etype: int) -> Csr:
     """The relation's CSR with each row in ascending order, so that a pair is found by bisection. It is cached."""
     relation = graph.relations[etype]
     # DGL searches the matrix that a graph was made from, so it sees a write to that. One to a COO it would not.
-    name = "coo" if relation.is_volatile() else "csr" if relation.sides[SRC].lends_csr else "csc"
+    name = "coo" if relation.is_volatile() else "csr" if relation.lends_csr(SRC) else "csc"
     lent = lent_arrays(relation, name)
 
     def build() -> Adjacency:

@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.operators.binary_reduce import binary_reduce, check_sizes
-from dgl_hip_ops.operators.common.checks import check_features
-from dgl_hip_ops.operators.common.message import Message
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, Csr, Formats
-from dgl_hip_ops.operators.coo_to_csr import expand_rows
-from dgl_hip_ops.operators.edge_softmax import check_logits, edge_softmax
-from dgl_hip_ops.operators.segment_reduce import segment_offsets
+from dgl_hip_ops.primitives.binary_reduce import binary_reduce, check_sizes
+from dgl_hip_ops.primitives.common.checks import check_features
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, Csr, Formats
+from dgl_hip_ops.primitives.coo_to_csr import expand_rows
+from dgl_hip_ops.primitives.edge_softmax import check_logits, edge_softmax
+from dgl_hip_ops.primitives.segment_reduce import segment_offsets
 
 _BROADCAST = Message("copy", DST, EDGE, EDGE)
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
 from dgl_hip_ops.graph import queries
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Edges, Endpoints, Graph, PerType, split_like
-from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.number_endpoints import number_endpoints
-from dgl_hip_ops.operators.relabel import number_ids, relabel
-from dgl_hip_ops.operators.select_edges import drop_edges, submatrix
-from dgl_hip_ops.operators.validate import check_ranges
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.number_endpoints import number_endpoints
+from dgl_hip_ops.primitives.relabel import number_ids, relabel
+from dgl_hip_ops.primitives.select_edges import drop_edges, submatrix
+from dgl_hip_ops.primitives.validate import check_ranges
+from dgl_hip_ops.runtime import tuning_of
 
 
 class Subgraph(NamedTuple):
@@ -129,7 +129,7 @@ def within_hops(graph: Graph, seeds: Sequence[Tensor], side: int, hops: int) -> 
             found[pair[1 - side]].append(queries.incident_edges(graph, etype, side, frontier[pair[side]])[1 - side])
         frontier = list(map(graph.cat, found))
         for node_type, ids in enumerate(frontier):
-            if hop < hops - 1 and ids.shape[0] * most_edges > Tuning.expand_repeats_up_to:
+            if hop < hops - 1 and ids.shape[0] * most_edges > tuning_of(graph.device).expand_repeats_up_to:
                 known = graph.cat(reached[node_type])
                 frontier[node_type] = number_ids(known, ids, graph.num_nodes[node_type], "nodes").nodes[len(known) :]
             reached[node_type].append(frontier[node_type])

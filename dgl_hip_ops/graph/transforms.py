@@ -7,15 +7,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.formats.lending import lend
-from dgl_hip_ops.graph.batching import end_to_end, inherit_bounds, repeat_each
+from dgl_hip_ops.graph.batching import end_to_end, repeat_each
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.lending import lend
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.queries import sorted_pairs
-from dgl_hip_ops.operators.common.checks import check_count
-from dgl_hip_ops.operators.common.library import build_to_keep
-from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.select_edges import consecutive_edges, drop_edges
+from dgl_hip_ops.primitives.common.checks import check_count
+from dgl_hip_ops.primitives.common.library import build_to_keep
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.select_edges import consecutive_edges, drop_edges
 
 
 class Simplified(NamedTuple):
@@ -62,7 +62,7 @@ def with_nodes(graph: Graph, node_type: int, count: int) -> Graph:
         if node_type in pair:
             graph.lend(etype, "coo")  # as in DGL, the two graphs share it
             relations[etype] = Adjacency.from_coo(old.ids(SRC), old.ids(DST), counts[pair[SRC]], counts[pair[DST]])
-            inherit_bounds(relations[etype], old)
+            relations[etype].inherit([old], are_whole=False)
             lend(relations[etype], "coo")
     return Graph(graph.endpoints, counts, relations)
 
@@ -71,8 +71,9 @@ def with_edges(graph: Graph, etype: int, src: Tensor, dst: Tensor, most_at_a_nod
     """With (n,) more edges, which are in range. `most_at_a_node` bounds their degrees on each side, if known."""
     old, relations = graph.relations[etype], list(graph.relations)
     relations[etype] = _extended(old, src, dst)
-    for side, known, more in zip(relations[etype].sides, old.sides, most_at_a_node, strict=True):
-        side.max_degree = None if known.max_degree is None or more is None else known.max_degree + more
+    for side, more in enumerate(most_at_a_node):
+        if (bound := old.degree_bound(side)) is not None and more is not None:
+            relations[etype].learn(side, max_degree=bound + more)
     return Graph(graph.endpoints, graph.num_nodes, relations)
 
 

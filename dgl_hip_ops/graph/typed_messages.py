@@ -11,9 +11,9 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.graph import Graph, PerType, split_like
 from dgl_hip_ops.graph.messages import pass_messages, softmax_by_destination
 from dgl_hip_ops.graph.transforms import as_one_relation
-from dgl_hip_ops.operators.common.checks import check_features
-from dgl_hip_ops.operators.common.message import Message, message_shape
-from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.primitives.common.checks import check_features
+from dgl_hip_ops.primitives.common.message import Message, message_shape
+from dgl_hip_ops.primitives.common.sparse import DST
 
 _VALUES_AN_EDGE = 12  # the three formats of a relation have six int64 an edge, which is as much as 12 floats
 
@@ -51,7 +51,7 @@ def _reduce_alike(graph: Graph, message: Message, operands: dict[int, tuple[Tens
     apart = (len(etypes) - 1) * graph.relations[etypes[0]].sizes[DST] * width
     copied = sum([part.numel() for parts in columns if len(parts) > 1 for part in parts])
     relations = [graph.relations[etype] for etype in etypes]
-    is_lent = any([relation.sides[DST].lends_csr for relation in relations])  # a joined copy would miss a write
+    is_lent = any([relation.lends_csr(DST) for relation in relations])  # a joined copy would miss a write
     if is_lent or apart <= copied + _VALUES_AN_EDGE * sum([relation.num_edges for relation in relations]):
         yield from (pass_messages(graph.relations[etype], message, *operands[etype]) for etype in etypes)
         return

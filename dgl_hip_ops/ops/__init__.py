@@ -1,7 +1,5 @@
 """Graph operators on torch, CuPy, JAX or NumPy arrays, with no need for DGL. See docs/ops.md."""
 
-from dgl_hip_ops.operators.common.keys import seed
-from dgl_hip_ops.operators.pick import Candidates, Picker
 from dgl_hip_ops.ops.conversion import coo_to_csr, csr_to_coo, csr_transpose, to_block
 from dgl_hip_ops.ops.matrices import Coo, Csr
 from dgl_hip_ops.ops.messages import binary_reduce, edge_softmax, segment_reduce
@@ -15,6 +13,8 @@ from dgl_hip_ops.ops.pick import (
     weighted_picker,
 )
 from dgl_hip_ops.ops.sampling import csr_row_wise_sampling, csr_row_wise_sampling_uniform
+from dgl_hip_ops.primitives.common.keys import seed
+from dgl_hip_ops.primitives.pick import Candidates, Picker
 
 __all__ = [
     "Candidates",

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import is_recording
-from dgl_hip_ops.formats.watching import are_equal, copies_of, versions
+from dgl_hip_ops.graph.formats.adjacency import is_recording
+from dgl_hip_ops.graph.formats.watching import are_equal, copies_of, versions
 from dgl_hip_ops.runtime.streams import Shared, is_capturing
 
 

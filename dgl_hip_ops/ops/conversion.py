@@ -1,12 +1,12 @@
 """Conversions between the sparse formats, and into a block."""
 
-from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.operators.common import sparse
-from dgl_hip_ops.operators.common.sparse import DST, SRC
-from dgl_hip_ops.operators.relabel import number_block
-from dgl_hip_ops.operators.validate import check_ranges
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.ops.arrays import Array, to_kind
 from dgl_hip_ops.ops.matrices import Coo, Csr, Matrix, check_matrix
+from dgl_hip_ops.primitives.common import sparse
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.relabel import number_block
+from dgl_hip_ops.primitives.validate import check_ranges
 
 
 def _compressed(matrix: Matrix, side: int) -> Csr:

@@ -9,16 +9,16 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency, is_recording
-from dgl_hip_ops.formats.checked import checked_coo, checked_csr
-from dgl_hip_ops.formats.named import copy_formats
-from dgl_hip_ops.operators.common import sparse
-from dgl_hip_ops.operators.common.checks import as_ids
-from dgl_hip_ops.operators.common.library import is_traced
-from dgl_hip_ops.operators.common.sparse import SRC
-from dgl_hip_ops.operators.validate import check_ranges
+from dgl_hip_ops.graph.formats.adjacency import Adjacency, is_recording
+from dgl_hip_ops.graph.formats.checked import checked_coo, checked_csr
+from dgl_hip_ops.graph.formats.named import copy_formats
 from dgl_hip_ops.ops.arrays import Array, Kind, kind_of, to_kind, to_torch
 from dgl_hip_ops.ops.changes import Watch
+from dgl_hip_ops.primitives.common import sparse
+from dgl_hip_ops.primitives.common.checks import as_ids
+from dgl_hip_ops.primitives.common.library import is_traced
+from dgl_hip_ops.primitives.common.sparse import SRC
+from dgl_hip_ops.primitives.validate import check_ranges
 from dgl_hip_ops.runtime.streams import Shared, is_capturing
 
 _VERSION = 1  # of the pickled state

@@ -5,15 +5,15 @@ import operator
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.messages import gather, pass_messages, softmax_by_destination
-from dgl_hip_ops.operators import segment_reduce as segments
-from dgl_hip_ops.operators.common.checks import as_ids, check_choice, check_count, check_features
-from dgl_hip_ops.operators.common.message import TARGETS, Message
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
-from dgl_hip_ops.operators.validate import checked_ids, distinct_ids
 from dgl_hip_ops.ops.arrays import Array, kind_of, to_kind, to_torch
 from dgl_hip_ops.ops.matrices import Coo, Csr, Matrix, check_matrix
+from dgl_hip_ops.primitives import segment_reduce as segments
+from dgl_hip_ops.primitives.common.checks import as_ids, check_choice, check_count, check_features
+from dgl_hip_ops.primitives.common.message import TARGETS, Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
+from dgl_hip_ops.primitives.validate import checked_ids, distinct_ids
 
 _OPERATORS = ("add", "sub", "mul", "div", "dot", "copy")
 _REDUCERS = ("sum", "mean", "max", "min", "prod", "none")

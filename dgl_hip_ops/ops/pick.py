@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.operators.common.checks import as_edge_values, as_fanout, as_ids, check_device
-from dgl_hip_ops.operators.common.keys import derive_key, next_key
-from dgl_hip_ops.operators.pick import Candidates, Picker, pickers, row_wise_per_etype_pick, row_wise_pick
-from dgl_hip_ops.operators.sample_rows import naming_bad_values
 from dgl_hip_ops.ops.arrays import Array, to_torch
 from dgl_hip_ops.ops.matrices import Coo, Csr, Matrix, check_matrix
 from dgl_hip_ops.ops.sampling import as_coo
+from dgl_hip_ops.primitives.common.checks import as_edge_values, as_fanout, as_ids, check_device
+from dgl_hip_ops.primitives.common.keys import derive_key, next_key
+from dgl_hip_ops.primitives.pick import Candidates, Picker, pickers, row_wise_per_etype_pick, row_wise_pick
+from dgl_hip_ops.primitives.sample_rows import naming_bad_values
 
 
 def uniform_picker(fanout: int, replace: bool = False) -> Picker:

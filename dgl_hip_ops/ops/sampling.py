@@ -3,12 +3,12 @@
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.operators.common.checks import as_edge_values, as_fanout, check_device
-from dgl_hip_ops.operators.common.keys import derive_key, next_key
-from dgl_hip_ops.operators.pick import Picks
-from dgl_hip_ops.operators.sample_weighted import sample
 from dgl_hip_ops.ops.arrays import Array, to_torch
 from dgl_hip_ops.ops.matrices import Coo, Csr, Matrix, check_matrix
+from dgl_hip_ops.primitives.common.checks import as_edge_values, as_fanout, check_device
+from dgl_hip_ops.primitives.common.keys import derive_key, next_key
+from dgl_hip_ops.primitives.pick import Picks
+from dgl_hip_ops.primitives.sample_weighted import sample
 
 
 def as_coo(matrix: Matrix, picks: Picks) -> Coo:

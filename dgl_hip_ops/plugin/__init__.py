@@ -1,3 +1,3 @@
-"""The only importer of DGL: stand-ins for its GPU objects, the router, and what answers each call."""
+"""The only importer of DGL: the bridge to its objects, the patches, and what stands in for its native libraries."""
 
 import dgl  # noqa: F401 (first, since importing it installs the modules of this package)

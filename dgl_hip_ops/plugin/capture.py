@@ -14,8 +14,8 @@ from dgl.udf import EdgeBatch, NodeBatch
 from torch import Tensor
 
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.plugin.edge_batch import AllEdges
-from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.bridge.edge_batch import AllEdges
+from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.replay.causes import cause
 from dgl_hip_ops.replay.replayer import Replayer
 

@@ -12,8 +12,8 @@ import dgl
 import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from dgl_hip_ops.operators.common.library import is_traced
 from dgl_hip_ops.plugin.capture import DglGraphs, replayer_of
+from dgl_hip_ops.primitives.common.library import is_traced
 from dgl_hip_ops.replay.passes import this_thread as rehearsing
 from dgl_hip_ops.replay.replayer import Replayer, Tally
 

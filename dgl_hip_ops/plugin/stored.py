@@ -8,9 +8,9 @@ from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from dgl_hip_ops.formats.named import allowed_formats, checked_relation
+from dgl_hip_ops.graph.formats.named import allowed_formats, checked_relation
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.plugin.index import DeviceIndex
+from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 
 VERSION = 1
 

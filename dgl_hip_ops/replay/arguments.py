@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.operators.common.sparse import DST
+from dgl_hip_ops.primitives.common.sparse import DST
 from dgl_hip_ops.replay.causes import cause
 from dgl_hip_ops.replay.sizes import Size
 
@@ -103,7 +103,7 @@ class Batch:
             schema, graph, lengths, features = self.library.split(g)
             layout = (graph.endpoints, graph.id_dtype, graph.device, graph.allowed)
             formats = tuple(
-                [(is_csc := x.sides[DST].is_original, is_csc and x.csr(DST).edge_ids is None) for x in graph.relations]
+                [(is_csc := x.was_given(DST), is_csc and x.csr(DST).edge_ids is None) for x in graph.relations]
             )
             indices = tuple(map(self._add_tensor, lengths)), tuple(map(self._add_tensor, features))
             self.specs.append(GraphSpec(schema, layout, formats, *indices))

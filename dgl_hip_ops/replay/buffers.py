@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.operators.common.library import build_to_keep
-from dgl_hip_ops.operators.common.sparse import DST, SRC, Csr
-from dgl_hip_ops.operators.pad import Job, pad_into
-from dgl_hip_ops.operators.segment_mm.grouping import check_types, checked_limit
-from dgl_hip_ops.operators.segment_reduce import known_totals, segment_offsets
+from dgl_hip_ops.primitives.common.library import build_to_keep
+from dgl_hip_ops.primitives.common.sparse import DST, SRC, Csr
+from dgl_hip_ops.primitives.pad import Job, pad_into
+from dgl_hip_ops.primitives.segment_mm.grouping import check_types, checked_limit
+from dgl_hip_ops.primitives.segment_reduce import known_totals, segment_offsets
 from dgl_hip_ops.replay.arguments import Batch
-from dgl_hip_ops.replay.layout import Layout
+from dgl_hip_ops.replay.layout import BatchFit
 from dgl_hip_ops.replay.sizes import compiled
 
 
@@ -34,8 +34,8 @@ class _Relation:
     """The arrays of one relation. Spare edges join spare nodes, and are spread evenly over them."""
 
     def __init__(self, real: Adjacency, num_src: int, num_dst: int, nnz: int) -> None:
-        self._sizes, self._is_csc = (num_src, num_dst, nnz), real.sides[DST].is_original
-        self._max_degrees = [side.max_degree for side in real.sides]
+        self._sizes, self._is_csc = (num_src, num_dst, nnz), real.was_given(DST)
+        self._max_degrees = [real.degree_bound(SRC), real.degree_bound(DST)]
         like = real.csr(DST).indptr if self._is_csc else real.ids(DST)
         self._src, self._dst = like.new_empty(nnz), like.new_empty(num_dst + 1 if self._is_csc else nnz)
         self._edge_ids = like.new_empty(nnz) if self._is_csc and real.csr(DST).edge_ids is not None else None
@@ -69,8 +69,8 @@ class _Relation:
             )
         else:
             made = _BufferedAdjacency.from_coo(self._src, self._dst, num_src, num_dst)
-        for side, max_degree in zip(made.sides, self._max_degrees, strict=True):
-            side.max_degree = max_degree  # it saves launches, and a longer row is only slower
+        for side, max_degree in enumerate(self._max_degrees):
+            made.learn(side, max_degree=max_degree)  # it saves launches, and a longer row is only slower
         vars(made)["on_question"] = self.asked.add
         return made
 
@@ -78,7 +78,7 @@ class _Relation:
 class Buffers:
     """A batch, padded. What the layout found fixed is not copied."""
 
-    def __init__(self, layout: Layout, batch: Batch, device: torch.device) -> None:
+    def __init__(self, layout: BatchFit, batch: Batch, device: torch.device) -> None:
         self.layout, self._device = layout, device
         capacities, fixed = layout.capacities, layout.fixed_tensors
         self.tensors = [

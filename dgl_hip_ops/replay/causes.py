@@ -12,11 +12,11 @@ from types import FrameType
 from typing import Any
 
 from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.torch_compat import CALL_WRAPPERS
 
 # Packages and modules whose behaviour is known: they read no state but that of the objects that they are given.
 LIBRARIES = {"torch", "dgl", "dgl_hip_ops", "cupy"}
 _TOOLS = ("numpy", "scipy", "sympy", "opt_einsum", "typing_extensions")  # which torch calls too
-_WRAPPERS = ("torch.overrides", "torch._tensor", "torch._compile", "torch._dynamo.eval_frame")
 _STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
 
 # Remedies that several causes share.
@@ -56,7 +56,7 @@ def is_users(frame: FrameType | None) -> bool:
 
 def caller_of(frame: FrameType | None) -> FrameType | None:
     """The first frame from that one outwards that is not one of torch's wrappers."""
-    while frame is not None and frame.f_globals.get("__name__") in _WRAPPERS:
+    while frame is not None and frame.f_globals.get("__name__") in CALL_WRAPPERS:
         frame = frame.f_back
     return frame
 

@@ -7,17 +7,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.fusion.deferred import Deferred
-from dgl_hip_ops.operators.common.library import OPERATORS
-from dgl_hip_ops.operators.common.schema import gather, spread
+from dgl_hip_ops.primitives.common.library import OPERATORS
+from dgl_hip_ops.primitives.common.schema import gather, spread
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_NOISE, cause, model_line
 from dgl_hip_ops.replay.footprint import Footprint
 from dgl_hip_ops.replay.padding import Padding, UnfitError
 from dgl_hip_ops.replay.rules import Operation, rule_for
+from dgl_hip_ops.torch_compat import (
+    DispatchMode,
+    is_zero_tensor,
+    schema_of,
+    tree_leaves,
+    tree_map_only,
+    without_dispatch_modes,
+    without_torch_functions,
+)
 
 _STATISTICS = ("running_mean", "running_var")  # batch normalisation changes them, though its schema does not say so
 # Arguments that give a result's shape. Any other number must be the same whatever the capacities.
@@ -39,7 +46,7 @@ _MAY_ASSERT = ("index", "_index", "scatter", "gather", "embedding", "nll_loss", 
 
 def _dense(nest: Any) -> list[Tensor]:
     tensors = [x for x in tree_leaves(nest) if isinstance(x, Tensor) and type(x) is not Deferred]
-    return [x for x in tensors if x.layout is torch.strided and not torch._is_zerotensor(x) and not x.is_meta]
+    return [x for x in tensors if x.layout is torch.strided and not is_zero_tensor(x) and not x.is_meta]
 
 
 def _digest(x: Tensor) -> int:
@@ -71,7 +78,7 @@ def _as_masked_fill(operation: Operation) -> Operation:
     return Operation("masked_fill", fill, {"self": x, "mask": mask, "value": value})
 
 
-class Dispatching(TorchDispatchMode):
+class Dispatching(DispatchMode):
     """Runs each operation by its rule. It collects its `causes`, and goes on where it can.
 
     Its `trace` must not depend on the capacities.
@@ -85,7 +92,7 @@ class Dispatching(TorchDispatchMode):
         self._is_garbled = False  # some result was made up, so no index can be trusted
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        schema = func._schema
+        schema = schema_of(func)
         name = schema.name.removeprefix("aten::")
         if operator := OPERATORS.get(name.removeprefix("dgl_hip_ops::") if func.namespace == "dgl_hip_ops" else ""):
             arguments = gather(operator.arguments, args)
@@ -98,19 +105,19 @@ class Dispatching(TorchDispatchMode):
         arguments = {x.name: given.get(x.name, x.default_value) for x in schema.arguments}
         operation = Operation(name, lambda **named: func(**{key: named[key] for key in given}), arguments, func.tags)
         written = [x.name for x in schema.arguments if x.alias_info is not None and x.alias_info.is_write]
-        with torch._C.DisableTorchFunction():
+        with without_torch_functions():
             result = self._run(self._on_the_device(operation), written, func.is_view)
             self._add_to_trace(operation, result)
         return result
 
     def run_as_one(self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         """Runs an operator of ours that torch does not know. See library.as_one_operation."""
-        with _disable_current_modes():
+        with without_dispatch_modes():
             return self._run_ours(function, arguments, function, name)
 
     def _run_ours(self, declared: Any, arguments: tuple[Any, ...], run: Callable[..., Any], name: str = "") -> Any:
         named = dict(zip(_parameters(declared), arguments, strict=True))
-        with torch._C.DisableTorchFunction():
+        with without_torch_functions():
             return self._run(Operation(name or declared.__name__, lambda **x: run(*x.values()), named, is_ours=True))
 
     def _on_the_device(self, operation: Operation) -> Operation:

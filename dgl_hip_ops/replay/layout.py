@@ -34,7 +34,7 @@ def _is_prime(number: int) -> bool:
     return all([number % factor for factor in range(2, math.isqrt(number) + 1)])
 
 
-class Layout:
+class BatchFit:
     """The capacity for each of a batch's sizes, and which of its tensors and graphs are read where they lie.
 
     Sizes that have always been equal share a capacity, and a batch fits only if they are equal again. Each capacity

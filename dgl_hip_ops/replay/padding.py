@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import CannotReplayError
-from dgl_hip_ops.operators.clear_rows import clear_rows
+from dgl_hip_ops.primitives.clear_rows import clear_rows
 from dgl_hip_ops.replay.axes import Axis, Joined, Rows, is_padded, is_prefix, length_of, product
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, cause, is_users

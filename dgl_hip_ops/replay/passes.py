@@ -23,6 +23,7 @@ from dgl_hip_ops.replay.footprint import Footprint
 from dgl_hip_ops.replay.padding import Findings, Padding
 from dgl_hip_ops.replay.places import same
 from dgl_hip_ops.replay.rewriting import Rewriting, showing_sizes
+from dgl_hip_ops.torch_compat import DYNAMO, PARAMETERS
 
 
 class _ThisThread(threading.local):
@@ -56,7 +57,7 @@ class Call:
     """A way of calling a model: torch's modes, and all of the arguments but their sizes and values."""
 
     def __init__(self, model: torch.nn.Module, forward: Any, batch: Batch, device: torch.device) -> None:
-        importlib.import_module("torch._dynamo")  # or a dispatch mode would, in the middle of a watched pass
+        importlib.import_module(DYNAMO)  # or a dispatch mode would, in the middle of a watched pass
         self.model, self.forward, self.device, self.library = model, forward, device, batch.library
         self.generator = (
             torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
@@ -204,8 +205,8 @@ class Pass:
 
 def _lend(module: torch.nn.Module, stand_ins: dict[Any, Any], undo: contextlib.ExitStack) -> None:
     """Gives a module the stand-ins for its parameters."""
-    undo.callback(module._parameters.update, dict(module._parameters))
-    module._parameters.update({name: stand_ins.get(x, x) for name, x in module._parameters.items()})
+    undo.callback(vars(module)[PARAMETERS].update, dict(vars(module)[PARAMETERS]))
+    vars(module)[PARAMETERS].update({name: stand_ins.get(x, x) for name, x in vars(module)[PARAMETERS].items()})
     if isinstance(module, torch.nn.RNNBase):  # or it would notice, and move the new leaves
         undo.callback(
             vars(module).update, {name: vars(module)[name] for name in ("_flat_weights", "_flat_weight_refs")}

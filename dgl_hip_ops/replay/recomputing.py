@@ -7,25 +7,24 @@ import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from operator import attrgetter, ne
+from operator import ne
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.formats.watching import versions
+from dgl_hip_ops.graph.formats.watching import versions
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.causes import raise_all
 from dgl_hip_ops.replay.passes import Pass
 from dgl_hip_ops.replay.recording import Recording, real_part
 from dgl_hip_ops.replay.verify import cut_of, leaves_of
+from dgl_hip_ops.torch_compat import set_forward_mode_enabled, version_of
 
 Gradients = list[Tensor | None]
 # From a step, its pass, a padded seed or None for each output, and whether the result is to be differentiable.
 Derivative = Callable[["Step", Pass, Gradients, bool], Gradients]
-
-_version = attrgetter("_version")
 
 
 class Step:
@@ -33,7 +32,7 @@ class Step:
 
     def __init__(self, recording: Recording, batch: Batch) -> None:
         self.recording, self.batch, self.versions = recording, batch, versions(batch.tensors)
-        self.model_versions = list(map(_version, recording.used))
+        self.model_versions = list(map(version_of, recording.used))
         self.unspent = set(range(len(recording.signature.seeded)))  # the outputs whose graphs have not been freed
         self.random_state = recording.call.generator.get_state() if recording.is_random else None
         self.advanced = [x.clone() for x in recording.advanced]
@@ -47,7 +46,7 @@ class Step:
         """Those that have been written since, of these arguments and of the first tensors of `recording.used`."""
         given, before = self.batch.tensors, self.model_versions
         found = [given[at] for at in arguments if versions([given[at]]) != [self.versions[at]]]
-        return [*found, *itertools.compress(tensors, map(ne, map(_version, tensors), before))]
+        return [*found, *itertools.compress(tensors, map(ne, map(version_of, tensors), before))]
 
     def check_unspent(self, outputs: list[int]) -> None:
         """Raises as autograd does if a backward pass has freed the graph of one of those outputs."""
@@ -157,7 +156,7 @@ class _Recomputed(torch.autograd.Function):
         ctx.save_for_backward(*given)
         ctx.set_materialize_grads(False)
         ctx.arguments, ends = (copy.copy(step), first, counts), list(itertools.accumulate(counts))
-        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):  # or fusion would take this for a user's function
+        with set_forward_mode_enabled(True):  # or fusion would take this for a user's function
             return tuple(_run_again(step, first, [given[start:end] for start, end in itertools.pairwise(ends)]))
 
     @staticmethod

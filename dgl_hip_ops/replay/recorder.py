@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from dgl_hip_ops import torch_compat
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.causes import model_line
 from dgl_hip_ops.runtime.streams import new_stream
@@ -67,7 +68,7 @@ class Recorder:
             graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
             torch.cuda.synchronize(self._device)
             # BLAS must take its workspace from the recording's own memory: another may be freed before a replay.
-            torch._C._cuda_clearCublasWorkspaces()
+            torch_compat.clear_blas_workspaces()
             torch.cuda.empty_cache()  # a recording can neither use cached memory nor free it
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             gc.disable()  # freeing another recording would spoil this one
@@ -80,7 +81,7 @@ class Recorder:
             else:
                 self._end(graph)
             finally:
-                torch._C._cuda_clearCublasWorkspaces()
+                torch_compat.clear_blas_workspaces()
                 if collects:
                     gc.enable()
         return graph.replay, result
@@ -108,8 +109,8 @@ class Recorder:
             # version does not tell which. In others, the allocator of pinned memory keeps a pointer to it.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(graph))
             with contextlib.suppress(RuntimeError):  # a newer torch has done this
-                torch._C._cuda_endAllocateToPool(self._device.index, self._pool)
-            torch._C._cuda_releasePool(self._device.index, self._pool)
+                torch_compat.stop_allocating_to_pool(self._device.index, self._pool)
+            torch_compat.release_pool(self._device.index, self._pool)
             del _streams[threading.get_ident(), self._device]  # up to ROCm 7.2, it stays invalid
             with self._on_own_stream():  # an older torch's generator draws nothing until some capture has ended
                 empty = torch.cuda.CUDAGraph()

@@ -12,7 +12,7 @@ from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, cause, raise_all
 from dgl_hip_ops.replay.comparing import Values, difference, values_of
 from dgl_hip_ops.replay.footprint import Footprint
-from dgl_hip_ops.replay.layout import Layout
+from dgl_hip_ops.replay.layout import BatchFit
 from dgl_hip_ops.replay.padding import Findings
 from dgl_hip_ops.replay.passes import Call, Pass
 from dgl_hip_ops.replay.recorder import RECORDERS
@@ -20,6 +20,7 @@ from dgl_hip_ops.replay.sizes import compiled
 from dgl_hip_ops.replay.state import State
 from dgl_hip_ops.replay.verify import Cut, Signature, cut_of
 from dgl_hip_ops.runtime.streams import Turns
+from dgl_hip_ops.torch_compat import multiply_each
 
 
 def real_part(x: Tensor, cut: Cut, sizes: list[int]) -> Tensor:
@@ -37,7 +38,7 @@ class Recording:
     """Serves one batch at a time, from its forward pass until its backward pass has been issued."""
 
     def __init__(
-        self, call: Call, state: State, findings: Findings, signature: Signature, layout: Layout, batch: Batch
+        self, call: Call, state: State, findings: Findings, signature: Signature, layout: BatchFit, batch: Batch
     ) -> None:
         """Records the model. Raises unless a replay agrees with an ordinary pass."""
         self.call, self.state, self.findings, self.signature = call, state, findings, signature
@@ -148,5 +149,5 @@ class Recording:
         gradients = self._gradients.copy()
         for at, cut in self._gradient_cuts:
             gradients[at] = real_part(gradients[at], cut, sizes)
-        copies = iter(torch._foreach_mul(gradients, 1) if gradients else ())  # one launch for all
+        copies = iter(multiply_each(gradients, 1) if gradients else ())  # one launch for all
         return [next(copies) if has_gradient else None for has_gradient in self._has_gradient]

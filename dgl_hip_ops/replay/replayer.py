@@ -12,13 +12,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils._pytree import tree_leaves
 
 from dgl_hip_ops.errors import CannotReplayError, StrictModeError, is_strict
 from dgl_hip_ops.fusion.scope import Region, region
-from dgl_hip_ops.operators.common.library import is_traced
+from dgl_hip_ops.primitives.common.library import is_traced
 from dgl_hip_ops.replay import passes
 from dgl_hip_ops.replay.arguments import Batch, GraphLibrary
 from dgl_hip_ops.replay.causes import PASS_A_TENSOR, cause, is_users, raise_all, raised
@@ -32,6 +30,7 @@ from dgl_hip_ops.replay.steps import replay
 from dgl_hip_ops.replay.verify import Rehearsal
 from dgl_hip_ops.replay.watch import Watch
 from dgl_hip_ops.runtime.streams import is_capturing
+from dgl_hip_ops.torch_compat import CAN_CAPTURE, is_in_forward_mode, is_transformed, tree_leaves
 
 MAX_CALLS = 8  # ways of calling one model that are remembered
 MAX_RECORDINGS = 8  # that one model keeps
@@ -234,8 +233,8 @@ def _depth_of_caller() -> int:
 
 def _is_ordinary() -> bool:
     """Whether nothing around the call needs to see the model's operations."""
-    is_transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-    return not is_transformed and region() == _OUTSIDE_AUTOGRAD and not torch.is_anomaly_enabled()
+    is_plain = CAN_CAPTURE and not (is_in_forward_mode() or is_transformed())
+    return is_plain and region() == _OUTSIDE_AUTOGRAD and not torch.is_anomaly_enabled()
 
 
 def _check_arguments(model: torch.nn.Module, batch: Batch, device: torch.device) -> None:

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from dgl_hip_ops.fusion.deferred import real
-from dgl_hip_ops.operators.batch_norm import masked_batch_norm
-from dgl_hip_ops.operators.coo_to_csr import expand_rows
-from dgl_hip_ops.operators.segment_reduce import known_totals, segment_offsets
+from dgl_hip_ops.primitives.batch_norm import masked_batch_norm
+from dgl_hip_ops.primitives.coo_to_csr import expand_rows
+from dgl_hip_ops.primitives.segment_reduce import known_totals, segment_offsets
 from dgl_hip_ops.replay.arithmetic import with_real_size
 from dgl_hip_ops.replay.axes import is_prefix, length_of
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rules.graphs import batch_sizes
 from dgl_hip_ops.replay.sizes import size
+from dgl_hip_ops.torch_compat import tree_leaves
 
 REWRITES: dict[str, Callable[..., Any]] = {}
 

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.replay.arithmetic import uses_size, with_real_size
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, caller_of, cause, is_users
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rewrites import REWRITES
 from dgl_hip_ops.replay.sizes import Size
+from dgl_hip_ops.torch_compat import hide_from_dynamo
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _SHOWS_CAPACITY = ("stride", "nbytes", "data_ptr", "untyped_storage", "storage", "__dlpack__")

@@ -24,10 +24,10 @@ from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay import places
 from dgl_hip_ops.replay.causes import PASS_A_TENSOR, cause, is_library
 from dgl_hip_ops.replay.places import ABSENT, VALUES, Content, Namespace, same
+from dgl_hip_ops.torch_compat import MODULE_HOOKS, MODULE_MEMBERS, version_of
 
 _MAX_ITEMS, _MAX_BYTES = 100_000, 1 << 20  # beyond these, a check would take longer than a step
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_READ_BY_TORCH = {"forward", "training", "_parameters", "_buffers", "_modules", *_HOOKS}  # of any module
+_READ_BY_TORCH = {"forward", "training", *MODULE_MEMBERS, *MODULE_HOOKS}  # of any module
 _IDLE = vars(torch.nn.Module()).keys() - _READ_BY_TORCH
 _IDLE |= {"prev", "prev_cache_enabled", "prev_fastdtype"}  # torch's decorators set these before they read them
 _UNWATCHED = ("dgl_hip_ops.", "_abc")  # their objects hold only caches, such as that of isinstance
@@ -42,7 +42,7 @@ class Reads:
         self.arguments = arguments  # that count as state
         self.names = {"__call__", *_READ_BY_TORCH}
         self.globals = {  # by id, each with the names that were used
-            id(vars(torch_modules)): (vars(torch_modules), {f"_global{hooks}" for hooks in _HOOKS}),
+            id(vars(torch_modules)): (vars(torch_modules), {f"_global{hooks}" for hooks in MODULE_HOOKS}),
             id(vars(parametrize)): (vars(parametrize), {"_cache_enabled"}),
         }
         self.opened: dict[int, object] = {}  # by id: objects whose attributes it may have read by computed names
@@ -172,7 +172,7 @@ class State:
         if entries := vars(tensor):
             self._add_namespace(path, tensor, entries)
         if tensor.layout is not torch.strided or (tensor.is_cpu and tensor.untyped_storage().nbytes() > _MAX_BYTES):
-            self._add(path, Content(lambda: tensor.is_inference() or tensor._version, id))
+            self._add(path, Content(lambda: tensor.is_inference() or version_of(tensor), id))
         elif tensor.is_cpu:
             self._add(path, places.of_host_tensor(tensor))
         else:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.operators.common.engine import is_asked_for, stay_on_this_thread
-from dgl_hip_ops.operators.common.library import lean_apply
+from dgl_hip_ops.primitives.common.engine import is_asked_for, stay_on_this_thread
+from dgl_hip_ops.primitives.common.library import lean_apply
 from dgl_hip_ops.replay.arguments import Batch, unflatten
 from dgl_hip_ops.replay.recomputing import Step, at_feeders, at_inputs, recompute, refuse_changed
 from dgl_hip_ops.replay.recording import Recording, nobody
+from dgl_hip_ops.torch_compat import backward_pass_id, gradient_hooks_of, keeps_graph
 
 
 def replay(recording: Recording, batch: Batch) -> Any:
@@ -38,7 +39,7 @@ def replay(recording: Recording, batch: Batch) -> Any:
 
 
 def _keeps_graph() -> bool:
-    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+    return bool(keeps_graph())
 
 
 class _Replay(torch.autograd.Function):
@@ -58,7 +59,7 @@ class _Replay(torch.autograd.Function):
         if not any(seeded):
             return (None,) * len(ctx.needs_input_grad)
         step.check_unspent(started := [at for at, flag in enumerate(seeded) if flag])
-        recording, stopped = step.recording, step.stopped.pop(torch._C._current_graph_task_id(), ())
+        recording, stopped = step.recording, step.stopped.pop(backward_pass_id(), ())
         with recording.lock:
             is_held, found = recording.holder() is step, None
             if torch.is_grad_enabled():
@@ -89,9 +90,9 @@ class _Fed(torch.autograd.Function):
     def backward(ctx: Any, seed: Tensor | None) -> tuple[Tensor | None, ...]:
         step, at, feeders = ctx.fed
         found: Sequence[Tensor | None] = [None] * len(feeders)
-        if seed is not None and any([x.retains_grad or x._backward_hooks or is_asked_for(x) for x in feeders]):
+        if seed is not None and any([x.retains_grad or gradient_hooks_of(x) or is_asked_for(x) for x in feeders]):
             step.check_unspent([at])
-            step.stopped.setdefault(torch._C._current_graph_task_id(), []).append(at)
+            step.stopped.setdefault(backward_pass_id(), []).append(at)
             seeds = [seed if other == at else None for other in range(len(step.recording.signature.seeded))]
             found = recompute(step, at_feeders(at), seeds)
         return None, None, seed, *found

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.causes import cause
-from dgl_hip_ops.replay.layout import Layout, Sample
+from dgl_hip_ops.replay.layout import BatchFit, Sample
 from dgl_hip_ops.replay.padding import Findings, UnfitError
 from dgl_hip_ops.replay.passes import Call
 from dgl_hip_ops.replay.recording import Recording
@@ -19,11 +19,11 @@ _FREE_RECOMPUTED, _REPLAYS_A_RECOMPUTED = 24, 16  # to compute a gradient again 
 _MAX_SPARE_ROWS = 1 << 20  # a batch that would be mostly padding runs plainly, if that is more than this
 
 
-def _checked_layout(rehearsal: Rehearsal, samples: Sequence[Sample], misfits: int) -> Layout:
+def _checked_layout(rehearsal: Rehearsal, samples: Sequence[Sample], misfits: int) -> BatchFit:
     """A layout in which the rehearsal passes. It tries twice, since a constant may equal a capacity by chance."""
     avoided, layouts, causes = set(rehearsal.findings.widths), [], list(rehearsal.causes)
     for _ in range(4):
-        layouts.append(Layout(samples, rehearsal.batch, avoided, misfits))
+        layouts.append(BatchFit(samples, rehearsal.batch, avoided, misfits))
         avoided |= layouts[-1].padded.keys()
     try:
         rehearsal.check(*layouts[:2])

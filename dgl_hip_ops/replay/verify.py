@@ -17,11 +17,12 @@ from dgl_hip_ops.replay.axes import is_prefix, length_of
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_A_TENSOR, PASS_NOISE, cause, raise_all, raised
 from dgl_hip_ops.replay.comparing import difference, values_of
-from dgl_hip_ops.replay.layout import Layout
+from dgl_hip_ops.replay.layout import BatchFit
 from dgl_hip_ops.replay.padding import Findings, Padding, UnfitError
 from dgl_hip_ops.replay.passes import Call, Pass
 from dgl_hip_ops.replay.state import Reads, State
 from dgl_hip_ops.replay.watch import Watch
+from dgl_hip_ops.torch_compat import gradient_hooks_of
 
 _PASS_IT = "Make it a parameter, or pass it as an argument"
 
@@ -155,7 +156,7 @@ class Rehearsal:
         faults = {
             "changes an argument in place": written - {x.untyped_storage() for x in self.state.tensors}
             or any([x.requires_grad and not stand_in.requires_grad for x, stand_in in pairs]),
-            "puts a hook on an argument or a parameter": any([x._backward_hooks for x in real.inputs]),
+            "puts a hook on an argument or a parameter": any([gradient_hooks_of(x) for x in real.inputs]),
             "has a result that keeps its gradient": any([x.retains_grad for x in real.outputs])
             or any([x.requires_grad and x.is_leaf for x in handed_out]),
             "takes gradients by arguments that may have been computed from each other": real.rewriting.takes_gradients
@@ -167,7 +168,7 @@ class Rehearsal:
         }
         self.causes += [cause(what, DO_IT_OUTSIDE, "") for what, is_so in faults.items() if is_so]
 
-    def on_padded(self, layout: Layout) -> list[tuple[str, str]]:
+    def on_padded(self, layout: BatchFit) -> list[tuple[str, str]]:
         """Raises unless the padded batch gives the same results. Returns the trace of its operations."""
         call, buffers = self.call, Buffers(layout, self.batch, self.call.device)
         with self._collecting(is_watched=bool(self.causes)), call.rehearsal() as footprint:
@@ -194,7 +195,7 @@ class Rehearsal:
             raise cause(f"has other {name} on a padded batch", DO_IT_OUTSIDE, "")
         return padded.dispatching.trace
 
-    def check(self, layout: Layout, other: Layout) -> None:
+    def check(self, layout: BatchFit, other: BatchFit) -> None:
         """Rehearses in both layouts. Raises too if a number differs between them: a size has reached it unseen."""
         trace = self.on_padded(layout)
         for (operation, line), (again, _) in zip(

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import CannotReplayError
-from dgl_hip_ops.operators.common.library import hide_from_dynamo
 from dgl_hip_ops.replay.causes import (
     DO_IT_OUTSIDE,
     PASS_A_TENSOR,
@@ -28,6 +27,7 @@ from dgl_hip_ops.replay.causes import (
 )
 from dgl_hip_ops.replay.places import VALUES
 from dgl_hip_ops.replay.state import Reads, State, own_dict
+from dgl_hip_ops.torch_compat import DYNAMO_ENTRY, SUBMODULES, hide_from_dynamo
 
 # C functions whose results follow from their arguments, and whose writes a State shows.
 _PURE_MODULES = {"builtins", "math", "cmath", "itertools", "numpy", "torch", "_operator", "_functools", "_collections"}
@@ -133,7 +133,7 @@ class Watch:
             module = str(frame.f_globals.get("__name__"))
             if module.endswith("grouprevres"):
                 self._note(cause("frees memory by hand", DO_IT_OUTSIDE))
-            if (module, code.co_name) == ("torch._dynamo.convert_frame", "_compile"):  # watching it would take minutes
+            if (module, code.co_name) == DYNAMO_ENTRY:  # watching it would take minutes
                 sys.setprofile(self._outer)
                 self._note(cause("is being compiled", "Call it once before it is captured"))
             if (module.startswith(_IMPURE_LIBRARY) or code.co_name == "backward") and is_users(caller_of(frame.f_back)):
@@ -160,7 +160,7 @@ class Watch:
             is_ours = not isinstance(value, types.ModuleType) or "-packages" not in str(vars(value).get("__file__"))
             if id(value) not in found and id(value) in self._state.seen and is_ours and (entries := own_dict(value)):
                 found[id(value)] = value
-                pending += [entries.get(name, entries.get("_modules", {}).get(name)) for name in names]
+                pending += [entries.get(name, entries.get(SUBMODULES, {}).get(name)) for name in names]
         if found.keys() - self.reads.opened.keys():
             self.reads.opened |= found
             self._state.extend()

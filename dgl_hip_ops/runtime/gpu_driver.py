@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dgl_hip_ops import torch_compat
 from dgl_hip_ops.runtime import cache
 from dgl_hip_ops.runtime.interface import Driver, Kernel, Properties
+from dgl_hip_ops.torch_compat import storage_at
 
 OPTIONS = ("-std=c++17",)
 # Weights as small as 1e-40 must count as positive, whatever the architecture's default.
@@ -75,7 +77,7 @@ class GpuDriver(Driver):
 
     def _kernel(self, find: Callable[[str], int], name: str) -> Kernel:
         index, enqueue = self._index, self._enqueue
-        current_device, current_stream = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
+        current_device, current_stream = torch_compat.current_gpu, torch_compat.stream_handle
         this_thread = threading.local()  # each thread must look the kernel up, which also gives it a context
 
         def launch(blocks: int, block: int, arguments: bytes) -> None:
@@ -97,6 +99,6 @@ class GpuDriver(Driver):
     def map_host(self, tensor: Tensor, owner: object) -> Tensor:
         with torch.cuda.device(self._index):
             pointer = self._device_pointer(tensor.data_ptr())
-        storage: Any = torch._C._construct_storage_from_data_pointer(pointer, self._device, tensor.nbytes)
+        storage: Any = storage_at(pointer, self._device, tensor.nbytes)
         storage.owners = (tensor, owner)  # torch keeps a storage's attributes for as long as a tensor uses it
         return torch.empty(0, dtype=tensor.dtype, device=self._device).set_(storage).view(tensor.shape)

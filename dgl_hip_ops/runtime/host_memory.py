@@ -6,12 +6,12 @@ import os
 import re
 import weakref
 from pathlib import Path
-from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from dgl_hip_ops.runtime.rocm_libraries import call_hip
+from dgl_hip_ops.torch_compat import LARGE_TABLES, has, storage_handle, storage_users, tensor_users
 
 PORTABLE_AND_MAPPED = 3  # the same flags for registering and allocating, on CUDA and on HIP
 LARGE_BYTES = 1 << 30
@@ -37,7 +37,7 @@ def _is_the_only_user(tensor: Tensor) -> bool:
     """Whether no view, array of another library or other process can reach the tensor's memory."""
     storage = tensor.untyped_storage()
     # Memory that NumPy has seen, or that torch did not allocate, cannot be resized. DLPack holds on to the tensor.
-    users = (cast(Any, tensor)._use_count(), torch._C._storage_Use_Count(storage._cdata))
+    users = (tensor_users(tensor), storage_users(storage_handle(storage)))
     return storage.resizable() and not storage.is_shared() and users == (1, 2)  # `storage` is the second
 
 
@@ -61,7 +61,7 @@ def _allocate(size: int) -> torch.UntypedStorage:
 def move_if_large(tensor: Tensor) -> bool:
     """On ROCm, pins a large CPU tensor for good by moving its values, if nothing can tell. Returns whether it did."""
     size = tensor.untyped_storage().nbytes()
-    if not (torch.version.hip and size >= LARGE_BYTES and _is_the_only_user(tensor)):
+    if not (torch.version.hip and size >= LARGE_BYTES and has(LARGE_TABLES) and _is_the_only_user(tensor)):
         return False
     try:
         if 2 * size > spare_bytes():  # the copy must fit beside the original, with room to spare

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.runtime.source import assemble
 from dgl_hip_ops.runtime.structs import Packer, make_packer
 from dgl_hip_ops.runtime.tuning import tuning_for
+from dgl_hip_ops.torch_compat import is_zero_tensor
 
 MAX_THREADS = 2**31  # HIP refuses a launch of 2^32
 
@@ -88,7 +88,7 @@ class Driver(abc.ABC):
         is_plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
         address = self.address(tensor) if is_plain else 0
         if not address and tensor.numel():
-            kind = "a lazy zero tensor" if torch._is_zerotensor(tensor) else f"a {type(tensor).__name__}"
+            kind = "a lazy zero tensor" if is_zero_tensor(tensor) else f"a {type(tensor).__name__}"
             raise InputError(f"{kind} has no memory of its own for a kernel to read: pass a plain torch.Tensor")
         return address
 

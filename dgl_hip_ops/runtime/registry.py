@@ -9,6 +9,8 @@ import torch
 from dgl_hip_ops.runtime.cupy_driver import CupyDriver
 from dgl_hip_ops.runtime.hip_driver import HipDriver
 from dgl_hip_ops.runtime.interface import Driver
+from dgl_hip_ops.runtime.tuning import Tuning, tuning_for
+from dgl_hip_ops.torch_compat import constant_to_dynamo
 
 _failures: dict[torch.device, dict[str, str]] = {}
 _opening = threading.Lock()
@@ -28,6 +30,16 @@ _drivers = _Drivers()
 find_driver = _drivers.__getitem__
 # The same for launchers, which are only called where there is one.
 driver = cast(Callable[[torch.device], Driver], find_driver)
+
+
+_without_kernels = tuning_for("")
+
+
+@constant_to_dynamo
+def tuning_of(device: torch.device) -> Tuning:
+    """The tuning table of a device. One without kernels gets NVIDIA's."""
+    found = find_driver(device)
+    return _without_kernels if found is None else found.tuning
 
 
 def _open(device: torch.device) -> Driver | None:

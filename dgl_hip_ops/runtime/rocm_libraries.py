@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import torch
+from dgl_hip_ops.torch_compat import extension_file
 
 
 def loaded(name: str) -> list[Path]:
@@ -22,7 +22,7 @@ def loaded(name: str) -> list[Path]:
 def hip_runtime() -> Path:
     """The libamdhip64 that torch links to, even if another is loaded too."""
     # Looking a symbol up in a library searches its dependencies as well.
-    function = ctypes.CDLL(torch._C.__file__).hipGetLastError
+    function = ctypes.CDLL(extension_file()).hipGetLastError
     info: Any = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's name
     ctypes.CDLL(None).dladdr(function, info)
     return Path(os.fsdecode(info[0])).resolve()

@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.utils._pytree import tree_leaves
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.runtime.rocm_libraries import call_hip
+from dgl_hip_ops.torch_compat import stream_key
 
 Value = TypeVar("Value")
 _NON_BLOCKING = 1  # hipStreamNonBlocking: other threads may use the default stream during a capture
@@ -58,6 +58,14 @@ def _wait_for(other: Any) -> torch.cuda.Stream:
     return stream
 
 
+def _record_stream(value: object, stream: torch.Stream) -> None:
+    if isinstance(value, Tensor):
+        value.record_stream(stream)
+    elif isinstance(value, tuple | list):
+        for part in value:
+            _record_stream(part, stream)
+
+
 class Shared(Generic[Value]):
     """A tensor, or a nest of tuples and lists that holds some, which was built on one stream and is safe on any."""
 
@@ -65,15 +73,15 @@ class Shared(Generic[Value]):
         self._value = value
         self._gpu = gpu = None if is_dynamo_compiling() else _gpu_index(device)
         # Those that are ordered after the build, the builder first. Each is a stream id, a GPU and a device type.
-        self._streams = [] if gpu is None else [torch._C._cuda_getCurrentStream(gpu)]
+        self._streams = [] if gpu is None else [stream_key(gpu)]
 
     def get(self) -> Value:
         """The value, for use on the current stream."""
         if is_dynamo_compiling() or self._gpu is None:
             return self._value
-        current = torch._C._cuda_getCurrentStream(self._gpu)
+        current = stream_key(self._gpu)
         # A recording may not wait for a stream outside it, and torch synchronises before it starts one.
-        if current not in self._streams and not torch._C._cuda_isCurrentStreamCapturing():
+        if current not in self._streams and not torch.cuda.is_current_stream_capturing():
             self.record_stream(_wait_for(self._streams[0]))
             self._streams.append(current)
         return self._value
@@ -82,14 +90,12 @@ class Shared(Generic[Value]):
     def get_all(many: Sequence["Shared[Value]"]) -> list[Value]:
         """As `get` for each, which would ask for the current stream each time."""
         gpu = None if is_dynamo_compiling() else many[0]._gpu
-        current = None if gpu is None else torch._C._cuda_getCurrentStream(gpu)
+        current = None if gpu is None else stream_key(gpu)
         return [each._value if current in each._streams else each.get() for each in many]
 
     def record_stream(self, stream: torch.Stream) -> None:
         """As Tensor.record_stream."""
-        for part in tree_leaves(self._value):
-            if isinstance(part, Tensor):
-                part.record_stream(stream)
+        _record_stream(self._value, stream)
 
 
 class Turns:
@@ -97,10 +103,10 @@ class Turns:
 
     def __init__(self, device: torch.device) -> None:
         self._gpu = _gpu_index(device)
-        self._last = None if self._gpu is None else torch._C._cuda_getCurrentStream(self._gpu)
+        self._last = None if self._gpu is None else stream_key(self._gpu)
 
     def take(self) -> None:
         """Makes the current stream wait for the last that took a turn."""
-        if self._gpu is not None and (current := torch._C._cuda_getCurrentStream(self._gpu)) != self._last:
+        if self._gpu is not None and (current := stream_key(self._gpu)) != self._last:
             _wait_for(self._last)
             self._last = current

@@ -9,8 +9,11 @@ from typing import Any
 
 
 def measured(nvidia: int, **amd: int) -> Any:
-    """`amd` has the values for `cdna` and `rdna`, where they differ."""
-    return dataclasses.field(default=nvidia, metadata=amd)
+    """A field of the table. `amd` has the values for `cdna` and `rdna`, where they differ.
+
+    It has no default, so that it cannot be read from the class, which would give AMD the values of NVIDIA.
+    """
+    return dataclasses.field(metadata={"nvidia": nvidia, "cdna": nvidia, "rdna": nvidia, **amd})
 
 
 reasoned = measured
@@ -18,7 +21,10 @@ reasoned = measured
 
 @dataclasses.dataclass(frozen=True, eq=False)  # so that it is quick to hash
 class Tuning:
-    """A name that ends in `block` is in threads, and one that ends in `bits` is a base-2 logarithm."""
+    """One device's values.
+
+    A name that ends in `block` is in threads, and one that ends in `bits` is a base-2 logarithm.
+    """
 
     block: int = reasoned(256)  # of every kernel that has no line below
 
@@ -132,4 +138,4 @@ class Tuning:
 def tuning_for(architecture: str) -> Tuning:
     """The values for an architecture such as "gfx942" or "sm_90"."""
     family = "cdna" if architecture.startswith("gfx9") else "rdna" if architecture.startswith("gfx") else "nvidia"
-    return Tuning(**{field.name: field.metadata.get(family, field.default) for field in dataclasses.fields(Tuning)})
+    return Tuning(**{field.name: field.metadata[family] for field in dataclasses.fields(Tuning)})

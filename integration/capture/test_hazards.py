@@ -14,11 +14,10 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from dgl_hip_ops.errors import StrictModeError
-from dgl_hip_ops.operators.common import engine
+from dgl_hip_ops.primitives.common import engine
 from dgl_hip_ops.replay import replayer as limits
 from dgl_hip_ops.replay import variant
 from dgl_hip_ops.replay.recording import Recording
-from dgl_hip_ops.runtime import Tuning
 from integration.capture.helpers import (
     Model,
     convolve,
@@ -33,6 +32,7 @@ from integration.capture.helpers import (
     trained,
 )
 from integration.helpers import assert_same, backward_may_change_threads
+from tests.support.device import tune
 
 
 def change_the_argument(m, g, x):
@@ -250,7 +250,7 @@ def test_results_and_gradients_that_are_kept(device):
 
 @pytest.mark.parametrize("is_fused", [False, True])
 def test_a_second_backward_pass_draws_the_same_masks(device, monkeypatch, is_fused):
-    monkeypatch.setattr(Tuning, "fuse_from_edges", 1)
+    tune(monkeypatch, device, fuse_from_edges=1)
     _, captured = pair(dgl.nn.GATConv(4, 2, 2, attn_drop=0.5) if is_fused else dropping_out(), device)
     for batch in molecules(device):
         loss, parameters = loss_of(captured(*batch)), list(captured.parameters())

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.dlpack import to_dlpack
 
 from dgl_hip_ops import fuse
-from dgl_hip_ops.operators.fused_messages import reference
+from dgl_hip_ops.primitives.fused_messages import reference
 from integration.fusion.test_hazards import Cube
 from integration.helpers import assert_same, random_graph
 from integration.test_compilers import ours

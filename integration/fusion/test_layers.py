@@ -16,14 +16,15 @@ import dgl_hip_ops
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.scope import is_worthwhile
 from dgl_hip_ops.fusion.value import Value
-from dgl_hip_ops.operators import fused_messages
-from dgl_hip_ops.operators.fused_messages import source
-from dgl_hip_ops.runtime import Tuning
-from integration import test_layers
+from dgl_hip_ops.primitives import fused_messages
+from dgl_hip_ops.primitives.fused_messages import source
+from dgl_hip_ops.runtime.tuning import tuning_for
+from integration.bridge.test_waits import batch_with_formats, our_waits, step
 from integration.helpers import assert_same, python, random_graph, typed_graph
+from integration.patches import test_layers
+from integration.patches.test_layers import LAYERS, D, E, N, kinds, nodes, outputs_and_gradients
 from integration.test_compilers import ours, with_gradient
-from integration.test_layers import LAYERS, D, E, N, kinds, nodes, outputs_and_gradients
-from integration.test_waits import batch_with_formats, our_waits, step
+from tests.support.device import accelerator, tune
 from tests.support.graphs import assert_close
 
 
@@ -172,7 +173,7 @@ def test_new_sizes_and_numbers_compile_nothing(device, monkeypatch):
     programs, run = set(), fused_messages._run
 
     def note(work, *rest):
-        programs.add(str(source.parameters(work, source.layout_of(work, 32, Tuning()))))
+        programs.add(str(source.parameters(work, source.shares_of(work, 32, tuning_for("")))))
         return run(work, *rest)
 
     monkeypatch.setattr(fused_messages, "_run", note)
@@ -241,7 +242,7 @@ def test_torch_compile_leaves_a_layer_fused_if_it_may_break_the_graph(fullgraph,
             return g.ndata["y"]
 
     torch.compiler.reset()
-    monkeypatch.setattr(Tuning, "fuse_from_edges", 1)
+    tune(monkeypatch, accelerator(), fuse_from_edges=1)
     g = ours(batch())
     layer, x = nn.GATConv(D, 3, 2).to(g.device), torch.randn(N, D).to(g.device)
     actual = with_gradient(torch.compile(model, fullgraph=fullgraph, backend="aot_eager"), x)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from dgl_hip_ops.operators.common import keys
+from dgl_hip_ops.primitives.common import keys
 from integration.graphbolt.helpers import items, star_graph
 from integration.helpers import python
 

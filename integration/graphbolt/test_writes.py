@@ -4,18 +4,19 @@ import dgl.graphbolt as gb
 import pytest
 import torch
 
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.runtime.tuning import tuning_for
 from integration.graphbolt.helpers import batches, items
+from tests.support.device import tune
 from tests.support.writes import WRITES
 
 # On a large graph, only the samplers that read the arrays in place see a write that torch does not count.
-WRITES_AND_LIMITS = [*[(name, Tuning.compare_each_batch_up_to) for name in WRITES], ("in place", 0)]
+WRITES_AND_LIMITS = [*[(name, tuning_for("").compare_each_batch_up_to) for name in WRITES], ("in place", 0)]
 
 
 @pytest.mark.parametrize(("write", "limit"), WRITES_AND_LIMITS)
 @pytest.mark.parametrize("indptr_dtype", [torch.int64, torch.int32])
 def test_a_sample_shows_a_write(kernel_device, place, monkeypatch, indptr_dtype, write, limit):
-    monkeypatch.setattr(Tuning, "compare_each_batch_up_to", limit)
+    tune(monkeypatch, place, compare_each_batch_up_to=limit)
     indptr, indices = torch.tensor([0, 1, 2, 3], dtype=indptr_dtype).to(place), torch.tensor([1, 2, 0]).to(place)
     graph, seeds = gb.fused_csc_sampling_graph(indptr, indices), torch.tensor([0]).to(place)
     pipe = items(seeds).sample_neighbor(graph, [-1])
@@ -28,7 +29,7 @@ def test_a_sample_shows_a_write(kernel_device, place, monkeypatch, indptr_dtype,
 
 @pytest.mark.parametrize(("write", "limit"), WRITES_AND_LIMITS)
 def test_a_sample_by_type_shows_a_write(place, monkeypatch, write, limit):
-    monkeypatch.setattr(Tuning, "compare_each_batch_up_to", limit)
+    tune(monkeypatch, place, compare_each_batch_up_to=limit)
     indptr, indices, offsets, types = (torch.tensor(x).to(place) for x in ([0, 2, 2, 2], [1, 2], [0, 3], [0, 1]))
     graph = gb.fused_csc_sampling_graph(indptr, indices, offsets, types, {"n": 0}, {"n:r:n": 0, "n:s:n": 1})
     pipe = items({"n": torch.tensor([0]).to(place)}).sample_neighbor(graph, [torch.tensor([0, 2])])

@@ -10,6 +10,7 @@ import torch
 import dgl_hip_ops  # noqa: F401 (DGL must be patched before it is taught about the simulated device)
 from dgl_hip_ops import runtime
 from dgl_hip_ops.replay.recorder import Recorder
+from dgl_hip_ops.runtime import registry
 
 
 @functools.cache
@@ -52,6 +53,6 @@ def recorded(function, device):
 
 
 def tune(monkeypatch, device, **values):
-    """Changes the tuning table for one test, if the device runs kernels."""
-    if (driver := runtime.find_driver(device)) is not None:
-        monkeypatch.setattr(driver, "tuning", dataclasses.replace(driver.tuning, **values))
+    """Changes a device's tuning table for one test."""
+    driver, table = runtime.find_driver(device), dataclasses.replace(runtime.tuning_of(device), **values)
+    monkeypatch.setattr(*((registry, "_without_kernels") if driver is None else (driver, "tuning")), table)

@@ -6,7 +6,7 @@ import torch
 from hypothesis import strategies as st
 
 from dgl_hip_ops import ops
-from dgl_hip_ops.operators.common.sparse import Csr
+from dgl_hip_ops.primitives.common.sparse import Csr
 
 ID_DTYPES = st.sampled_from([torch.int64, torch.int32])
 FEATURE_DTYPES = st.sampled_from([torch.float32, torch.float64, torch.float16, torch.bfloat16])

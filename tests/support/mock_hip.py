@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import torch
 from torch.utils import dlpack
 
-from dgl_hip_ops import runtime
+from dgl_hip_ops import runtime, torch_compat
 from dgl_hip_ops.runtime import cupy_driver, gpu_driver, registry
 from tests.support import compilers, host_driver
 from tests.support.tools import BUILD, require
@@ -155,8 +155,8 @@ class MockHip:
         torch.version.hip = "7.0"
         torch.cuda.get_device_properties = lambda index: gpu
         torch.cuda.device = lambda index: contextlib.nullcontext()
-        torch._C._cuda_getDevice = lambda: 0
-        torch._C._cuda_getCurrentRawStream = lambda index: self.stream
+        torch_compat.current_gpu = lambda: 0
+        torch_compat.stream_handle = lambda index: self.stream
         torch.cuda.synchronize = lambda: None
         torch.cuda.check_error = lambda status: self.errors.extend(["pinning failed"] * status)
         torch.cuda.cudart = lambda: SimpleNamespace(

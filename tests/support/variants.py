@@ -1,6 +1,6 @@
 """Every program that the launchers can ask for. The tests of the kernels fail on any that is not listed.
 
-Each tests/operators/test_NAME.py lists those of kernels/NAME.cu in a function `variants(tuning)`.
+Each tests/primitives/test_NAME.py lists those of kernels/NAME.cu in a function `variants(tuning)`.
 """
 
 import functools
@@ -34,7 +34,7 @@ def variants_for(architecture):
     return [
         (path.stem, {"BLOCK": tuning.block} | parameters)
         for path in sorted(KERNELS.glob("*.cu"))
-        for parameters in importlib.import_module(f"tests.operators.test_{path.stem}").variants(tuning)
+        for parameters in importlib.import_module(f"tests.primitives.test_{path.stem}").variants(tuning)
     ]
 
 

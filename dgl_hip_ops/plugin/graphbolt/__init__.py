@@ -5,14 +5,13 @@ DGL's own Python runs on top. `library` stands in for torch.ops.graphbolt, dgl_d
 """
 
 import importlib
-import pkgutil
 from collections.abc import Callable
-from types import ModuleType
 
 import dgl
 import torch
 
 import dgl_datapipes
+from dgl_hip_ops import patching
 from dgl_hip_ops.plugin.graphbolt import library
 from dgl_hip_ops.plugin.graphbolt.stored import load_graph
 
@@ -20,10 +19,11 @@ __all__ = ["load_graph", "supply"]
 
 # The library's signatures change with every release of DGL.
 _SUPPLIED_VERSION = "2.1.0"
+_NO_LIBRARY = "Stands in for GraphBolt's native library, which loads only under the torch that it was built for."
 
 
-def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
-    """Fills in `package`, which is dgl.graphbolt. `run_init` runs DGL's own __init__.py in it."""
+def supply(run_init: Callable[[], None]) -> None:
+    """Fills in dgl.graphbolt when it is first used. `run_init` runs DGL's own __init__.py."""
     if dgl.__version__.partition("+")[0] != _SUPPLIED_VERSION:
         raise ImportError(
             f"DGL {dgl.__version__} has no GraphBolt library for torch {torch.__version__}, "
@@ -34,7 +34,8 @@ def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
         importlib.import_module(dependency)
     with dgl_datapipes.as_torchdata():
         run_init()
-    vars(torch.ops.graphbolt).update(library.FUNCTIONS)
-    patches = importlib.import_module(f"{__name__}.patches")
-    for module in pkgutil.iter_modules(patches.__path__, f"{patches.__name__}."):
-        importlib.import_module(module.name)
+    for name, function in library.FUNCTIONS.items():
+        patching.sets(patching.MISSING, f"torch:ops.graphbolt.{name}", function, _NO_LIBRARY)
+    patching.add_host("dgl.graphbolt", RuntimeError)
+    patching.load(f"{__name__}.patches")
+    patching.apply()

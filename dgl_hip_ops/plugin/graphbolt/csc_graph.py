@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.operators.common.checks import as_edge_values, as_ids
-from dgl_hip_ops.operators.common.keys import next_key
-from dgl_hip_ops.operators.common.noise import Noise
-from dgl_hip_ops.operators.pick import Picks
-from dgl_hip_ops.operators.validate import check_ranges
-from dgl_hip_ops.plugin.graphbolt import sampling, state
+from dgl_hip_ops.features.pinned import on_device
+from dgl_hip_ops.features.rows import index_select
+from dgl_hip_ops.plugin.graphbolt import state
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
-from dgl_hip_ops.plugin.graphbolt.features import index_select
-from dgl_hip_ops.plugin.graphbolt.topology import Topology
-from dgl_hip_ops.plugin.pinned import on_device
+from dgl_hip_ops.primitives.common.checks import as_edge_values, as_ids
+from dgl_hip_ops.primitives.common.keys import next_key
+from dgl_hip_ops.primitives.common.noise import Noise
+from dgl_hip_ops.primitives.pick import Picks
+from dgl_hip_ops.primitives.validate import check_ranges
+from dgl_hip_ops.sampling.typed_csc import picking
+from dgl_hip_ops.sampling.typed_csc.topology import Topology
 
 
 class Sample(NamedTuple):
@@ -77,7 +78,7 @@ class CscGraph:
         layer: bool,
         return_eids: bool,
         probs_name: str | None,
-        allowed: sampling.EdgeFilter | None = None,
+        allowed: picking.EdgeFilter | None = None,
     ) -> Sample:
         """No `nodes` means all. `layer` asks for LABOR. As in later releases, edge ids come back even unasked."""
         indices = self.fields["indices"]
@@ -90,7 +91,7 @@ class CscGraph:
         types = self.topology.field("type_per_edge", device)
         noise = Noise(key := next_key(), key, 0.0) if layer and not replace else None
         weights = self.edge_attribute(probs_name, device) if probs_name else None
-        picks = sampling.sample(csc, nodes.to(csc.indptr), fanouts, replace, types, weights, noise, allowed)
+        picks = picking.sample(csc, nodes.to(csc.indptr), fanouts, replace, types, weights, noise, allowed)
         return self._as_sample(picks, nodes, types)
 
     def temporal_sample_neighbors(

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.operators.common import keys
-from dgl_hip_ops.operators.common.checks import as_ids
-from dgl_hip_ops.operators.coo_to_csr import expand_rows
-from dgl_hip_ops.operators.relabel import relabel
-from dgl_hip_ops.plugin.graphbolt import csc_graph, features
+from dgl_hip_ops.features.cache import RowCache
+from dgl_hip_ops.features.rows import index_select
+from dgl_hip_ops.plugin.graphbolt import csc_graph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
-from dgl_hip_ops.plugin.row_cache import RowCache
+from dgl_hip_ops.primitives.common import keys
+from dgl_hip_ops.primitives.common.checks import as_ids
+from dgl_hip_ops.primitives.coo_to_csr import expand_rows
+from dgl_hip_ops.primitives.relabel import relabel
 
 
 @raises_runtime_errors
@@ -45,12 +46,12 @@ def expand_indptr(indptr: Tensor, dtype: torch.dtype, node_ids: Tensor | None, o
 
 def index_select_csc(indptr: Tensor, values: Tensor, nodes: Tensor, output_size: int | None) -> tuple[Tensor, Tensor]:
     """The columns `nodes` of a CSC whose entries are `values`, (edges,), as a new indptr and new values."""
-    begins = features.index_select(indptr[:-1], nodes)
-    degrees = features.index_select(indptr[1:], nodes) - begins
+    begins = index_select(indptr[:-1], nodes)
+    degrees = index_select(indptr[1:], nodes) - begins
     offsets = torch.nn.functional.pad(degrees.cumsum(0), (1, 0))
     shifts = (begins - offsets[:-1]).repeat_interleave(degrees, output_size=output_size)
     entries = shifts + torch.arange(len(shifts), device=shifts.device)
-    return offsets.to(indptr.dtype), features.index_select(values, entries)
+    return offsets.to(indptr.dtype), index_select(values, entries)
 
 
 def set_max_uva_threads(count: int) -> None:
@@ -61,7 +62,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expand_indptr": expand_indptr,
     "fused_csc_sampling_graph": csc_graph.CscGraph,
     "gpu_cache": RowCache,
-    "index_select": features.index_select,
+    "index_select": index_select,
     "index_select_csc": index_select_csc,
     "isin": isin,
     "load_from_shared_memory": csc_graph.load_from_shared_memory,

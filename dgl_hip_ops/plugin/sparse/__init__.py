@@ -5,15 +5,18 @@
 
 import functools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 
+from dgl_hip_ops import patching
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, MISSING, replaces, sets
 from dgl_hip_ops.plugin.sparse import elementwise, matmul, matrix, reductions, spspmm
 from dgl_hip_ops.plugin.sparse.checks import entry_point
 from dgl_hip_ops.plugin.sparse.positions import Positions
+from dgl_hip_ops.versions import has_dgl_2
 
+_NO_LIBRARY = "Stands in for the native library of dgl.sparse, which loads only under the torch that it was built for."
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "from_coo": matrix.from_coo,
     "from_csr": functools.partial(matrix.from_csr, 0),
@@ -33,34 +36,27 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def supply(package: ModuleType, run_init: Callable[[], None]) -> None:
-    """Called by dgl_import_repair when dgl.sparse is first used. `run_init` runs DGL's own __init__.py."""
-    # Plain attributes of the namespace bypass torch's dispatcher, so any Python object can be an argument.
-    vars(torch.ops.dgl_sparse).update({name: entry_point(function) for name, function in FUNCTIONS.items()})
+def supply(run_init: Callable[[], None]) -> None:
+    """Fills in dgl.sparse when it is first used. `run_init` runs DGL's own __init__.py."""
     run_init()
-    package.SparseMatrix.sample = _sampling_all_by_default(package.SparseMatrix.sample)
-    vars(package)["from_coo"] = _without_a_watch(package.from_coo)
+    # Plain attributes of the namespace bypass torch's dispatcher, so any Python object can be an argument.
+    for name, function in FUNCTIONS.items():
+        sets(MISSING, f"torch:ops.dgl_sparse.{name}", entry_point(function), _NO_LIBRARY)
+    replaces(FAST_PATH, "dgl.sparse.sparse_matrix:from_coo", traceable=True)(_from_coo)
+    if has_dgl_2():
+        replaces(CORRECTION, "dgl.sparse.sparse_matrix:SparseMatrix.sample")(_sample)
+    patching.apply()
 
 
-def _without_a_watch(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """DGL's `from_coo` stacks the rows and the columns, so no user holds the indices of its result."""
-
-    @functools.wraps(stock)
-    def from_coo(*args: Any, **options: Any) -> Any:
-        made = stock(*args, **options)
-        made.c_sparse_matrix.positions = Positions(made.c_sparse_matrix.positions.last_seen)
-        return made
-
-    return from_coo
+def _from_coo(stock: Any, *args: Any) -> Any:
+    """Makes a matrix that need not watch for writes. DGL stacks the rows and the columns, so no user holds them."""
+    made = stock(*args)
+    made.c_sparse_matrix.positions = Positions(made.c_sparse_matrix.positions.last_seen)
+    return made
 
 
-def _sampling_all_by_default(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Without `ids`, DGL's `sample` asks for one row more than the matrix has."""
-
-    @functools.wraps(stock)
-    def sample(self: Any, dim: int, fanout: int, ids: Any = None, replace: bool = False, bias: bool = False) -> Any:
-        if ids is None:
-            ids = torch.arange(self.shape[0 if dim == 0 else 1], device=self.device)
-        return stock(self, dim, fanout, ids, replace, bias)
-
-    return sample
+def _sample(stock: Any, matrix: Any, dim: int, fanout: int, ids: Any, *options: bool) -> Any:
+    """Samples all rows or columns by default. DGL's asks for one more than the matrix has."""
+    if ids is None:
+        ids = torch.arange(matrix.shape[0 if dim == 0 else 1], device=matrix.device)
+    return stock(matrix, dim, fanout, ids, *options)

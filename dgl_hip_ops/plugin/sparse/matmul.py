@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.operators.common.library import may_need_gradient
 from dgl_hip_ops.plugin.sparse import operators
 from dgl_hip_ops.plugin.sparse.checks import check_alike, check_tensor
 from dgl_hip_ops.plugin.sparse.matrix import Matrix
-from dgl_hip_ops.runtime import Tuning
+from dgl_hip_ops.primitives.common.library import may_need_gradient
+from dgl_hip_ops.runtime import tuning_of
 
 
 def _shapes(a: Matrix, *dense: Tensor) -> str:
@@ -20,9 +20,9 @@ def _swapped(dense: Tensor) -> Tensor:
 
 
 def _is_worth_moving_the_batch_axis(a: Matrix, dense: Tensor) -> bool:
-    nnz = a.nnz()
-    stores_products = may_need_gradient(a.values) and nnz * dense.shape[1:].numel() > Tuning.store_products_up_to
-    return stores_products or nnz > Tuning.batch_axis_from_degree * max(a.shape())
+    nnz, tuning = a.nnz(), tuning_of(dense.device)
+    stores_products = may_need_gradient(a.values) and nnz * dense.shape[1:].numel() > tuning.store_products_up_to
+    return stores_products or nnz > tuning.batch_axis_from_degree * max(a.shape())
 
 
 def spmm(a: Matrix, dense: Tensor) -> Tensor:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.operators.common.checks import as_ids, check_count, check_device, narrow_ids
 from dgl_hip_ops.plugin.sparse import operators, selection
 from dgl_hip_ops.plugin.sparse.checks import check_dim, check_tensor, entry_point
 from dgl_hip_ops.plugin.sparse.pattern import COMPRESSED_LAYOUTS, Pattern, Shape
 from dgl_hip_ops.plugin.sparse.positions import Positions
+from dgl_hip_ops.primitives.common.checks import as_ids, check_count, check_device, narrow_ids
 
 STORED_VERSION = 1
 

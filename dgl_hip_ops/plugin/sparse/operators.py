@@ -6,12 +6,12 @@ import torch
 from dgl import backend
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.messages import pass_messages, softmax_by_destination
-from dgl_hip_ops.operators.common.checks import FEATURE_DTYPES
-from dgl_hip_ops.operators.common.message import Message
-from dgl_hip_ops.operators.common.sparse import DST, EDGE, SRC
 from dgl_hip_ops.plugin.sparse.pattern import Pattern
+from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 
 _WEIGHTED_SUM, _DOT = Message("mul", SRC, EDGE, DST), Message("dot", SRC, DST, EDGE)
 _REDUCTIONS = {reducer: Message("copy", EDGE, reduce=reducer) for reducer in ("sum", "mean")}

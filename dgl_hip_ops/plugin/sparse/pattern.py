@@ -8,9 +8,8 @@ from dgl import heterograph_index
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.operators.common.sparse import Csr
-from dgl_hip_ops.runtime.streams import Shared
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.primitives.common.sparse import Csr
 
 Shape = tuple[int, int]
 _TRANSPOSED_LAYOUTS = {"coo": "coo", "diag": "diag", "csr": "csc", "csc": "csr"}
@@ -43,7 +42,7 @@ class Pattern:
         """From distinct, ascending `keys`."""
         id_dtype = id_dtype if max(len(keys), *shape) < 2**31 else torch.int64
         edges = Adjacency.from_coo((keys // shape[1]).to(id_dtype), (keys % shape[1]).to(id_dtype), *shape)
-        edges.sides[0].is_sorted = True
+        edges.learn(0, is_sorted=True)
         return cls(edges, layout, is_unique=True)
 
     @functools.cached_property
@@ -73,7 +72,7 @@ class Pattern:
             # libdgl's counting sort is faster than torch's sort, and its products use the same copy.
             indptr, indices, order = self.host_index.adjacency_matrix_tensors(0, dim == 1, "csr")[2:]
             csr = Csr(indptr, indices, order if len(order) else None, self.nnz)
-            self.edges.sides[dim].csr = Shared(csr, self.edges.device)
+            self.edges.adopt(dim, csr)
         return self.edges.csr(dim)
 
     def keys(self) -> Tensor:

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import is_recording
-from dgl_hip_ops.formats.checked import checked_coo, checked_csr
-from dgl_hip_ops.formats.watching import are_equal, copies_of, versions
-from dgl_hip_ops.operators.common.checks import as_ids
-from dgl_hip_ops.operators.common.library import build_to_keep
-from dgl_hip_ops.operators.common.sparse import Csr
+from dgl_hip_ops.graph.formats.adjacency import is_recording
+from dgl_hip_ops.graph.formats.checked import checked_coo, checked_csr
+from dgl_hip_ops.graph.formats.watching import are_equal, copies_of, versions
 from dgl_hip_ops.plugin.sparse.pattern import COMPRESSED_LAYOUTS, Pattern, Shape
+from dgl_hip_ops.primitives.common.checks import as_ids
+from dgl_hip_ops.primitives.common.library import build_to_keep
+from dgl_hip_ops.primitives.common.sparse import Csr
 from dgl_hip_ops.runtime.streams import Shared
 
 Arrays = Sequence[Tensor]  # of a layout: the (2, nnz) indices; or indptr, indices and perhaps which value each has

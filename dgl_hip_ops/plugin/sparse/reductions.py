@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from dgl_hip_ops.operators.common.checks import check_choice
 from dgl_hip_ops.plugin.sparse import operators
 from dgl_hip_ops.plugin.sparse.checks import check_dim
 from dgl_hip_ops.plugin.sparse.matrix import Matrix
+from dgl_hip_ops.primitives.common.checks import check_choice
 
 REDUCERS = {"sum": "sum", "smean": "mean", "smin": "amin", "smax": "amax", "sprod": "prod"}  # to torch's names
 

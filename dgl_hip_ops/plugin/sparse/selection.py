@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.formats.adjacency import Adjacency
-from dgl_hip_ops.operators.common.checks import (
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.plugin.sparse.checks import check_tensor
+from dgl_hip_ops.plugin.sparse.pattern import Pattern
+from dgl_hip_ops.primitives.common.checks import (
     WEIGHT_DTYPES,
     as_edge_values,
     as_fanout,
@@ -13,11 +15,9 @@ from dgl_hip_ops.operators.common.checks import (
     check_device,
     narrow_ids,
 )
-from dgl_hip_ops.operators.common.keys import derive_key, next_key
-from dgl_hip_ops.operators.common.sparse import Csr
-from dgl_hip_ops.operators.sample_weighted import sample
-from dgl_hip_ops.plugin.sparse.checks import check_tensor
-from dgl_hip_ops.plugin.sparse.pattern import Pattern
+from dgl_hip_ops.primitives.common.keys import derive_key, next_key
+from dgl_hip_ops.primitives.common.sparse import Csr
+from dgl_hip_ops.primitives.sample_weighted import sample
 
 
 def _as_ids_like(others: Tensor, name: str, ids: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dgl_hip_ops.operators.common.sparse import Formats
+from dgl_hip_ops.primitives.common.sparse import Formats
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rules.table import Operation, rule
 

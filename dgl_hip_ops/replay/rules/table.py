@@ -10,6 +10,7 @@ from torch import Tensor
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.causes import PASS_NOISE, cause
 from dgl_hip_ops.replay.padding import Padding, refusal
+from dgl_hip_ops.torch_compat import current_autograd_node
 
 
 @dataclasses.dataclass
@@ -42,7 +43,7 @@ class Operation:
     def refusal(self) -> CannotReplayError:
         if torch.Tag.nondeterministic_seeded in self.tags:  # noise for the spare rows would change the real ones'
             return cause("draws noise for a batch's rows", PASS_NOISE)
-        node = torch._C._current_autograd_node()
+        node = current_autograd_node()
         return refusal(f"calls {self.name} over padded rows" + ("" if node is None else f", in {node.name()}"))
 
 

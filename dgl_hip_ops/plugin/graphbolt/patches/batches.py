@@ -8,7 +8,7 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
+from dgl_hip_ops.patching import FAST_PATH, replaces
 
 _MODEL_INPUTS = ("labels", "sampled_subgraphs", "node_features", "edge_features")
 
@@ -22,7 +22,7 @@ def _moved(value: Any, device: torch.device) -> Any:
     return dgl.utils.recursive_apply(value, gb.base.apply_to, device)
 
 
-@replaces(gb.MiniBatch, "to")
+@replaces(FAST_PATH, "dgl.graphbolt:MiniBatch.to")
 def move_batch(stock: Any, batch: Any, device: torch.device, non_blocking: bool = False) -> Any:
     """Moves the same fields as stock, which evaluates every property to list them, and so builds the blocks twice."""
     names: Iterable[str] = vars(batch)
@@ -36,9 +36,9 @@ def move_batch(stock: Any, batch: Any, device: torch.device, non_blocking: bool 
     return batch
 
 
-@replaces(gb.CopyTo, "__iter__")
+@replaces(FAST_PATH, "dgl.graphbolt:CopyTo.__iter__")
 def moved_batches(stock: Any, stage: Any) -> Iterator[Any]:
-    """Without torch's bookkeeping around every batch."""
+    """Moves each batch, without torch's bookkeeping around it."""
     if stage.extra_attrs is not None:
         yield from stock(stage)
         return

@@ -10,12 +10,12 @@ from dgl.frame import Column, Frame, Scheme
 from dgl.heterograph import DGLBlock
 from torch import Tensor
 
-from dgl_hip_ops.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Endpoints, Graph
-from dgl_hip_ops.operators.common.sparse import DST, Csr
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
-from dgl_hip_ops.plugin.index import DeviceIndex
-from dgl_hip_ops.plugin.metagraphs import endpoints_of
+from dgl_hip_ops.patching import FAST_PATH, replaces
+from dgl_hip_ops.plugin.bridge.index import DeviceIndex
+from dgl_hip_ops.plugin.bridge.metagraphs import endpoints_of
+from dgl_hip_ops.primitives.common.sparse import DST, Csr
 
 _UNTYPED_NODE, _UNTYPED_EDGE = "_N", "_N:_E:_N"
 
@@ -92,9 +92,9 @@ def _block(subgraph: Any, cscs: dict[str, Any], with_node_ids: bool) -> Any:
     return block
 
 
-@replaces(gb.MiniBatch, "blocks")
+@replaces(FAST_PATH, "dgl.graphbolt:MiniBatch.blocks")
 def blocks(stock: Any, batch: Any) -> Any:
-    """Subgraphs on the CPU, and those that others made or changed, take stock's way and are checked."""
+    """Makes the blocks of a batch that was sampled on a GPU, without a wait. Stock makes and checks any other's."""
     subgraphs = batch.sampled_subgraphs or []
     layers = [_by_type(subgraph.sampled_csc, _UNTYPED_EDGE) for subgraph in subgraphs]
     cscs = [csc for layer in layers for csc in layer.values()]

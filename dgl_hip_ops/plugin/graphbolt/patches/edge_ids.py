@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
-from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.patching import CORRECTION, adds, replaces
 
 
-@replaces(gb.FusedCSCSamplingGraph, "_convert_to_sampled_subgraph")
+@replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_sampled_subgraph")
 def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     """Splits the places by edge type, as stock does with original ids alone."""
     subgraph = stock(graph, sample)
@@ -25,7 +25,7 @@ def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     return subgraph
 
 
-@replaces(gb.FetchInsubgraphData, "_fetch_per_layer_impl")
+@replaces(CORRECTION, "dgl.graphbolt:FetchInsubgraphData._fetch_per_layer_impl")
 def pass_graph_on(stock: Any, stage: Any, batch: Any, stream: Any) -> Any:
     """Lets the next stage sample the graph where it lies. Stock copies a part of it, whose edges have other places."""
     batch.sampled_subgraphs.insert(0, stage.graph)
@@ -66,7 +66,7 @@ def _sampled_graph(datapipe: Any) -> Any:
     return None
 
 
-@replaces(gb.FeatureFetcher, "__init__")
+@replaces(CORRECTION, "dgl.graphbolt:FeatureFetcher.__init__")
 def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
     """Reads the features of typed edges by their places, if they have no other ids."""
     stock(fetcher, *args, **options)
@@ -75,14 +75,14 @@ def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
         fetcher.feature_store = _StoreByPlace(fetcher.feature_store, graph)
 
 
-@adds(gb.FeatureFetcher)
+@adds(CORRECTION, "dgl.graphbolt:FeatureFetcher.reset")
 def reset(fetcher: Any) -> None:
     """Begins an epoch, before which the graph may have changed."""
     if isinstance(fetcher.feature_store, _StoreByPlace):
         fetcher.feature_store.places.clear()
 
 
-@replaces(gb.FeatureFetcher, "_read_data")
+@replaces(CORRECTION, "dgl.graphbolt:FeatureFetcher._read_data")
 def read_features(stock: Any, fetcher: Any, batch: Any, stream: Any) -> Any:
     """Raises if a sampler of the user's own has dropped the edge ids. Stock leaves the edge features out."""
     if fetcher.edge_feature_keys and any(layer.original_edge_ids is None for layer in batch.sampled_subgraphs or ()):

@@ -7,9 +7,9 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.operators.select_edges import unlisted_keys
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
+from dgl_hip_ops.patching import FAST_PATH, replaces
 from dgl_hip_ops.plugin.graphbolt.patches.blocks import known_csc
+from dgl_hip_ops.primitives.select_edges import unlisted_keys
 
 
 def _pair_keys(src: Tensor, dst: Tensor) -> Tensor:
@@ -17,10 +17,10 @@ def _pair_keys(src: Tensor, dst: Tensor) -> Tensor:
     return torch.add(dst.long(), src.long(), alpha=1 << 32)
 
 
-@replaces(gb.sampled_subgraph, "_exclude_homo_edges")
-@replaces(gb.sampled_subgraph, "_exclude_homo_edges_2")
+@replaces(FAST_PATH, "dgl.graphbolt.sampled_subgraph:_exclude_homo_edges")
+@replaces(FAST_PATH, "dgl.graphbolt.sampled_subgraph:_exclude_homo_edges_2")
 def find_kept(stock: Any, edges: tuple[Tensor, Tensor], excluded: Any, fit_in_32_bits: bool) -> Any:
-    """The positions of the edges to keep. `excluded` is (m, 2), or a pair of (m,). Stock takes nine torch steps."""
+    """Finds the edges to keep, in one kernel. `excluded` is (m, 2), or a pair of (m,). Stock takes nine torch steps."""
     ends = excluded.unbind(-1) if isinstance(excluded, Tensor) else excluded
     if edges[0].is_cpu or [ids.dim() for ids in ends] != [1, 1]:
         return stock(edges, excluded, fit_in_32_bits)
@@ -37,9 +37,9 @@ def _with_entries(csc: Any, kept: Tensor | None) -> Any:
     return gb.CSCFormatBase(indptr, indices)
 
 
-@replaces(gb.sampled_subgraph, "_slice_subgraph")
+@replaces(FAST_PATH, "dgl.graphbolt.sampled_subgraph:_slice_subgraph")
 def keep_edges(stock: Any, subgraph: Any, kept: Any) -> tuple[Any, ...]:
-    """Stock waits for the GPU to check each CSC that it has just made."""
+    """Keeps some edges of a subgraph. Stock waits for the GPU to check each CSC that it has just made."""
     cscs, rest = subgraph.sampled_csc, copy.copy(subgraph)
     rest.sampled_csc = None
     if isinstance(cscs, dict):

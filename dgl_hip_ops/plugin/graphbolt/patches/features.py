@@ -7,7 +7,7 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.patching import CORRECTION, MISSING, adds, replaces, sets
 from dgl_hip_ops.runtime.pinning import pin, pinnable
 
 
@@ -20,22 +20,22 @@ def pin_while_alive(owner: object, value: Any) -> Any:
     return value
 
 
-@replaces(gb.TorchBasedFeature, "pin_memory_")
+@replaces(CORRECTION, "dgl.graphbolt:TorchBasedFeature.pin_memory_")
 def pin_feature(stock: Any, feature: Any) -> Any:
-    """Stock fails on an empty or a mapped table, and unpins twice once the feature has been copied."""
+    """Pins a table. Stock fails on an empty or a mapped one, and unpins twice once the feature has been copied."""
     feature._tensor = pin_while_alive(feature, feature._tensor)
     return feature
 
 
-@replaces(gb.GPUCache, "__init__")
+@replaces(MISSING, "dgl.graphbolt:GPUCache.__init__")
 def make_cache(stock: Any, cache: Any, cache_shape: tuple[int, ...], dtype: torch.dtype) -> None:
-    """Without stock's demand for an NVIDIA compute capability."""
+    """Makes the cache, without stock's demand for an NVIDIA compute capability."""
     vars(cache).update(_cache=torch.ops.graphbolt.gpu_cache(cache_shape, dtype), total_miss=0, total_queries=0)
 
 
-@replaces(gb.GPUCachedFeature, "read")
+@replaces(CORRECTION, "dgl.graphbolt:GPUCachedFeature.read")
 def read_cached(stock: Any, feature: Any, ids: Tensor | None = None) -> Any:
-    """On the device of the ids, where stock uses the current one. Ids on the CPU go past the cache."""
+    """Reads rows on the device of the ids, where stock uses the current one. Ids on the CPU go past the cache."""
     if ids is None or ids.is_cpu:
         return feature._fallback_feature.read(ids)
     values, missing_positions, missing_ids = feature._feature.query(ids)
@@ -44,9 +44,9 @@ def read_cached(stock: Any, feature: Any, ids: Tensor | None = None) -> Any:
     return values.index_copy_(0, missing_positions, missing)
 
 
-@replaces(gb.GPUCachedFeature, "update")
+@replaces(CORRECTION, "dgl.graphbolt:GPUCachedFeature.update")
 def update_cached(stock: Any, feature: Any, value: Tensor, ids: Tensor | None = None) -> None:
-    """A whole new table empties the cache. Its rows may have another shape, as in layer-wise inference."""
+    """Writes rows. A whole new table empties the cache, and may have another shape, as in layer-wise inference."""
     feature._fallback_feature.update(value, ids)
     if ids is None:
         feature._feature._cache = torch.ops.graphbolt.gpu_cache((feature.cache_size, *value.shape[1:]), value.dtype)
@@ -54,7 +54,7 @@ def update_cached(stock: Any, feature: Any, value: Tensor, ids: Tensor | None = 
         feature._feature._cache.forget(ids)
 
 
-@adds(gb)
+@adds(MISSING, "dgl.graphbolt:gpu_cached_feature")
 def gpu_cached_feature(fallback_features: Any, max_cache_size_in_bytes: int) -> Any:
     """Wraps a feature in a GPU cache of that size. The features of a dict share the bytes equally."""
     if isinstance(fallback_features, dict):
@@ -64,4 +64,9 @@ def gpu_cached_feature(fallback_features: Any, max_cache_size_in_bytes: int) -> 
     return gb.GPUCachedFeature(fallback_features, int(max_cache_size_in_bytes) // row_bytes)
 
 
-gb.GPUCachedFeature.miss_rate = property(lambda feature: feature._feature.miss_rate)
+sets(
+    MISSING,
+    "dgl.graphbolt:GPUCachedFeature.miss_rate",
+    property(lambda feature: feature._feature.miss_rate),
+    "Gives the share of reads that missed the cache, as in later releases.",
+)

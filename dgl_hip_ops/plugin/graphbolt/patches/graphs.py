@@ -6,10 +6,9 @@ from typing import Any
 import dgl
 import dgl.graphbolt as gb
 import torch
-from dgl.graphbolt.impl import legacy_dataset
 
+from dgl_hip_ops.patching import CORRECTION, adds, replaces
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.patches.features import pin_while_alive
 from dgl_import_repair import StoredGraph
 
@@ -19,15 +18,15 @@ torch.serialization.add_safe_globals([gb.FusedCSCSamplingGraph, CscGraph])
 torch.serialization.add_safe_globals([(gb.FusedCSCSamplingGraph, "GraphBolt's graph"), (StoredGraph, "its stand-in")])
 
 
-@replaces(gb.FusedCSCSamplingGraph, "pin_memory_")
+@replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph.pin_memory_")
 def pin_graph(stock: Any, graph: Any) -> Any:
-    """Stock fails on an empty or a strided array, and unpins while a kernel may still be reading."""
+    """Pins a graph. Stock fails on an empty or a strided array, and unpins while a kernel may still be reading."""
     return graph._apply_to_members(functools.partial(pin_while_alive, graph._c_csc_graph))
 
 
-@replaces(gb, "from_dglgraph")
-def from_dglgraph(stock: Any, g: Any, is_homogeneous: bool = False, include_original_edge_id: bool = False) -> Any:
-    """Stock sorts the edges by destination but not their attributes, so it samples with other edges' weights."""
+@replaces(CORRECTION, "dgl.graphbolt:from_dglgraph")
+def from_dglgraph(stock: Any, g: Any, is_homogeneous: bool, include_original_edge_id: bool) -> Any:
+    """Converts a DGLGraph. Stock sorts the edges but not their attributes, so it samples with other edges' weights."""
     graph = stock(g, is_homogeneous, True)
     attributes = graph.edge_attributes
     edge_ids = attributes.pop(gb.ORIGINAL_EDGE_ID)
@@ -41,9 +40,7 @@ def from_dglgraph(stock: Any, g: Any, is_homogeneous: bool = False, include_orig
     return graph
 
 
-def _of_legacy_dataset(g: Any, is_homogeneous: bool) -> Any:
+@adds(CORRECTION, "dgl.graphbolt.impl.legacy_dataset:from_dglgraph")
+def of_legacy_dataset(g: Any, is_homogeneous: bool) -> Any:
     """Keeps the edge ids if there are edge features, since those stay in the order of `g`."""
     return gb.from_dglgraph(g, is_homogeneous, any(g.edges[etype].data for etype in g.canonical_etypes))
-
-
-gb.impl.from_dglgraph, legacy_dataset.from_dglgraph = gb.from_dglgraph, _of_legacy_dataset

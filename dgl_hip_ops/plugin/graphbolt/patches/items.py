@@ -12,8 +12,8 @@ from dgl.graphbolt.item_sampler import ItemShufflerAndBatcher
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from dgl_hip_ops.operators.common import keys
-from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, adds, replaces, sets
+from dgl_hip_ops.primitives.common import keys
 
 
 def _drawn_seed() -> int:
@@ -21,7 +21,7 @@ def _drawn_seed() -> int:
     return keys.derive_key(*keys.take_calls_with(int(np.random.randint(2**63, dtype=np.int64)), 1))
 
 
-@replaces(gb.ItemSampler, "__init__")
+@replaces(CORRECTION, "dgl.graphbolt:ItemSampler.__init__")
 def make_sampler(stock: Any, sampler: Any, *args: Any, seed: int | None = None, **options: Any) -> None:
     """Takes the seed that later releases added. Stock's order follows no seed at all."""
     stock(sampler, *args, **options)
@@ -30,9 +30,9 @@ def make_sampler(stock: Any, sampler: Any, *args: Any, seed: int | None = None, 
     sampler._era = keys.era() if is_drawn else None
 
 
-@replaces(gb.DistributedItemSampler, "__init__")
+@replaces(CORRECTION, "dgl.graphbolt:DistributedItemSampler.__init__")
 def make_distributed_sampler(stock: Any, sampler: Any, *args: Any, seed: int | None = None, **options: Any) -> None:
-    """All ranks take the first one's seed, since they split one order between them."""
+    """Gives all ranks the first one's seed, since they split one order between them."""
     stock(sampler, *args, **options)
     shared = torch.tensor(keys.signed(sampler._seed if seed is None else int(seed)), device="cpu")
     if sampler._shuffle and sampler._world_size > 1 and dist.is_initialized():
@@ -46,7 +46,7 @@ def follow_seed(sampler: Any) -> None:
         sampler._seed, sampler._epoch, sampler._era = _drawn_seed(), 0, keys.era()
 
 
-@adds(gb.ItemSampler)
+@adds(CORRECTION, "dgl.graphbolt:ItemSampler.set_seed")
 def set_seed(sampler: Any, seed: int) -> None:
     """Counts an epoch. torch's own DataLoader calls this before each, whose new workers would repeat the last one."""
     if not get_worker_info():
@@ -58,9 +58,9 @@ def _generator_of_epoch(sampler: Any) -> np.random.Generator:
     return np.random.default_rng(keys.derive_key(sampler._seed, sampler._epoch) % 2**64)
 
 
-@replaces(gb.ItemSampler, "__iter__")
+@replaces(FAST_PATH, "dgl.graphbolt:ItemSampler.__iter__")
 def item_batches(stock: Any, sampler: Any) -> Iterator[Any]:
-    """An epoch's batches. Stock builds two more stages for each, of which one copies all the items."""
+    """Yields an epoch's batches. Stock builds two more stages for each, of which one copies all the items."""
     follow_seed(sampler)
     sampler._epoch += 1
     if not sampler._use_indexing:
@@ -85,7 +85,7 @@ def _shuffled_across_ranks(batcher: Any) -> Iterator[Any]:
         yield batcher._collate_batch(items, share[first : first + size], offsets)
 
 
-@replaces(gb.ItemSampler, "_organize_items")
+@replaces(CORRECTION, "dgl.graphbolt:ItemSampler._organize_items")
 def batch_stream(stock: Any, sampler: Any, items: Any) -> Any:
     """Batches items that cannot be indexed. Stock's workers each shuffle their own way, which loses some items."""
     batches = stock(sampler, items)
@@ -100,12 +100,13 @@ def collate_stream(items: Any, stock: Any = gb.ItemSampler._collate) -> Any:
     return {name: batch[name] for name in sorted(batch)} if isinstance(batch, dict) else batch
 
 
-gb.ItemSampler._collate = staticmethod(collate_stream)  # torch warns of a stage with a wrapped function
+# Not a replacement, since torch warns of a stage with a wrapped function.
+sets(CORRECTION, "dgl.graphbolt:ItemSampler._collate", staticmethod(collate_stream), collate_stream.__doc__)
 
 
-@replaces(ItemShufflerAndBatcher, "_collate_batch")
+@replaces(CORRECTION, "dgl.graphbolt.item_sampler:ItemShufflerAndBatcher._collate_batch")
 def collate_batch(stock: Any, batcher: Any, items: Any, indices: Tensor, offsets: Tensor | None = None) -> Any:
-    """Stock cannot batch a lone tensor that is on the GPU, and sorts items by type even if there is only one."""
+    """Gathers a batch. Stock fails on a lone tensor on the GPU, and sorts items by type even if there is only one."""
     if isinstance(items, Tensor):
         return items.index_select(0, indices.to(items.device))
     if isinstance(items, dict) and len(items) == 1:

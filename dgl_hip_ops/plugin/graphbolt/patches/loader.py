@@ -10,14 +10,15 @@ from dgl.graphbolt.dataloader import MultiprocessingWrapper
 from torch.utils.data.graph import traverse_dps
 
 from dgl_datapipes import find_dps
-from dgl_hip_ops.operators.common import keys
-from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, MISSING, adds, replaces
 from dgl_hip_ops.plugin.graphbolt.patches.workers import release_workers
+from dgl_hip_ops.primitives.common import keys
+from dgl_hip_ops.torch_compat import stages_of
 
 
-@replaces(gb.FeatureFetcher, "__init__")
+@replaces(MISSING, "dgl.graphbolt:FeatureFetcher.__init__")
 def make_fetcher(stock: Any, fetcher: Any, *args: Any, overlap_fetch: bool = True, **options: Any) -> None:
-    """Later releases take this switch here, and not in the loader."""
+    """Takes `overlap_fetch`, which later releases have here and not in the loader."""
     stock(fetcher, *args, **options)
     fetcher.overlap_fetch = overlap_fetch
 
@@ -29,18 +30,18 @@ def _reads_over_the_bus(fetcher: Any) -> bool:
     )
 
 
-@replaces(gb.DataLoader, "__init__")
+@replaces(FAST_PATH, "dgl.graphbolt:DataLoader.__init__")
 def make_loader(
     stock: Any,
     loader: Any,
     datapipe: Any,
-    num_workers: int = 0,
-    persistent_workers: bool = True,
-    overlap_feature_fetch: bool = True,
-    overlap_graph_fetch: bool = False,
-    max_uva_threads: int = 6144,
+    num_workers: int,
+    persistent_workers: bool,
+    overlap_feature_fetch: bool,
+    overlap_graph_fetch: bool,
+    max_uva_threads: int,
 ) -> None:
-    """A pinned graph is never fetched ahead: the sampler reads only the edges that it picks, where they lie."""
+    """Overlaps fetching only where that gains. The sampler reads a pinned graph's edges where they lie."""
     fetchers = find_dps(traverse_dps(datapipe), gb.FeatureFetcher)
     may_overlap = overlap_feature_fetch and not num_workers and torch.cuda.is_initialized()  # pinning opens the GPU
     gains = may_overlap and any(fetcher.overlap_fetch and _reads_over_the_bus(fetcher) for fetcher in fetchers)
@@ -49,13 +50,13 @@ def make_loader(
     weakref.finalize(loader, release_workers, wrappers).atexit = False
 
 
-@adds(gb.DataLoader, "__iter__")
+@adds(CORRECTION, "dgl.graphbolt:DataLoader.__iter__")
 def all_batches(loader: Any) -> Iterator[Any]:
-    """Every batch, as in later releases. torch's iterator would leave each rank only some of an ItemSampler's."""
-    return (batch if type(batch) is gb.MiniBatch else loader.collate_fn(batch) for batch in loader.dataset._datapipe)
+    """Yields every batch, as in later releases. torch's iterator would leave each rank only some of them."""
+    return (batch if type(batch) is gb.MiniBatch else loader.collate_fn(batch) for batch in stages_of(loader))
 
 
-@adds(gb.MiniBatchTransformer, "__iter__")
+@adds(FAST_PATH, "dgl.graphbolt:MiniBatchTransformer.__iter__")
 def transformed_batches(stage: Any) -> Iterator[Any]:
     """Without torch's bookkeeping around every batch, which takes longer than most stages do.
 
@@ -67,7 +68,7 @@ def transformed_batches(stage: Any) -> Iterator[Any]:
         yield run(stage.fn, batch)
 
 
-@adds(gb.Bufferer)
+@adds(CORRECTION, "dgl.graphbolt:Bufferer.reset")
 def reset(bufferer: Any) -> None:
-    """Stock begins an epoch with the batch that was waiting when the last one was cut short."""
+    """Begins an epoch. Stock begins it with the batch that was waiting when the last one was cut short."""
     bufferer.buffer.clear()

@@ -10,14 +10,15 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.graph.hops import HopEdges, Hops, nodes_by_hop
-from dgl_hip_ops.operators.common.keys import era, next_key
-from dgl_hip_ops.operators.common.noise import Noise
-from dgl_hip_ops.plugin.graphbolt import features, hops
+from dgl_hip_ops.features.rows import LIMITS
+from dgl_hip_ops.patching import FAST_PATH, MISSING, replaces
 from dgl_hip_ops.plugin.graphbolt.csc_graph import CscGraph
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.patches.blocks import known_csc
+from dgl_hip_ops.primitives.common.keys import era, next_key
+from dgl_hip_ops.primitives.common.noise import Noise
+from dgl_hip_ops.sampling.hops import HopEdges, Hops, nodes_by_hop
+from dgl_hip_ops.sampling.typed_csc import hops
 
 
 class LaborNoise:
@@ -86,7 +87,7 @@ class SampleHops:
         nodes, counts = nodes_by_hop(found), found.node_counts
         layers = [keyed(node_types, of_hop) for of_hop in nodes]
         for ids, limit in zip(nodes[-1], schema.counts if schema else [native.num_nodes()], strict=True):
-            features.LIMITS.put(ids, limit)
+            LIMITS.put(ids, limit)
         subgraphs = []
         for hop, (edges, fanouts) in enumerate(zip(found.edges, self.fanouts, strict=True)):
             max_degree = None if -1 in fanouts else max(fanouts)
@@ -125,7 +126,7 @@ def seeds_by_type(seeds: Any, node_types: list[str] | None) -> list[Tensor | Non
     return list(map(seeds.get, node_types)) if node_types else [seeds]
 
 
-@replaces(gb.NeighborSampler, "sampling_stages")
+@replaces(FAST_PATH, "dgl.graphbolt:NeighborSampler.sampling_stages")
 def sampling_stages(
     stock: Any,
     stage: Any,
@@ -137,7 +138,7 @@ def sampling_stages(
     deduplicate: bool,
     sampler: Any,
 ) -> Any:
-    """A sampler of the user's own, and sampling without deduplication, keep stock's stages."""
+    """Samples all hops in one stage. A user's own sampler, and sampling without deduplication, keep stock's stages."""
     stage.graph, method = graph, getattr(sampler, "__func__", None)
     is_labor = method is gb.FusedCSCSamplingGraph.sample_layer_neighbors
     if not (deduplicate and len(fanouts) and (is_labor or method is gb.FusedCSCSamplingGraph.sample_neighbors)):
@@ -147,7 +148,7 @@ def sampling_stages(
     return datapipe.transform(SampleHops(sampler.__self__, by_hop, replace, prob_name, noise))
 
 
-@replaces(gb.LayerNeighborSampler, "__init__")
+@replaces(MISSING, "dgl.graphbolt:LayerNeighborSampler.__init__")
 def make_layer_sampler(
     stock: Any, stage: Any, *args: Any, layer_dependency: bool = False, batch_dependency: int = 1, **options: Any
 ) -> None:

@@ -4,16 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import dgl.graphbolt as gb
-from dgl.graphbolt.impl import ondisk_dataset
-
+from dgl_hip_ops.patching import CORRECTION, REPAIR, replaces
 from dgl_hip_ops.plugin.data_files import naming
 from dgl_hip_ops.plugin.graphbolt.ondisk import earlier, folder, metadata
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
 from dgl_hip_ops.plugin.graphbolt.stored import load_graph
 
 
-@replaces(ondisk_dataset, "preprocess_ondisk_dataset")
+@replaces(CORRECTION, "dgl.graphbolt:preprocess_ondisk_dataset")
 def preprocess(
     stock: Any,
     dataset_dir: str,
@@ -29,10 +26,7 @@ def preprocess(
     return os.path.join(dataset_dir, folder.METADATA)
 
 
-gb.preprocess_ondisk_dataset = gb.impl.preprocess_ondisk_dataset = ondisk_dataset.preprocess_ondisk_dataset
-
-
-@replaces(gb.OnDiskDataset, "_load_graph")
+@replaces(REPAIR, "dgl.graphbolt:OnDiskDataset._load_graph")
 def load_topology(stock: Any, dataset: Any, topology: Any) -> Any:
     """Opens the graph, whether we or stock stored it. torch.load refuses stock's."""
     if topology is None:

@@ -10,13 +10,13 @@ import torch
 from dgl.graphbolt.internal import compact_temporal_nodes
 from torch import Tensor
 
-from dgl_hip_ops.operators.common import keys
-from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, adds, replaces, sets
+from dgl_hip_ops.primitives.common import keys
 
 
-@replaces(gb.SubgraphSampler, "_preprocess")
+@replaces(FAST_PATH, "dgl.graphbolt:SubgraphSampler._preprocess")
 def preprocess(stock: Any, batch: Any) -> Any:
-    """Seeds that are nodes are sampled from as they are, as in later releases.
+    """Samples from seeds that are nodes as they are, as in later releases.
 
     That saves a wait, and keeps the model's output in line with the labels if a seed repeats.
     """
@@ -30,7 +30,7 @@ def preprocess(stock: Any, batch: Any) -> Any:
 
 
 def seed_positions(batch: Any) -> Any:
-    """The `compacted_seeds` of seeds that are nodes, which come first among a batch's nodes."""
+    """Numbers seeds that are nodes, once a program asks. They come first among a batch's nodes."""
 
     def positions(ids: Tensor) -> Tensor:
         return torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
@@ -38,8 +38,9 @@ def seed_positions(batch: Any) -> Any:
     return dgl.utils.recursive_apply(batch.seeds, positions)
 
 
-gb.MiniBatch.compacted_seeds = functools.cached_property(seed_positions)
-gb.MiniBatch.compacted_seeds.__set_name__(gb.MiniBatch, "compacted_seeds")
+_compacted_seeds = functools.cached_property(seed_positions)
+_compacted_seeds.__set_name__(gb.MiniBatch, "compacted_seeds")
+sets(FAST_PATH, "dgl.graphbolt:MiniBatch.compacted_seeds", _compacted_seeds, seed_positions.__doc__)
 
 
 def _times_of_rows(times: Tensor, rows: int, indexes: Tensor | None) -> Tensor:
@@ -63,7 +64,7 @@ def _types_of_columns(name: str, seeds: Tensor) -> list[str]:
     return types
 
 
-@replaces(gb.SubgraphSampler, "_seeds_preprocess")
+@replaces(CORRECTION, "dgl.graphbolt:SubgraphSampler._seeds_preprocess")
 def nodes_of_links(stock: Any, batch: Any) -> tuple[Any, Any, Any]:
     """The nodes in seeds of shape (n, ends), their times if any, and the seeds as positions among those nodes.
 
@@ -93,7 +94,7 @@ def nodes_of_links(stock: Any, batch: Any) -> tuple[Any, Any, Any]:
     return nodes, times, {name: torch.stack(columns[name], 1).view(seeds[name].shape) for name in seeds}
 
 
-@adds(gb.UniformNegativeSampler)
+@adds(CORRECTION, "dgl.graphbolt:UniformNegativeSampler.reset")
 def reset(stage: Any) -> None:
     """Begins an epoch, which seeds generators of its own."""
     stage._generators = {}
@@ -109,7 +110,7 @@ def _random_nodes(stage: Any, etype: Any, sources: Tensor) -> Tensor:
     return torch.randint(count, shape, generator=generators[device], dtype=sources.dtype, device=device).to(sources)
 
 
-@replaces(gb.UniformNegativeSampler, "_sample_with_etype")
+@replaces(CORRECTION, "dgl.graphbolt:UniformNegativeSampler._sample_with_etype")
 def sample_negatives(stock: Any, stage: Any, pairs: Any, etype: Any = None, use_seeds: bool = False) -> Any:
     """Negative destinations for `node_pairs`; for `seeds`, all pairs, their labels and the positive pair of each.
 

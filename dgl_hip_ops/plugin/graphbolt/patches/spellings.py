@@ -8,29 +8,44 @@ import torch
 from torch import Tensor
 from torch.utils.data import functional_datapipe
 
-from dgl_hip_ops.plugin.graphbolt.patches import adds, replaces
+from dgl_hip_ops.patching import MISSING, adds, replaces, sets
 
-# These tell stock how to schedule its work, and never change a result.
-_SAMPLER_HINTS = ("asynchronous", "gpu_cache_threshold", "num_gpu_cached_edges", "overlap_fetch")
-_HINTS = {gb.CopyTo: ("non_blocking",), gb.LayerNeighborSampler: _SAMPLER_HINTS, gb.NeighborSampler: _SAMPLER_HINTS}
-
-
-def _without_hints(hints: tuple[str, ...], stock: Any, *args: Any, **options: Any) -> None:
-    stock(*args, **{name: value for name, value in options.items() if name not in hints})
-
-
-for _stage, _hints in _HINTS.items():
-    replaces(_stage, "__init__")(functools.partial(_without_hints, _hints))
-
-gb.HeteroItemSet = gb.ItemSetDict
-# The archives whose item sets are named `seeds`.
-gb.BuiltinDataset._large_datasets += [f"{name}-seeds" for name in gb.BuiltinDataset._large_datasets]
-gb.BuiltinDataset._all_datasets += [f"{name}-seeds" for name in gb.BuiltinDataset._all_datasets]
+sets(
+    MISSING, "dgl.graphbolt:HeteroItemSet", gb.ItemSetDict, "Gives ItemSetDict the name that it has in later releases."
+)
+for _list in ("_large_datasets", "_all_datasets"):
+    _names = getattr(gb.BuiltinDataset, _list)
+    sets(
+        MISSING,
+        f"dgl.graphbolt:BuiltinDataset.{_list}",
+        [*_names, *(f"{name}-seeds" for name in _names)],
+        "Knows the archives of later releases, whose item sets are named `seeds`.",
+    )
 
 
-@replaces(gb.OnDiskDataset, "_init_all_nodes_set")
+@replaces(MISSING, "dgl.graphbolt:CopyTo.__init__")
+def make_copier(stock: Any, *args: Any, non_blocking: bool = False) -> None:
+    """Takes a later release's hint on how to schedule the work, which never changes a result."""
+    stock(*args)
+
+
+@replaces(MISSING, "dgl.graphbolt:NeighborSampler.__init__", "dgl.graphbolt:LayerNeighborSampler.__init__")
+def make_neighbor_sampler(
+    stock: Any,
+    *args: Any,
+    overlap_fetch: bool = False,
+    num_gpu_cached_edges: int = 0,
+    gpu_cache_threshold: int = 1,
+    asynchronous: bool = False,
+    **options: Any,
+) -> None:
+    """Takes a later release's hints on how to schedule the work, which never change a result."""
+    stock(*args, **options)
+
+
+@replaces(MISSING, "dgl.graphbolt:OnDiskDataset._init_all_nodes_set")
 def all_nodes_set(stock: Any, dataset: Any, graph: Any) -> Any:
-    """Its items are named `seeds` if the data set's own are."""
+    """Lists all nodes, under the name `seeds` if the data set's own items have it."""
     nodes = stock(dataset, graph)
     item_sets = [items for task in dataset._tasks for items in (task.train_set, task.validation_set, task.test_set)]
     if nodes is not None and any(items is not None and "seeds" in items.names for items in item_sets):
@@ -39,7 +54,7 @@ def all_nodes_set(stock: Any, dataset: Any, graph: Any) -> Any:
     return nodes
 
 
-@adds(gb)
+@adds(MISSING, "dgl.graphbolt:SeedEdgesExcluder")
 @functional_datapipe("exclude_seed_edges")
 class SeedEdgesExcluder(gb.MiniBatchTransformer):
     """The stage that removes a batch's seed edges from its subgraphs."""
@@ -55,33 +70,39 @@ class SeedEdgesExcluder(gb.MiniBatchTransformer):
         super().__init__(datapipe, functools.partial(gb.exclude_seed_edges, **options))
 
 
-@adds(gb.BasicFeatureStore, "__getitem__")
+@adds(MISSING, "dgl.graphbolt:BasicFeatureStore.__getitem__")
 def get_feature(store: Any, key: tuple[str, str | None, str]) -> Any:
+    """Gives the feature under (domain, type, name), as in later releases."""
     return store._features[key]
 
 
-@adds(gb.BasicFeatureStore, "__setitem__")
+@adds(MISSING, "dgl.graphbolt:BasicFeatureStore.__setitem__")
 def set_feature(store: Any, key: tuple[str, str | None, str], feature: Any) -> None:
+    """Stores a feature under (domain, type, name), as in later releases."""
     store._features[key] = feature
 
 
-@adds(gb.BasicFeatureStore, "__contains__")
+@adds(MISSING, "dgl.graphbolt:BasicFeatureStore.__contains__")
 def has_feature(store: Any, key: tuple[str, str | None, str]) -> bool:
+    """Tells whether there is a feature under (domain, type, name), as in later releases."""
     return key in store._features
 
 
-@adds(gb.FusedCSCSamplingGraph)
+@adds(MISSING, "dgl.graphbolt:FusedCSCSamplingGraph.is_pinned")
 def is_pinned(graph: Any) -> bool:
+    """Tells whether the graph is pinned, as in later releases."""
     return bool(graph.indices.is_pinned())
 
 
-@adds(gb.FusedCSCSamplingGraph)
+@adds(MISSING, "dgl.graphbolt:FusedCSCSamplingGraph.add_node_attribute")
 def add_node_attribute(graph: Any, name: str, tensor: Tensor) -> None:
+    """Adds a value for each node, as in later releases."""
     graph.node_attributes = {**(graph.node_attributes or {}), name: tensor}
 
 
-@adds(gb.FusedCSCSamplingGraph)
+@adds(MISSING, "dgl.graphbolt:FusedCSCSamplingGraph.add_edge_attribute")
 def add_edge_attribute(graph: Any, name: str, tensor: Tensor) -> None:
+    """Adds a value for each edge, as in later releases."""
     graph.edge_attributes = {**(graph.edge_attributes or {}), name: tensor}
 
 
@@ -90,7 +111,7 @@ def _edge_index(csc: Any) -> Tensor:
     return torch.stack([csc.indices.long(), destinations])
 
 
-@adds(gb.SampledSubgraph)
+@adds(MISSING, "dgl.graphbolt:SampledSubgraph.to_pyg")
 def to_pyg(subgraph: Any, x: Any) -> tuple[Any, Any, Any]:
     """What a PyG layer takes, given the sources' features: (x, the destinations' x), edge_index and size.
 

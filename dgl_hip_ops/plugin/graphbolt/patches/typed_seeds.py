@@ -5,15 +5,13 @@ from typing import Any
 import dgl
 import dgl.graphbolt as gb
 
-from dgl_hip_ops.operators.common.checks import as_ids
-from dgl_hip_ops.operators.validate import check_ranges
-from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
+from dgl_hip_ops.patching import CORRECTION, replaces
 from dgl_hip_ops.plugin.graphbolt.patches.neighbor_sampler import seeds_by_type
+from dgl_hip_ops.primitives.common.checks import as_ids
+from dgl_hip_ops.primitives.validate import check_ranges
 
 
-@replaces(gb.FusedCSCSamplingGraph, "_convert_to_homogeneous_nodes")
-@raises_runtime_errors
+@replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_homogeneous_nodes")
 def number_together(stock: Any, graph: Any, nodes: dict[str, Any], timestamps: Any = None) -> Any:
     """Raises for a node beyond its type's, which stock takes for another type's, and for a time too many or few."""
     seeds_by_type(nodes, list(graph.node_type_to_id or ()))
@@ -26,7 +24,7 @@ def number_together(stock: Any, graph: Any, nodes: dict[str, Any], timestamps: A
     return stock(graph, nodes, timestamps)
 
 
-@replaces(gb.NeighborSampler, "_prepare")
+@replaces(CORRECTION, "dgl.graphbolt:NeighborSampler._prepare")
 def prepare(stock: Any, node_type_to_id: Any, batch: Any) -> Any:
     """Raises for seeds of an unknown type, which stock drops."""
     if isinstance(batch._seed_nodes, dict):
@@ -34,7 +32,7 @@ def prepare(stock: Any, node_type_to_id: Any, batch: Any) -> Any:
     return stock(node_type_to_id, batch)
 
 
-@replaces(gb.TemporalNeighborSampler, "sample_subgraphs")
+@replaces(CORRECTION, "dgl.graphbolt:TemporalNeighborSampler.sample_subgraphs")
 def sample_earlier(stock: Any, stage: Any, seeds: Any, times: Any) -> Any:
     """Raises for seeds of an unknown type, which stock drops. Stock also needs int64 seeds beside the graph."""
     graph = stage.graph

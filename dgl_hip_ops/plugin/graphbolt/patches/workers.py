@@ -5,15 +5,15 @@ from typing import Any
 
 import dgl.graphbolt as gb
 import torch
-from dgl.graphbolt.dataloader import MultiprocessingWrapper
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import apply_random_seed, apply_sharding, get_all_graph_pipes
 
 from dgl_datapipes import replace_dp
-from dgl_hip_ops.operators.common import keys
-from dgl_hip_ops.plugin.graphbolt.patches import replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, replaces
 from dgl_hip_ops.plugin.graphbolt.patches.items import follow_seed
+from dgl_hip_ops.primitives.common import keys
+from dgl_hip_ops.torch_compat import stop_workers
 
 
 class _Share(IterableDataset[Any]):
@@ -36,10 +36,8 @@ def _item_samplers(datapipe: Any) -> list[Any]:
     return [stage for stage in get_all_graph_pipes(traverse_dps(datapipe)) if isinstance(stage, gb.ItemSampler)]
 
 
-@replaces(MultiprocessingWrapper, "__init__")
-def make_wrapper(
-    stock: Any, wrapper: Any, datapipe: Any, num_workers: int = 0, persistent_workers: bool = True
-) -> None:
+@replaces(CORRECTION, "dgl.graphbolt.dataloader:MultiprocessingWrapper.__init__")
+def make_wrapper(stock: Any, wrapper: Any, datapipe: Any, num_workers: int, persistent_workers: bool) -> None:
     """Splits the batches between workers. Stock lets each worker make all those of a subclass of ItemSampler."""
     graph = traverse_dps(datapipe)
     if num_workers and not any(hasattr(stage, "apply_sharding") for stage in get_all_graph_pipes(graph)):
@@ -56,12 +54,12 @@ def make_wrapper(
 def release_workers(wrappers: list[Any]) -> None:
     """Stops them. Stages refer to themselves, and left to the cycle collector each worker would take 5 s."""
     for wrapper in wrappers:
-        wrapper.dataloader._iterator = None
+        stop_workers(wrapper.dataloader)
 
 
-@replaces(MultiprocessingWrapper, "__iter__")
+@replaces(FAST_PATH, "dgl.graphbolt.dataloader:MultiprocessingWrapper.__iter__")
 def sampled_batches(stock: Any, wrapper: Any) -> Iterator[Any]:
-    """An epoch's batches. Without workers, a second torch DataLoader would only add its costs."""
+    """Yields an epoch's batches. Without workers, a second torch DataLoader would only add its costs."""
     if not wrapper.dataloader.num_workers:
         yield from wrapper.datapipe
         return

@@ -1,0 +1,1 @@
+"""Reads the rows of feature tables that are on a GPU, pinned, or cached."""

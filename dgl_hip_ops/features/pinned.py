@@ -1,0 +1,22 @@
+"""Tables that stay in pinned host memory, where the kernels read them."""
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops import runtime
+from dgl_hip_ops.primitives.common.backend import has_kernels
+from dgl_hip_ops.runtime.pinning import pin
+from dgl_hip_ops.torch_compat import MAPPED_MEMORY, has
+
+
+def can_map(device: torch.device) -> bool:
+    """Whether the device reads pinned memory in place."""
+    return has_kernels(device) and has(MAPPED_MEMORY)
+
+
+def on_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """A pinned tensor as the device sees it. Where that cannot be, it is copied."""
+    # The device comes before the pin, since asking for that is a GPU call.
+    if tensor.is_cpu and tensor.numel() and tensor.is_contiguous() and can_map(device) and tensor.is_pinned():
+        return runtime.driver(device).map_host(tensor.detach(), pin(tensor))
+    return tensor.to(device)

@@ -1,0 +1,41 @@
+"""Reading rows of a feature table wherever it lies."""
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.features.pinned import can_map, on_device
+from dgl_hip_ops.primitives.common.checks import ID_DTYPES
+from dgl_hip_ops.primitives.common.memo import TensorMemo
+from dgl_hip_ops.primitives.gather_rows import gather_rows
+from dgl_hip_ops.primitives.validate import check_ranges
+
+# A bound that all of a tensor's ids are known to be below. The sampler knows one, which saves reading features a wait.
+LIMITS = TensorMemo[int]()
+
+
+def _checked_rows(ids: Tensor, count: int) -> Tensor:
+    """A negative id counts from the end, as in stock. On a GPU, torch's own check would end the process."""
+    if (limit := LIMITS.get(ids)) is not None and limit <= count:
+        return ids
+    if ids.is_floating_point() and len(ids):
+        raise IndexError(f"ids must be integers, but are {ids.dtype}")
+    ids = ids.contiguous() if ids.dtype in ID_DTYPES else ids.long()
+    try:
+        check_ranges([("ids", ids, count)])
+    except InputError:
+        for extreme in torch.stack(ids.aminmax()).tolist():
+            if not -count <= extreme < count:
+                raise IndexError(f"index {extreme} is out of bounds for a table of {count} rows") from None
+        return ids % count
+    return ids
+
+
+def index_select(table: Tensor, ids: Tensor) -> Tensor:
+    """table[ids], for a table (rows, *F) and ids (n,). The result is on a GPU if either of them is."""
+    rows = _checked_rows(ids, len(table))
+    if rows.is_cpu or not table.is_cpu:
+        return table.index_select(0, rows.to(table.device))
+    if table.is_contiguous() and table.is_pinned() and not table.requires_grad and can_map(rows.device):
+        return gather_rows(on_device(table, rows.device), rows)
+    return table.index_select(0, rows.cpu()).to(rows.device)

@@ -1,1 +1,0 @@
-"""What only DGL's CUDA build has, supplied on top of its CPU build."""

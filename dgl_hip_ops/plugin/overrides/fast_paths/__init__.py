@@ -1,1 +1,0 @@
-"""Where DGL's Python gives the right result, but takes longer on the host than the GPU takes for the work."""

@@ -1,0 +1,1 @@
+"""dgl.batch, a batch's sizes, and readouts."""

@@ -1,0 +1,1 @@
+"""dgl.distributed and dgl.partition."""

@@ -1,0 +1,1 @@
+"""Building, querying, changing and storing a DGLGraph."""

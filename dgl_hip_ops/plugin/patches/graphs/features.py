@@ -1,0 +1,62 @@
+"""Putting features on a GPU graph, which each layer does at every step."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from dgl.base import ALL
+from dgl.frame import Column, LazyFeature, Scheme
+from torch import Tensor
+
+from dgl_hip_ops.patching import FAST_PATH, replaces
+from dgl_hip_ops.plugin.bridge.index import DeviceIndex
+from dgl_hip_ops.plugin.bridge.results import frame_like
+
+
+def _clone(frame: Any) -> Any:
+    columns = {name: kept if isinstance(kept, LazyFeature) else kept.clone() for name, kept in frame._columns.items()}
+    return frame_like(frame, columns, frame._num_rows)
+
+
+@contextlib.contextmanager
+def _scope(g: Any) -> Iterator[None]:
+    outer = g._node_frames, g._edge_frames
+    g._node_frames, g._edge_frames = list(map(_clone, g._node_frames)), list(map(_clone, g._edge_frames))
+    try:
+        yield
+    finally:
+        g._node_frames, g._edge_frames = outer
+
+
+@replaces(FAST_PATH, "dgl.heterograph:DGLGraph.local_scope", traceable=True)
+def local_scope(stock: Any, g: Any) -> Any:
+    """Gives a graph copies of its frames for the length of a block. DGL's checks every column again."""
+    return _scope(g) if type(g._graph) is DeviceIndex else stock(g)
+
+
+def _was_stored(index: Any, frame: Any, ids: Any, data: Any) -> bool:
+    """Stores one whole feature that fits. Anything else is left to DGL, and so are the errors."""
+    if type(index) is not DeviceIndex or ids is not ALL or type(data) is not dict or len(data) != 1:
+        return False
+    ((name, values),) = data.items()
+    if not isinstance(values, Tensor) or values.device != index.graph.device:
+        return False
+    shape = tuple(values.shape)
+    if shape[:1] != (frame._num_rows,):
+        return False
+    frame._columns[name] = Column(values, Scheme(shape[1:], values.dtype))
+    return True
+
+
+@replaces(FAST_PATH, "dgl.heterograph:DGLGraph._set_n_repr", traceable=True)
+def set_node_features(stock: Any, g: Any, ntid: int, u: Any, data: Any) -> None:
+    """Stores a node feature. DGL's checks the feature's device and length twice, through several calls."""
+    if not _was_stored(g._graph, g._node_frames[ntid], u, data):
+        stock(g, ntid, u, data)
+
+
+@replaces(FAST_PATH, "dgl.heterograph:DGLGraph._set_e_repr", traceable=True)
+def set_edge_features(stock: Any, g: Any, etid: int, edges: Any, data: Any) -> None:
+    """Stores an edge feature. DGL's checks the feature's device and length twice, through several calls."""
+    if not _was_stored(g._graph, g._edge_frames[etid], edges, data):
+        stock(g, etid, edges, data)

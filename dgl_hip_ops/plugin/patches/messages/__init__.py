@@ -1,0 +1,1 @@
+"""Message passing: update_all and apply_edges, dgl.ops, and edge_softmax."""

@@ -1,0 +1,1 @@
+"""dgl.sampling, dgl.to_block and dgl.seed."""

@@ -1,0 +1,15 @@
+"""The two functions of torch that the plugin stands before."""
+
+import importlib
+
+from dgl_hip_ops.errors import is_set
+from dgl_hip_ops.patching import FAST_PATH, sets, wraps
+from dgl_hip_ops.primitives.common import engine
+from dgl_hip_ops.torch_compat import AUTOGRAD_THREAD, ENGINE_ENTRY, has, hide_from_dynamo
+
+if has(AUTOGRAD_THREAD):
+    sets(FAST_PATH, ENGINE_ENTRY, hide_from_dynamo(engine.run_backward), engine.run_backward.__doc__)
+
+if is_set("DGL_HIP_OPS_CAPTURE"):
+    capturing = importlib.import_module("dgl_hip_ops.plugin.capture_all").capturing
+    wraps(FAST_PATH, "torch.nn:Module.__call__", capturing, capturing.__doc__)

@@ -1,0 +1,94 @@
+"""Fused messages: any expression on the edges and its reduction, in one generated kernel.
+
+It is not a torch.library operator, because a schema cannot hold an expression. Nothing is fused while torch traces.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.primitives.common.backend import backend
+from dgl_hip_ops.primitives.common.engine import stay_on_this_thread
+from dgl_hip_ops.primitives.common.examples import NODES, features, skewed_graph
+from dgl_hip_ops.primitives.common.library import as_one_operation, lean_apply
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Formats, csr_by
+from dgl_hip_ops.primitives.fused_messages import launch, reference
+from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training
+from dgl_hip_ops.primitives.fused_messages.source import fits
+from dgl_hip_ops.primitives.fused_messages.terms import SHARED, Table, apply, at_depth, number, read, where
+
+
+@as_one_operation("fused_messages")
+def _run(work: Pass, graph: Formats, numbers: tuple[float, ...], tables: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    # Callers split what does not fit, but a higher derivative can still outgrow the registers.
+    run = (
+        backend(csr_by(graph, work.side).indptr.device, launch.run_pass, reference.run_pass)
+        if fits(work)
+        else reference.run_pass
+    )
+    return tuple(run(work, graph, numbers, tables))
+
+
+class FusedMessages(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: Tensor | None) -> Any:
+        training, needed = for_training(work, ctx.needs_input_grad[3:])
+        results = _run(training, graph, numbers, tables)
+        ctx.mark_non_differentiable(*results[len(work.outputs) : len(work.results)])
+        ctx.set_materialize_grads(False)
+        saved = [table if slot in needed else None for slot, table in enumerate(tables)]
+        ctx.save_for_backward(*saved, *results[len(work.outputs) :])
+        ctx.arguments, ctx.thread = (training, graph, numbers), stay_on_this_thread()
+        ctx.shapes = [None if table is None else table.shape for table in tables]
+        return results[: len(work.results)]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        (work, graph, numbers), saved, is_wanted = ctx.arguments, ctx.saved_tensors, ctx.needs_input_grad[3:]
+        gradients = gradients[: len(work.outputs)]
+        tables = (*saved[: len(is_wanted)], *gradients, *saved[len(is_wanted) :])
+        found: list[Tensor | None] = [None] * len(is_wanted)
+        for backward, owners in backward_passes(work, is_wanted, tuple([x is not None for x in gradients])):
+            for part, owner in zip(fused_messages(backward, graph, numbers, *tables), owners, strict=True):
+                if owner.target == SHARED or owner.heads != work.heads:
+                    rows = 1 if owner.target == SHARED else len(part)
+                    part = part.sum_to_size(rows, owner.heads, part.shape[2]).to(owner.dtype)
+                part, earlier = part.view(ctx.shapes[owner.slot]), found[owner.slot]
+                found[owner.slot] = part if earlier is None else earlier + part
+        return None, None, None, *found
+
+
+_with_autograd = lean_apply(FusedMessages)
+
+
+def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: Any) -> tuple[Tensor, ...]:
+    """The pass's results, each (rows of its target, heads, depth), and differentiable to any order.
+
+    `numbers` and `tables` are by slot; a table may have any shape of the right size. The graph has edges, the CSR
+    by the pass's side, and that by the side of each table that needs a gradient.
+    """
+    if torch.is_grad_enabled():
+        return tuple(_with_autograd(work, graph, numbers, *tables))
+    return _run(work, graph, numbers, tables)
+
+
+def examples() -> Iterator[tuple[Any, ...]]:
+    """Attention with dropout, a maximum, and a value for each edge. `doctor` runs them, as it does an operator's."""
+    edges = 1500  # enough for a hub that is split
+    for reduce, target, dtype, depth, id_dtype in (
+        ("softmax", DST, torch.float32, 12, torch.int64),
+        ("max", DST, torch.float16, 8, torch.int32),
+        ("sum", EDGE, torch.float64, 3, torch.int64),
+    ):
+        u, v, shared = (read(Table(slot, at, 2, dtype), depth) for slot, at in enumerate((SRC, DST, SHARED)))
+        weight, noise = read(Table(3, EDGE, 1, dtype), 1), read(Table(4, EDGE, 2, torch.int64), 1)
+        terms = [where(noise < number(0), 0, u * weight + v * shared)]
+        if reduce != "max":
+            terms.append(at_depth(apply("sigmoid", u - v) * shared, 1))
+        acc_dtype = torch.promote_types(dtype, torch.float32)
+        work = Pass(DST, 2, tuple(Output(term, target, dtype) for term in terms), acc_dtype, reduce)
+        shapes = (NODES, 2, depth), (NODES, 2, depth), (2, depth), (edges,)
+        tables = [features(*shape, dtype=dtype).requires_grad_() for shape in shapes]
+        yield work, skewed_graph(id_dtype, edges), (0.25,), *tables, torch.tensor([7])

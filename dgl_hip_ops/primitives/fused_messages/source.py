@@ -1,0 +1,164 @@
+"""Lays a pass out over lanes, and writes the parameters that splice it into fused_messages.cu."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import torch
+
+from dgl_hip_ops.primitives.common.launching import C_TYPES, VECTOR_BYTES, ceil_div, ceil_log2
+from dgl_hip_ops.primitives.common.sparse import EDGE
+from dgl_hip_ops.primitives.fused_messages.passes import Pass
+from dgl_hip_ops.primitives.fused_messages.primitives import PRIMITIVES
+from dgl_hip_ops.primitives.fused_messages.terms import SHARED, Term
+from dgl_hip_ops.runtime import Tuning
+
+MAX_TABLES, MAX_NUMBERS, MAX_RESULTS = 24, 16, 12  # the arrays of FusedArgs
+MAX_TERMS = 256
+# For values, of the 256 that a lane has on every GPU. The rest is for addresses and the compiler's temporaries.
+MAX_REGISTERS = 144
+_NARROWEST_WAVE = 32
+# By `_length`. AMD's compiler leaves a longer loop rolled, and then keeps the edges in flight in scratch memory.
+_MAX_UNROLLED = 768
+
+
+class HeadShares(NamedTuple):
+    """How the features of a head are divided among lanes. See shares.cuh."""
+
+    vector: int
+    head_lanes: int
+    words: int  # registers for one value
+    in_flight: int = 1
+
+    def registers(self, term: Term) -> int:
+        """For a lane's share of it."""
+        return self.words * (
+            1 if term.depth == 1 else ceil_div(term.depth, self.head_lanes * self.vector) * self.vector
+        )
+
+
+def _widest_layout(work: Pass, wave: int) -> HeadShares:
+    """The widest loads that suit every table, and a lane for each of a head's vectors, up to a wave."""
+    depths = [term.depth for term in work.terms if term.depth > 1] or [1]
+    dtypes = {term.detail.dtype for term in work.reads if term.depth > 1} - {torch.bool}
+    itemsize = min(dtype.itemsize for dtype in (work.acc_dtype, *dtypes))
+    vector = math.gcd(VECTOR_BYTES // itemsize, *depths)
+    return HeadShares(vector, min(1 << ceil_log2(max(depths) // vector), wave), work.acc_dtype.itemsize // 4)
+
+
+def state_registers(work: Pass, layout: HeadShares) -> int:
+    """The size of a lane's State, in 32-bit words."""
+    return sum(layout.registers(result.term) for result in work.results if result.target != EDGE)
+
+
+def _fetched_registers(work: Pass, layout: HeadShares) -> int:
+    """For each edge in flight."""
+    return sum(layout.registers(term) for term in work.reads if term.detail.target not in (work.side, SHARED))
+
+
+def _peak_registers(work: Pass, layout: HeadShares) -> int:
+    """With one edge in flight. Tables and states are held throughout, and any other term until its last use."""
+    live = {result.term for result in work.results}.union(work.reads)
+    peak = 0
+    for term in reversed(work.terms):
+        peak = max(peak, sum(map(layout.registers, live)))
+        if term.args:
+            live = live - {term} | set(term.args)
+    return peak + state_registers(work, layout)
+
+
+def _length(work: Pass, layout: HeadShares) -> int:
+    """A measure of the code for one edge, in which a division or a call counts as several steps."""
+    return sum(layout.registers(x) * (PRIMITIVES[x.op].steps if x.op in PRIMITIVES else 1) for x in work.terms)
+
+
+@functools.lru_cache(maxsize=1024)
+def fits(work: Pass) -> bool:
+    """Whether one kernel can do it without spilling registers, on any GPU."""
+    return (
+        len(work.terms) <= MAX_TERMS
+        and len(work.reads) <= MAX_TABLES
+        and len(work.results) <= MAX_RESULTS
+        and all(term.detail < MAX_NUMBERS for term in work.terms if term.op == "number")
+        and _peak_registers(work, _widest_layout(work, _NARROWEST_WAVE)) <= MAX_REGISTERS
+    )
+
+
+def shares_of(work: Pass, wave: int, tuning: Tuning) -> HeadShares:
+    """For a pass that fits.
+
+    All lanes of a head repeat what is computed once a head, so it gets half as many if registers are to spare.
+    """
+
+    def with_edges_in_flight(layout: HeadShares) -> HeadShares:
+        spare = tuning.fused_registers - _peak_registers(work, layout)
+        count = 1 + max(spare, 0) // max(_fetched_registers(work, layout), 1)
+        return layout._replace(
+            in_flight=min(count, max(_MAX_UNROLLED // _length(work, layout), 1), tuning.fused_in_flight)
+        )
+
+    widest = _widest_layout(work, wave)
+    halved = with_edges_in_flight(widest._replace(head_lanes=ceil_div(widest.head_lanes, 2)))
+    repeats = any(term.args and term.depth == 1 for term in work.terms)
+    return halved if repeats and halved.in_flight == tuning.fused_in_flight else with_edges_in_flight(widest)
+
+
+def _table_type(term: Term, side: int) -> str:
+    _, target, heads, dtype = term.detail
+    if dtype is torch.int64:
+        return f"Noise<{heads}, {term.depth}>"
+    place = {side: "AT_ROW", EDGE: "AT_EDGE", SHARED: "EVERYWHERE"}.get(target, "AT_NEIGHBOR")
+    return f"Table<{'u32' if dtype is torch.int32 else C_TYPES[dtype]}, {place}, {heads}, {term.depth}>"
+
+
+def _step(term: Term, names: dict[Term, str], work: Pass) -> str:
+    if term.op == "table":
+        return f"const auto {names[term]} = table{work.reads.index(term)}.read(i, edge);"
+    if term.op == "sum":
+        return f"const auto {names[term]} = sum_over_head({names[term.args[0]]});"
+    if term.args:
+        # A product that goes only into a reduction may be contracted with it, as in any dot product.
+        is_only_reduced = term.op == "mul" and all(x.op == "sum" for x in work.terms if term in x.args)
+        code = "{} * {}" if is_only_reduced else PRIMITIVES[term.op].in_kernel
+        value = code.format(*(f"{names[arg]}[k]" for arg in term.args))
+    else:
+        value = f"args.numbers[{term.detail}]" if term.op == "number" else repr(term.detail)
+    return f"LET({names[term]}, {term.depth}, {value})"
+
+
+def _outputs(work: Pass, names: dict[Term, str]) -> tuple[list[str], list[str]]:
+    """The lines of REDUCERS and of WRITES."""
+    reducers, writes = [], []
+    for slot, (term, target, dtype) in enumerate(work.results):
+        if target == EDGE:
+            writes.append(f"store<{C_TYPES[dtype]}, {term.depth}>(args.results[{slot}], edge, head, {names[term]}.at);")
+        elif work.reduce == "sum" or (work.reduce == "max" and not slot):
+            reducers.append(
+                f"X({slot}, {'Maximum' if work.reduce == 'max' else 'Total'}<{C_TYPES[dtype]}, {term.depth}>)"
+            )
+            writes.append(f"state.reducer{slot}.take(entry, {names[term]});")
+    if work.reduce == "softmax":
+        value, score = (output.term for output in work.outputs)
+        reducers.append(f"X(0, Attention<{value.depth}, {score.depth}>)")
+        writes.append(f"state.reducer0.take(entry, {names[value]}, {names[score]});")
+    return reducers, writes
+
+
+def parameters(work: Pass, layout: HeadShares) -> dict[str, str | int]:
+    """All of the kernel file's, but for index_t. Its table slots are positions in `work.reads`."""
+    names = {term: f"v{number}" for number, term in enumerate(work.terms)}
+    reducers, writes = _outputs(work, names)
+    code = {
+        "TABLES(X)": [f"X({slot}, {_table_type(term, work.side)})" for slot, term in enumerate(work.reads)],
+        "REDUCERS(X)": reducers,
+        "STEPS": [_step(term, names, work) for term in work.terms],
+        "WRITES": writes,
+    }
+    return {
+        "scalar_t": C_TYPES[work.acc_dtype],
+        "VEC": layout.vector,
+        "HEADS": work.heads,
+        "HEAD_LANES": layout.head_lanes,
+        "IN_FLIGHT": layout.in_flight,
+        **{name: "".join(f"\\\n  {line} " for line in lines) for name, lines in code.items()},
+    }

@@ -1,0 +1,58 @@
+"""Rows of a table in pinned host memory."""
+
+import math
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from dgl_hip_ops import runtime
+from dgl_hip_ops.primitives.common.backend import backend
+from dgl_hip_ops.primitives.common.examples import NODES, features, skewed_ids
+from dgl_hip_ops.primitives.common.launching import C_TYPES, VECTOR_BYTES, ceil_div
+from dgl_hip_ops.primitives.common.library import register
+
+_LINE_BYTES = 128  # what the bus moves at a time
+
+
+def _new_result(table: Tensor, rows: Tensor) -> Tensor:
+    return table.new_empty((rows.shape[0], *table.shape[1:]))
+
+
+def _reference(table: Tensor, rows: Tensor) -> Tensor:
+    return table.index_select(0, rows)
+
+
+def _launch(table: Tensor, rows: Tensor) -> Tensor:
+    out = _new_result(table, rows)
+    if not out.numel():
+        return out
+    driver, count = runtime.driver(rows.device), rows.shape[0]
+    row_bytes = out.nbytes // count
+    alignment = math.gcd(row_bytes, table.data_ptr(), _LINE_BYTES)
+    unit = min(alignment, VECTOR_BYTES)
+    threads_a_row = ceil_div(row_bytes + _LINE_BYTES - alignment, _LINE_BYTES) * _LINE_BYTES // unit
+    out_rows = None
+    if out.nbytes >= driver.tuning.sorted_gather_from_bytes:
+        rows, out_rows = rows.sort()
+    program = driver.program("gather_rows", index_t=C_TYPES[rows.dtype], UNIT=unit)
+    args = program.GatherArgs(
+        table=table,
+        width=row_bytes // unit,
+        threads_a_row=threads_a_row,
+        rows=rows,
+        out_rows=out_rows,
+        count=count,
+        out=out,
+    )
+    program.launch("gather_rows", program.blocks_for(count * threads_a_row), args)
+    return out
+
+
+def _examples() -> Iterator[tuple[Tensor, Tensor]]:
+    yield features(NODES, 100), skewed_ids(500)
+
+
+@register(fake=_new_result, examples=_examples)
+def gather_rows(table: Tensor, rows: Tensor, /) -> Tensor:
+    """table[rows], for a contiguous (N, *F) table that is mapped to the device, and (n,) rows that are in range."""
+    return backend(rows.device, _launch, _reference)(table, rows)

@@ -1,0 +1,103 @@
+"""Copies arrays into longer buffers. A rule says what spare row j of n holds:
+
+| Rule | Spare row | Serves |
+|---|---|---|
+| zeros | 0 | features, gradients |
+| ids | first + j * span // n | the ends of edges, edge ids, numbers |
+| offsets | The end of row j, if n rows share `span` entries from `first` as "ids" deals them | an indptr |
+| lengths | An even share of `span` | the sizes of a batch's graphs |
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops import runtime
+from dgl_hip_ops.primitives.common.backend import backend
+from dgl_hip_ops.primitives.common.examples import EDGES, NODES, features, skewed_ids
+from dgl_hip_ops.primitives.common.launching import VECTOR_BYTES
+from dgl_hip_ops.primitives.common.library import register
+
+JOBS = 16  # arrays a launch: enough for three blocks, their features and their sizes
+ID_RULES = ("ids", "offsets", "lengths")
+
+# (rows, *F) values, a contiguous (capacity, *F) buffer, the rule, and its `first` and `span`.
+Job = tuple[Tensor, Tensor, str, int, int]
+
+
+def _spare_rows(values: Tensor, spare: int, rule: str, first: int, span: int) -> Tensor:
+    j = torch.arange(spare, device=values.device)
+    ids = j * span // spare
+    if rule == "ids":
+        return first + ids
+    if rule == "offsets":
+        return first + ((j + 1) * span + spare - 1) // spare
+    return (j + 1) * span // spare - ids if rule == "lengths" else values.new_zeros(())
+
+
+def _reference(jobs: Sequence[Job]) -> None:
+    for values, out, *rule in jobs:
+        values, out = torch.atleast_1d(values.detach(), out.data)
+        out[: len(values)] = values
+        if spare := len(out) - len(values):
+            out[len(values) :] = _spare_rows(values, spare, *rule)  # type: ignore[arg-type]
+
+
+def _launch(jobs: Sequence[Job]) -> None:
+    driver = runtime.driver(jobs[0][1].device)
+    program = driver.program("pad", JOBS=JOBS)
+    for start in range(0, len(jobs), JOBS):
+        packed, kept, total = [], [], 0
+        for values, out, rule, first, span in jobs[start : start + JOBS]:
+            kept.append(values := values.contiguous())
+            size, rows, capacity = out.nbytes, values.shape[0] if values.ndim else 1, out.shape[0] if out.ndim else 1
+            row_bytes = size // (capacity or 1)
+            unit = math.gcd(row_bytes, values.data_ptr(), VECTOR_BYTES)
+            blocks = program.blocks_for(min(size // unit, driver.properties.resident_threads))
+            job = program.Job(
+                values=values,
+                out=out,
+                rows=rows,
+                capacity=capacity,
+                width=row_bytes // unit,
+                unit=unit,
+                rule=rule,
+                first=first,
+                span=span,
+                first_block=total,
+                blocks=blocks,
+            )
+            packed.append(job)
+            total += blocks
+        program.launch("pad", total, b"".join(packed).ljust(JOBS * len(job), b"\0"))
+
+
+def pad_into(jobs: Sequence[Job]) -> None:
+    """Does all the jobs, which are on one device. Neither autograd nor the buffers' version counters see it."""
+    if jobs:
+        backend(jobs[0][1].device, _launch, _reference)(jobs)
+
+
+def _new_buffer(values: Tensor, capacity: int, *_: object) -> Tensor:
+    return values.new_empty((capacity, *values.shape[1:]))
+
+
+def _examples() -> Iterator[tuple[Tensor, int, str, int, int]]:
+    yield features(NODES, 12).requires_grad_(), NODES + 65, "zeros", 0, 0
+    for rule in ID_RULES:
+        yield skewed_ids(), EDGES + 700, rule, NODES, 90
+
+
+@register(fake=_new_buffer, examples=_examples)
+def pad(values: Tensor, capacity: int, rule: str, first: int, span: int, /) -> Tensor:
+    """(rows, *F) to (capacity, *F). The spare rows count as constants."""
+    out = _new_buffer(values, capacity)
+    pad_into([(values, out, rule, first, span)])
+    return out
+
+
+pad.register_autograd(
+    lambda ctx, out, values, *_: setattr(ctx, "rows", values.shape[0]), lambda ctx, gradient: (gradient[: ctx.rows],)
+)

@@ -1,0 +1,137 @@
+"""Numbers ids by first appearance: the heart of to_block and of subgraphs."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops import runtime
+from dgl_hip_ops.errors import BadValuesError, InputError
+from dgl_hip_ops.primitives.common.backend import backend
+from dgl_hip_ops.primitives.common.examples import NODES, skewed_ids
+from dgl_hip_ops.primitives.common.id_table import MAX_IDS, id_table
+from dgl_hip_ops.primitives.common.launching import C_TYPES, split_for_scan
+from dgl_hip_ops.primitives.common.library import register, unknown_size
+from dgl_hip_ops.primitives.validate import check_ranges
+
+_REPORT_FIELDS = 3  # of the kernel's Report
+
+
+class Labels(NamedTuple):
+    nodes: Tensor  # the seeds, and then the other ids in order of first appearance
+    ids: Tensor  # positions among `nodes`; of a repeated seed, the last
+    targets: Tensor  # positions among the seeds, or -1
+
+
+def _reference(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int) -> tuple[Labels, int]:
+    num_seeds, known = len(seeds), len(seeds) + len(ids)
+    every = torch.cat([seeds, ids, targets]).long()
+    if bool(((every[:known] < 0) | (every[:known] >= limit)).any()):
+        raise BadValuesError
+    distinct, group = every.unique(return_inverse=True)
+    position = torch.arange(known, device=seeds.device)
+    first = torch.full_like(distinct, known).scatter_reduce(0, group[:known], position, "amin")
+    label = torch.full_like(distinct, -1).scatter_reduce(0, group[:num_seeds], position[:num_seeds], "amax")
+    local_targets = label[group[known:]]
+
+    id_groups = group[num_seeds:known]
+    is_new = first[id_groups] == position[num_seeds:]
+    new_groups = id_groups[is_new]
+    label[new_groups] = num_seeds + position[: len(new_groups)]
+    strays = (local_targets < 0).nonzero()
+    labels = Labels(torch.cat([seeds, ids[is_new]]), label[id_groups].to(ids.dtype), local_targets.to(targets.dtype))
+    return labels, int(strays[0]) if len(strays) else -1
+
+
+def _launch(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int) -> tuple[Labels, int]:
+    """Also returns the position of the first target that is no seed, or -1."""
+    num_seeds, num_ids, num_targets = seeds.shape[0], ids.shape[0], targets.shape[0]
+    if num_seeds + num_ids > MAX_IDS:
+        raise InputError(f"at most {MAX_IDS} ids can be relabelled at once, but got {num_seeds + num_ids}")
+    driver = runtime.driver(seeds.device)
+    table = id_table(driver.tuning, num_seeds + num_ids, limit)
+    program = driver.program("relabel", index_t=C_TYPES[seeds.dtype], table_key_t=table.key_type)
+    parts, part = split_for_scan(driver, num_ids, 2 * program.block)
+
+    report = seeds.new_full((_REPORT_FIELDS + table.words + parts // 2 + 1,), -1, dtype=torch.int64)
+    out = Labels(seeds.new_empty(num_seeds + min(num_ids, limit)), torch.empty_like(ids), torch.empty_like(targets))
+    args = program.RelabelArgs(
+        report=report,
+        slots=table.slots,
+        hashed=table.hashed,
+        table_words=table.words,
+        seeds=seeds,
+        ids=ids,
+        targets=targets,
+        num_seeds=num_seeds,
+        num_ids=num_ids,
+        num_targets=num_targets,
+        limit=limit,
+        part=part,
+        nodes=out.nodes,
+        local_ids=out.ids,
+        local_targets=out.targets,
+    )
+    program.launch("claim_ids", program.blocks_for(num_seeds + num_ids), args)
+    program.launch("count_firsts", parts, args)
+    program.launch("number_firsts", parts, args)
+    program.launch("read_labels", program.blocks_for(max(num_ids, num_targets)), args)
+
+    num_nodes, bad_id, stray = report[:_REPORT_FIELDS].tolist()
+    if bad_id >= 0:
+        raise BadValuesError
+    # A slice would keep room for every id alive.
+    nodes = out.nodes if num_nodes == out.nodes.shape[0] else out.nodes[:num_nodes].clone()
+    return Labels(nodes, out.ids, out.targets), stray
+
+
+def _fake(seeds: Tensor, ids: Tensor, targets: Tensor, *_: object) -> Labels:
+    return Labels(seeds.new_empty(unknown_size()), torch.empty_like(ids), torch.empty_like(targets))
+
+
+def _examples() -> Iterator[tuple[Any, ...]]:
+    for spacing in (1, 1 << 20):  # a direct table, and then a hashed one
+        yield (
+            torch.arange(50) * spacing,
+            skewed_ids() * spacing,
+            skewed_ids() * spacing,
+            NODES * spacing,
+            False,
+            "seeds",
+        )
+
+
+@register(fake=_fake, examples=_examples, replayable=False)
+def relabel(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int, needs_targets: bool, name: str, /) -> Labels:
+    """Numbers the seeds and then the ids, and looks the targets up among the seeds. Each is (n,). It waits once.
+
+    Seeds and ids must be below `limit`, and with `needs_targets` each target must be a seed. `name` is what an error
+    calls the seeds.
+    """
+    try:
+        labels, stray = backend(seeds.device, _launch, _reference)(seeds, ids, targets, limit)
+    except BadValuesError:
+        check_ranges([(name, seeds, limit), ("an edge", ids, limit)])
+        raise
+    if needs_targets and stray >= 0:
+        raise InputError(f"{name} lacks node {int(targets[stray])}, which is an end of an edge")
+    return labels
+
+
+def number_ids(seeds: Tensor, ids: Tensor, limit: int, name: str) -> Labels:
+    """relabel without targets."""
+    return relabel(seeds, ids, seeds.new_empty(0), limit, False, name)
+
+
+def positions_in(seeds: Tensor, targets: Tensor, limit: int, needs_all: bool, name: str) -> Tensor:
+    """Where each of (n,) targets is among the seeds, or -1."""
+    return relabel(seeds, seeds.new_empty(0), targets, limit, needs_all, name).targets
+
+
+def number_block(dst_nodes: Tensor, src: Tensor, dst: Tensor, limit: int, include_dst_in_src: bool) -> Labels:
+    """The source nodes of a block, and the (nnz,) endpoints of its edges, renumbered."""
+    if include_dst_in_src:
+        return relabel(dst_nodes, src, dst, limit, True, "dst_nodes")
+    local_dst = positions_in(dst_nodes, dst, limit, True, "dst_nodes")
+    return number_ids(dst_nodes[:0], src, limit, "dst_nodes")._replace(targets=local_dst)

@@ -1,0 +1,198 @@
+"""A GraphBolt graph's edges, checked and in the forms that the samplers take.
+
+GraphBolt numbers the nodes of all types together, and stores one CSC with a type for each edge. An edge's id is its
+position there. The arrays are on a GPU, in pinned host memory that a GPU reads in place, or on the CPU.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.features.pinned import on_device
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.watching import are_equal, copies_of, versions
+from dgl_hip_ops.graph.graph import Endpoints, Graph
+from dgl_hip_ops.primitives.common.checks import as_ids
+from dgl_hip_ops.primitives.common.sparse import DST, Csr
+from dgl_hip_ops.primitives.validate import check_indptr, check_ranges
+from dgl_hip_ops.runtime import tuning_of
+from dgl_hip_ops.runtime.pinning import pin
+
+Value = TypeVar("Value")
+Fields = dict[str, Any]  # the arrays below, and the two maps from a type's name to its id
+
+_ARRAYS = ("csc_indptr", "indices", "node_type_offset", "type_per_edge")
+_EDGES_CHECKED_AT_ONCE = 1 << 24  # bounds the memory that checking a huge graph takes
+
+
+class Schema(NamedTuple):
+    """The types of a heterogeneous graph, in the order of their ids."""
+
+    node_types: list[str]
+    edge_types: list[str]
+    endpoints: Endpoints
+    offsets: list[int]  # the first node of each type, and then the number of nodes
+    counts: list[int]
+
+
+class Topology:
+    """Builds each form on first use, and again after a write to the arrays."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._fields, self._forms = fields, dict[object, Any]()
+        self._arrays = [fields[name] for name in _ARRAYS if fields[name] is not None]
+        self._read()
+
+    def _read(self) -> None:
+        """Checks the arrays as they are now, and forgets all that was built from them."""
+        fields = self._fields
+        self._indptr, self._indices = as_ids("csc_indptr", fields["csc_indptr"]), as_ids("indices", fields["indices"])
+        if self._indptr.device != self._indices.device:
+            raise InputError(f"csc_indptr is on {self._indptr.device}, but indices is on {self._indices.device}")
+        check_indptr(self._indptr, len(self._indices))
+        if (types := fields["type_per_edge"]) is not None and types.shape != self._indices.shape:
+            raise InputError(f"there are {len(self._indices)} edges, but type_per_edge has shape {list(types.shape)}")
+        self._forms.clear()
+        vars(self).pop("schema", None)
+        # Where the samplers read the user's own memory, they see every write by themselves.
+        is_in_place = self._indptr is fields["csc_indptr"] and self._indices is fields["indices"]
+        is_in_place = is_in_place and types is None and self._indptr.dtype is self._indices.dtype
+        is_compared = (
+            not is_in_place and max(map(len, self._arrays)) <= tuning_of(self._indices.device).compare_each_batch_up_to
+        )
+        self._copies, self._versions = copies_of(self._arrays) if is_compared else None, versions(self._arrays)
+
+    def _was_written_to(self) -> bool:
+        if versions(self._arrays) != self._versions:
+            return True
+        return self._copies is not None and not are_equal(self._arrays, self._copies)
+
+    @functools.cached_property
+    def schema(self) -> Schema | None:
+        """None if the edges have no types."""
+        if self._fields["type_per_edge"] is None:
+            return None
+        node_types, edge_types = (_names_by_id(self._fields, name) for name in ("node_type_to_id", "edge_type_to_id"))
+        endpoints = tuple(
+            (node_types.index(name.split(":")[0]), node_types.index(name.split(":")[2])) for name in edge_types
+        )
+        offsets = [] if (given := self._fields["node_type_offset"]) is None else given.tolist()
+        counts = [end - start for start, end in itertools.pairwise(offsets)]
+        if len(counts) != len(node_types) or offsets[0] or offsets[-1] != len(self._indptr) - 1 or min(counts) < 0:
+            raise InputError(
+                f"node_type_offset must rise from 0 to the number of nodes, type by type, but is {offsets}"
+            )
+        schema = Schema(node_types, edge_types, endpoints, offsets, counts)
+        _check_edge_types(self._indptr, self._indices, self._fields["type_per_edge"], schema)
+        return schema
+
+    def device_for(self, seeds: Tensor) -> torch.device:
+        """Where to sample: a graph on a GPU decides that itself, and one on the host goes by the seeds.
+
+        Every sample starts here, so this also catches up with writes to the arrays.
+        """
+        if self._was_written_to():
+            self._read()
+        indices: Tensor = self._fields["indices"]
+        if not indices.is_cpu:
+            return indices.device
+        if not seeds.is_cpu and len(indices) and not indices.is_pinned():
+            raise InputError(
+                f"the seeds are on {seeds.device}, but the graph is in host memory that is not pinned: "
+                "call graph.pin_memory_() or graph.to(device), or copy the batch to the GPU after sampling"
+            )
+        return seeds.device
+
+    def csc(self, device: torch.device) -> Csr:
+        """The CSC as `device` sees it. Its indices are not checked: a fetched subgraph's exceed its rows."""
+        return self._cached(("csc", device), lambda: _seen_from(device, self._stored()))
+
+    def field(self, name: str, device: torch.device) -> Tensor | None:
+        """type_per_edge or node_type_offset, as `device` sees it."""
+        value = self._fields[name]
+        return None if value is None else self._cached((name, device), lambda: on_device(value, device))
+
+    def homogeneous(self, device: torch.device) -> Graph:
+        """All edges as one relation."""
+
+        def build() -> Graph:
+            nodes = len(self._indptr) - 1
+            check_ranges([("indices", self._indices, nodes)])
+            return Graph.single(Adjacency.from_csr(DST, self.csc(device), nodes, nodes), bipartite=False)
+
+        return self._cached(("homogeneous", device), build)
+
+    def by_relation(self, device: torch.device) -> Graph:
+        """A CSC for each edge type, with each type's nodes numbered from 0. It takes two more ids an edge."""
+
+        def build() -> Graph:
+            schema = self.schema
+            assert schema is not None
+            cscs = self._cached("split", lambda: _split(self._stored(), self._fields["type_per_edge"], schema))
+            seen = [_seen_from(device, csc) for csc in cscs]
+            relations = Adjacency.from_csrs(DST, seen, schema.endpoints, schema.counts)
+            return Graph(schema.endpoints, schema.counts, relations)
+
+        return self._cached(("by relation", device), build)
+
+    def _cached(self, key: object, build: Callable[[], Value]) -> Value:
+        if key not in self._forms:
+            self._forms[key] = build()
+        form: Value = self._forms[key]
+        return form
+
+    def _stored(self) -> Csr:
+        """With one type of id, as the kernels need. The long array is converted only if the ids do not fit."""
+        edges = len(self._indices)
+        dtype = self._indices.dtype if edges < 2**31 else torch.int64
+        return Csr(self._indptr.to(dtype), self._indices.to(dtype), None, edges)
+
+
+def _names_by_id(fields: Fields, name: str) -> list[str]:
+    type_to_id = fields[name] or {}
+    if not type_to_id or sorted(type_to_id.values()) != list(range(len(type_to_id))):
+        raise InputError(f"{name} must number the types from 0 without gaps, but is {fields[name]}")
+    return sorted(type_to_id, key=type_to_id.__getitem__)
+
+
+def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, schema: Schema) -> None:
+    """Each edge must join the node types that its own type names."""
+    endpoints, offsets = indices.new_tensor(schema.endpoints), indices.new_tensor(schema.offsets[1:])
+    for destination, (first, last) in enumerate(itertools.pairwise(indptr[schema.offsets].tolist())):
+        for start in range(first, last, _EDGES_CHECKED_AT_ONCE):
+            edges = slice(start, min(start + _EDGES_CHECKED_AT_ONCE, last))
+            types = type_per_edge[edges].to(indices.device, torch.int64)
+            check_ranges([("type_per_edge", types, len(endpoints)), ("indices", indices[edges], schema.offsets[-1])])
+            sources = torch.bucketize(indices[edges], offsets, right=True)
+            if len(wrong := ((endpoints[types, 0] != sources) | (endpoints[types, 1] != destination)).nonzero()):
+                at = int(wrong[0])
+                raise InputError(
+                    f"edge {start + at} has the type {schema.edge_types[types[at]]}, but leads from a node of type "
+                    f"{schema.node_types[sources[at]]} to one of type {schema.node_types[destination]}"
+                )
+
+
+def _split(whole: Csr, type_per_edge: Tensor, schema: Schema) -> list[Csr]:
+    types, order = type_per_edge.to(whole.indices.device).sort(stable=True)
+    by_type = order.to(whole.indices).split(types.bincount(minlength=len(schema.endpoints)).tolist())
+    cscs = []
+    for edge_ids, (src, dst) in zip(by_type, schema.endpoints, strict=True):
+        indptr = torch.searchsorted(edge_ids, whole.indptr[schema.offsets[dst] : schema.offsets[dst + 1] + 1])
+        sources = whole.indices[edge_ids].sub_(schema.offsets[src])
+        cscs.append(Csr(indptr.to(sources), sources, edge_ids, len(edge_ids)))
+    return cscs
+
+
+def _seen_from(device: torch.device, csc: Csr) -> Csr:
+    def view(ids: Tensor) -> Tensor:
+        # Pinning first keeps an array that was derived from a pinned graph on the host.
+        _held = pin(ids) if ids.device != device else None
+        return on_device(ids, device)
+
+    edge_ids = None if csc.edge_ids is None else view(csc.edge_ids)
+    return csc._replace(indptr=view(csc.indptr), indices=view(csc.indices), edge_ids=edge_ids)
