@@ -8,9 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from integration.benchmarks import report
+from integration.benchmarks import report, results
 
 HERE = Path(__file__).parent
+GRAPHS = ["molecules", "cora", "small", "arxiv/64", "arxiv", "reddit/16", "reddit", "products", "mesh/8", "mesh", "hub"]
 
 
 def measure(python, sides, graphs, selection):
@@ -51,18 +52,17 @@ def measure(python, sides, graphs, selection):
 
 def main():
     parser = argparse.ArgumentParser("python -m integration.benchmarks", description=__doc__)
-    parser.add_argument(
-        "--graphs",
-        nargs="+",
-        default=["molecules", "small", "arxiv", "reddit/16", "reddit", "products", "mesh", "hub"],
-        help="or tiny; the largest cases need 60 GiB",
-    )
+    parser.add_argument("--graphs", nargs="+", default=GRAPHS, help="or tiny; the largest cases need 60 GiB")
     parser.add_argument("--cpu-graphs", nargs="+", default=[], help="those to run on the CPU too")
     parser.add_argument(
         "--stock-python", metavar="PATH", help="an interpreter that has DGL's CUDA build and pytest-benchmark"
     )
-    parser.add_argument("-k", default="", metavar="EXPRESSION", help="selects workloads, as for pytest")
-    parser.add_argument("--out", type=Path, default=Path("benchmarks.json"))
+    parser.add_argument(
+        "-k", default="", metavar="EXPRESSION", help="selects by group, workload, graph and side, as for pytest"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("benchmarks.json"), help="keeps its rows that are not measured again"
+    )
     chosen = parser.parse_args()
 
     runs = [
@@ -70,13 +70,18 @@ def main():
         (chosen.stock_python, "stock", chosen.graphs),
         (sys.executable, "cpu", chosen.cpu_graphs),
     ]
-    results, all_passed = [], True
+    old, new, workloads, all_passed = results.read(chosen.out), [], {}, True
     for python, sides, graphs in runs:
         if python and graphs:
             passed, found = measure(python, sides, graphs, chosen.k)
-            results, all_passed = results + found, all_passed and passed
-            chosen.out.write_text("[\n" + ",\n".join(map(json.dumps, results)) + "\n]\n")
-    print(report.page(results))
+            new, all_passed = new + found, all_passed and passed
+            for row in found:
+                workloads |= row.pop("workloads", {})
+            results.write(chosen.out, results.renewed(old, new, workloads))
+    if device := results.device_of(new):
+        print(report.page(new))
+        if results.device_of(old) not in (None, device):
+            print(f"\nThe rows that {chosen.out} had were measured on {results.device_of(old)}, and are gone.")
     return 0 if all_passed else 1
 
 

@@ -25,7 +25,7 @@ from integration.benchmarks.cases import IS_TRIAL, WORKLOADS  # noqa: E402
 
 # Stock DGL has neither dgl.sparse nor GraphBolt on a current torch.
 for module in (
-    "training",
+    "programs",
     "layers",
     "sampling",
     "operators",
@@ -35,7 +35,7 @@ for module in (
     importlib.import_module(f"integration.benchmarks.{module}")
 
 GPU = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-BUDGET_SECONDS = 0 if IS_TRIAL else 0.15
+BUDGET_SECONDS, LEAST_ROUNDS = (0, 1) if IS_TRIAL else (0.15, 3)
 
 
 def runs():
@@ -46,14 +46,16 @@ def runs():
                 peers = workload.peers if "peers" in SIDES else ()
                 turns = 1 if IS_TRIAL else workload.turns
                 for side in [*(side for side in SIDES if side != "peers"), *peers] * turns:
-                    yield graph, name, side
+                    yield pytest.param(graph, name, side, id=f"{workload.group}-{name}-{graph}-{side}")
 
 
 @pytest.mark.parametrize(("graph", "workload", "side"), list(runs()))
-def test_workload(benchmark, graph, workload, side):
+def test_workload(benchmark, monkeypatch, graph, workload, side):
     device, chosen = torch.device("cpu") if side == "cpu" else GPU, WORKLOADS[workload]
     if side == "PyG compiled" and IS_TRIAL:
         pytest.skip("compiling takes minutes")
+    if side == "captured":  # a model that capture cannot replay counts too
+        monkeypatch.delenv("DGL_HIP_OPS_STRICT", raising=False)
     for seed in (torch.manual_seed, np.random.seed, dgl.seed):  # some checks compare random samples
         seed(0)
     case = chosen.make(graphs.graph(graph, device) if chosen.graphs else device)
@@ -72,20 +74,24 @@ def test_workload(benchmark, graph, workload, side):
         before = torch.cuda.memory_allocated()
     start = time.perf_counter()
     finished()
-    rounds = min(max(int(BUDGET_SECONDS / (time.perf_counter() - start)), 3), 200)
+    rounds = min(max(int(BUDGET_SECONDS / (time.perf_counter() - start)), LEAST_ROUNDS), 200)
     benchmark.pedantic(lambda: finished() is None, rounds=rounds)
-    benchmark.extra_info.update(group=chosen.group, moved_bytes=case.moved_bytes)
+    benchmark.extra_info.update(group=chosen.group, moved_bytes=case.moved_bytes, **case.notes or {})
     if device.type == "cuda":
         benchmark.extra_info.update(mib=(torch.cuda.max_memory_allocated() - before) >> 20)
 
 
 @pytest.mark.skipif("ours" not in SIDES, reason="once is enough")
 def test_bandwidth(benchmark):
-    """A plain copy, to hold the kernels against."""
+    """A plain copy, to hold the kernels against. It is in every selection, so it also lists what exists."""
     source = torch.randn(1 << (29 if GPU.type == "cuda" else 20), device=GPU)
     target = torch.empty_like(source)
     benchmark.pedantic(lambda: target.copy_(source)[0].item(), rounds=20, warmup_rounds=2)
     assert torch.equal(source, target)
     benchmark.extra_info.update(
-        moved_bytes=2 * source.nbytes, device=torch.cuda.get_device_name() if GPU.type == "cuda" else "CPU"
+        moved_bytes=2 * source.nbytes,
+        device=torch.cuda.get_device_name() if GPU.type == "cuda" else "CPU",
+        workloads={
+            name: [*workload.graphs, "tiny"] if workload.graphs else ["own"] for name, workload in WORKLOADS.items()
+        },
     )

@@ -14,6 +14,7 @@ class Case(NamedTuple):
     check: Callable  # takes the result
     make_peer: Callable | None = None  # takes a peer's name, and returns its way to do the same work
     moved_bytes: int | None = None  # what the operator reads and writes, counting each gathered row
+    notes: dict | None = None  # further fields of the result, which may be filled as the case runs
 
 
 class Workload(NamedTuple):

@@ -3,12 +3,13 @@
 import functools
 import statistics
 
-import dgl
 import dgl.graphbolt as gb
 import torch
 from dgl import dataloading as load
 
 from integration.benchmarks.cases import Case, workload
+from integration.benchmarks.graphs import with_two_types
+from integration.benchmarks.sampling import link_sampler
 
 BATCH_SIZE = 1024
 
@@ -51,14 +52,11 @@ def with_features(g, seeds, pinned=False):
 def links(g, seeds):
     graph, pairs = converted(g), torch.stack(g.find_edges(seeds), 1).cpu()
     pipe = items(pairs, g.device).sample_uniform_negative(graph, 1).sample_neighbor(graph, [10, 10])
-    negatives = load.negative_sampler.Uniform(1)
-    sampler = load.as_edge_prediction_sampler(load.NeighborSampler([10, 10]), "self", negative_sampler=negatives)
-    return pipe.exclude_seed_edges(), classic(g, seeds, sampler)
+    return pipe.exclude_seed_edges(), classic(g, seeds, link_sampler([10, 10]))
 
 
 def typed(g, seeds):
-    parts = zip(*(ids.chunk(4) for ids in g.edges()), strict=True)
-    g = dgl.heterograph({(s, s + d, d): next(parts) for s in "ab" for d in "ab"}, dict.fromkeys("ab", g.num_nodes()))
+    g = with_two_types(g)
     pipe = items({"a": seeds.cpu()}, g.device).sample_neighbor(converted(g), [torch.full((4,), 5)] * 3)
     return pipe, classic(g, {"a": seeds}, load.NeighborSampler([5] * 3))
 

@@ -16,11 +16,14 @@ class Shape(NamedTuple):
 
 SHAPES = {
     "tiny": Shape(300, 4000, 1.2, 200),
+    "cora": Shape(2708, 13_264, 0.8, 168),
     "small": Shape(12_000, 60_000, 0, 5),
+    "arxiv/64": Shape(20_000, 36_000, 1.2, 200),
     "arxiv": Shape(169_343, 2_315_598, 1.2, 13_161),
     "reddit/16": Shape(232_965, 7_163_494, 1.2, 1354),
     "reddit": Shape(232_965, 114_615_892, 1.2, 21_657),
     "products": Shape(2_449_029, 123_718_280, 1.2, 17_481),
+    "mesh/8": Shape(125_000, 750_000, 0, 6),
     "mesh": Shape(1_000_000, 6_000_000, 0, 6),
     "hub": Shape(500_000, 6_000_000, 1.2, 1_000_000),
 }
@@ -36,6 +39,12 @@ def molecules(count):
     g.set_batch_num_nodes(sizes)
     g.set_batch_num_edges(3 * sizes + 4)
     return g
+
+
+def with_two_types(g):
+    """The edges of `g`, dealt to the four relations between two types that each have all its nodes."""
+    parts = zip(*(ids.chunk(4) for ids in g.edges()), strict=True)
+    return dgl.heterograph({(s, s + d, d): next(parts) for s in "ab" for d in "ab"}, dict.fromkeys("ab", g.num_nodes()))
 
 
 @functools.lru_cache(maxsize=1)

@@ -9,7 +9,7 @@ import torch
 from dgl import nn as conv
 from torch import nn
 
-from integration.benchmarks.cases import IS_TRIAL, Case, assert_near, features, workload
+from integration.benchmarks.cases import Case, assert_near, features, workload
 from integration.benchmarks.graphs import molecules
 
 WIDTH, HEADS, RELATIONS = 128, 4, 16
@@ -98,7 +98,7 @@ def one_layer(g, name):
     return Case(lambda: gradients(layer, x, layer(source.to(g.device), x, *rest)), check, make_peer)
 
 
-if fuse is not nullcontext and not IS_TRIAL:  # one tensor of edges x features would be 58 GB
+if fuse is not nullcontext:  # one tensor of edges x features would be 58 GB
     workload("Layers", {f"{name}, ours alone": (name,) for name in ("GATv2Conv", "gated, in fuse()")}, ("reddit",))(
         one_layer
     )

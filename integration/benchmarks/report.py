@@ -1,31 +1,22 @@
-"""Turns results into the tables and the chart of docs/performance.md: report.py RESULTS.json CHART.svg"""
+"""Turns results into the README's figures, and the tables and the chart of docs/performance.md."""
 
-import json
 import statistics
-import sys
-from pathlib import Path
 
-CAPTURED = "Training steps with capture"
-GROUPS = [
-    CAPTURED,
-    "Training steps",
-    "Layers",
-    "Samplers and loaders",
-    "Operators",
-    "The wider API",
-    "dgl.sparse",
-    "GraphBolt",
-]
+from integration.benchmarks.results import device_of
+
+PROGRAMS, CAPTURED = "Whole programs", "Whole programs, captured"
+GROUPS = [PROGRAMS, CAPTURED, "Layers", "Samplers and loaders", "Operators", "The wider API", "dgl.sparse", "GraphBolt"]
 HEADINGS = {"ours": "Ours", "stock": "DGL CUDA", "cpu": "DGL CPU"}  # a peer goes by its own name
 
 
 def by_case(results, group):
-    """{(workload, graph): {side: result}}"""
-    cases = {}
+    """{(workload, graph): {side: result}}. A captured program stands in for ours, against the same stock one."""
+    cases, ours = {}, "captured" if group == CAPTURED else "ours"
     for result in results:
-        if result.get("group") == group:
-            graph = "" if result["graph"] == "own" else result["graph"]
-            cases.setdefault((result["workload"], graph), {})[result["side"]] = result
+        if result.get("group") == (PROGRAMS if group == CAPTURED else group):
+            graph, side = "" if result["graph"] == "own" else result["graph"], result["side"]
+            if side == ours or side not in ("ours", "captured"):
+                cases.setdefault((result["workload"], graph), {})["ours" if side == ours else side] = result
     return {case: sides for case, sides in sorted(cases.items()) if "ours" in sides}
 
 
@@ -46,15 +37,49 @@ def marked(ratio):
     return f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**"
 
 
+def median_and_worst(ratios):
+    """Three cells: the median speed-up, the least, and the case that has it."""
+    worst = min(ratios, key=ratios.get)
+    return marked(statistics.median(ratios.values())), marked(ratios[worst]), ", on ".join(filter(None, worst))
+
+
 def summary(results):
     lines = [row("What", "Against", "Cases", "Median speed-up", "Worst", "Its case"), "|---|---|--:|--:|--:|---|"]
     for group in GROUPS:
         cases = by_case(results, group)
         for side in sides_of(cases)[1:]:
             ratios = speedups(cases, side)
-            worst, median = min(ratios, key=ratios.get), statistics.median(ratios.values())
-            name = ", on ".join(filter(None, worst))
-            lines.append(row(group, HEADINGS.get(side, side), len(ratios), marked(median), marked(ratios[worst]), name))
+            lines.append(row(group, HEADINGS.get(side, side), len(ratios), *median_and_worst(ratios)))
+    return "\n".join(lines)
+
+
+def headline(results):
+    """The README's figures. A line that has not been measured is left out."""
+    layers = by_case(results, "Layers")
+    small = {case: sides for case, sides in layers.items() if case[1] == "molecules"}
+    large = {case: sides for case, sides in layers.items() if case not in small}
+    subjects = {
+        "**Whole programs, unchanged**": speedups(by_case(results, PROGRAMS)),
+        "**Whole programs, with `model = dgl_hip_ops.capture(model)`**": speedups(by_case(results, CAPTURED)),
+        "Layers on large graphs, forward and backward": speedups(large),
+        "Layers on a batch of molecules, without `capture`": speedups(small),
+        **{
+            group: speedups(by_case(results, group)) for group in ("Samplers and loaders", "Operators", "The wider API")
+        },
+        "Layers on large graphs, against compiled PyTorch Geometric": speedups(large, "PyG compiled"),
+        "Layers on molecules, against the same": speedups(small, "PyG compiled"),
+    }
+    lines = [
+        f"Times as fast as DGL's own CUDA build, on one {device_of(results)}:\n",
+        row("What", "Median", "Worst", "Its case", "Cases that lose"),
+        "|---|--:|--:|---|--:|",
+    ]
+    for subject, ratios in subjects.items():
+        if ratios:
+            losses = sum(ratio < 1 for ratio in ratios.values())
+            lines.append(row(subject, *median_and_worst(ratios), f"{losses} of {len(ratios)}"))
+    if mib := layers.get(("GATv2Conv, ours alone", "reddit"), {}).get("ours", {}).get("mib"):
+        lines.append(f"\n`GATv2Conv` trains on 115 million edges in {mib:,} MiB beyond its inputs.")
     return "\n".join(lines)
 
 
@@ -66,7 +91,9 @@ def table(cases, copy_rate):
         cells = {f"{HEADINGS.get(side, side)}, ms": f"{found[side]['ms']:.2f}" for side in sides if side in found}
         if case in ratios:
             cells["Speed-up"] = marked(ratios[case])
-        if "mib" in ours and ours["group"] != CAPTURED:  # its recordings were allocated before the measurement
+        if "replays" in ours:  # it has no MiB, since its recordings were allocated before the measurement
+            cells["Replays"] = "yes" if ours["replays"] else "no"
+        elif "mib" in ours:
             cells["MiB"] = " / ".join(str(found[side]["mib"]) for side in sides if "mib" in found.get(side, ()))
         if (ours["moved_bytes"] or 0) > 1e9:
             cells["Of copy rate"] = f"{ours['moved_bytes'] / ours['ms'] / copy_rate:.0%}"
@@ -88,6 +115,7 @@ def page(results):
 
 
 def chart(results, path):
+    import matplotlib
     from matplotlib.figure import Figure
 
     groups = {group: list(found.values()) for group in GROUPS if (found := speedups(by_case(results, group)))}
@@ -103,14 +131,9 @@ def chart(results, path):
         yticklabels=list(groups),
         ylim=(len(groups) - 0.5, -0.5),
         xlabel="times as fast as DGL's CUDA build: a dot for each case, a bar at the median",
-        title=f"dgl_hip_ops on {next(result['device'] for result in results if 'device' in result)}",
+        title=f"dgl_hip_ops on {device_of(results)}",
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(axis="x", alpha=0.3)
-    figure.savefig(path, metadata={"Date": None} if Path(path).suffix == ".svg" else None)
-
-
-if __name__ == "__main__":
-    loaded = json.loads(Path(sys.argv[1]).read_text())
-    chart(loaded, sys.argv[2])
-    print(page(loaded))
+    with matplotlib.rc_context({"svg.hashsalt": "fixed"}):  # so that the same results give the same file
+        figure.savefig(path, metadata={"Date": None})

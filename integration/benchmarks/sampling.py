@@ -7,6 +7,7 @@ import torch
 from dgl import dataloading as load
 
 from integration.benchmarks.cases import Case, features, workload
+from integration.benchmarks.graphs import with_two_types
 
 GROUP, LARGE_GRAPHS = "Samplers and loaders", ("arxiv", "reddit", "products")
 
@@ -32,6 +33,12 @@ def twenty(loader):
 
 def shuffled_nodes(g):
     return torch.randperm(g.num_nodes(), device=g.device)[:160_000]
+
+
+def link_sampler(fanouts):
+    """Draws a negative for each seed edge, and keeps the seed edges out of the blocks."""
+    negatives = load.negative_sampler.Uniform(1)
+    return load.as_edge_prediction_sampler(load.NeighborSampler(fanouts), "self", negative_sampler=negatives)
 
 
 @workload(
@@ -74,19 +81,13 @@ def node_loader(g, size, sampler):
 
 @workload(GROUP, {"link loader": ()}, ("products",))
 def link_loader(g):
-    sampler = load.as_edge_prediction_sampler(
-        load.NeighborSampler([10, 10]), "self", negative_sampler=load.negative_sampler.Uniform(1)
-    )
-    loader = load.DataLoader(g, shuffled_nodes(g), sampler, batch_size=1024)
+    loader = load.DataLoader(g, shuffled_nodes(g), link_sampler([10, 10]), batch_size=1024)
     return Case(lambda: twenty(loader), lambda batch: check_block(g, batch[-1][0]))
 
 
 @workload(GROUP, {"heterogeneous loader": ()}, ("products",))
 def typed_loader(g):
-    parts = zip(*(ids.chunk(4) for ids in g.edges()), strict=True)
-    typed = dgl.heterograph(
-        {(s, s + d, d): next(parts) for s in "ab" for d in "ab"}, dict.fromkeys("ab", g.num_nodes())
-    )
+    typed = with_two_types(g)
     loader = load.DataLoader(typed, {"a": shuffled_nodes(g)}, load.NeighborSampler([5] * 3), batch_size=1024)
     return Case(lambda: twenty(loader), lambda batch: check_block(typed, batch[-1][0]))
 
