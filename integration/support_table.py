@@ -1,6 +1,6 @@
 """How each of DGL's public functions runs on a GPU, with a call by which test_support.py checks that.
 
-`python -m integration.support_table` prints the table in docs/support.md.
+`python -m integration.docs` writes the table into docs/support.md.
 """
 
 import inspect
@@ -347,7 +347,3 @@ def table():
             if names := [name for prefix, _, name in found if prefix == holder]:
                 rows.append(f"| {status} | `{holder}` | {', '.join(names)} |")
     return "\n".join(rows)
-
-
-if __name__ == "__main__":
-    print(table())

@@ -1,16 +1,14 @@
 """The docs' code runs, and their generated tables are current."""
 
-import json
 import re
 
 import pytest
 
-from integration import support_table
-from integration.benchmarks import report
+from integration import docs
 from integration.helpers import python
 from tests.support.tools import ROOT
 
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))}
 SNIPPETS = {
     f"{name}-{number}": code
     for name, path in PAGES.items()
@@ -29,10 +27,13 @@ def test_links_lead_somewhere(name):
     assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
 
 
-def test_the_support_table_is_current():
-    assert support_table.table() in PAGES["support.md"].read_text("utf-8")
+def test_the_readme_lists_every_page():
+    readme = PAGES["README.md"].read_text("utf-8")
+    assert [path.name for path in ROOT.glob("docs/*.md") if f"(docs/{path.name})" not in readme] == []
 
 
-def test_the_performance_table_is_that_of_the_results():
-    results = json.loads((ROOT / "docs/performance.json").read_text())
-    assert report.page(results) in PAGES["performance.md"].read_text("utf-8")
+@pytest.mark.parametrize("page", docs.PARTS)
+def test_the_generated_part_is_current(page):
+    if page == "docs/patches.md" and not docs.patches.HAS_DOCUMENTED_DGL:
+        pytest.skip(f"the table is of DGL {docs.patches.DOCUMENTED_DGL}")
+    assert (ROOT / page).read_text("utf-8") == docs.current_text(page), "run python -m integration.docs"
