@@ -38,7 +38,7 @@ def replace_dp(graph: DataPipeGraph, old: DataPipe, new: DataPipe) -> DataPipeGr
 
 
 def prefetch(source: IterDataPipe[Any], buffer_size: int) -> IterDataPipe[Any]:
-    """`source` in a thread, if it samples or fetches. Only slicing seeds is quicker than a handover between threads."""
+    """Returns `source`, run in a thread if it samples or fetches. Slicing seeds alone is quicker than a handover."""
     has_work = any(isinstance(stage, Mapper) for stage in get_all_graph_pipes(traverse_dps(source)))
     return Prefetcher(source, buffer_size) if has_work else source
 
@@ -83,7 +83,7 @@ def torchdata_modules() -> dict[str, ModuleType]:
 
 @contextlib.contextmanager
 def as_torchdata() -> Iterator[None]:
-    """Within it, importing torchdata finds the stand-ins. An installed torchdata is left as it was."""
+    """A context in which importing torchdata finds the stand-ins. An installed torchdata is left as it was."""
     modules = torchdata_modules()
     hidden = {name: sys.modules[name] for name in modules if name in sys.modules}
     sys.modules.update(modules)

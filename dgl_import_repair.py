@@ -38,7 +38,7 @@ def has_library(package: str) -> bool:
 
 
 def _lacks_datapipes() -> bool:
-    """GraphBolt imports torchdata's datapipes, which torchdata 0.10 removed."""
+    """Whether the installed torchdata lacks the datapipes that GraphBolt imports. torchdata 0.10 removed them."""
     from importlib.util import find_spec
 
     spec = find_spec("torchdata")
@@ -73,7 +73,7 @@ def _load(package: ModuleType) -> None:
 
 
 class StoredGraph:
-    """Stands for GraphBolt's graph among the classes that torch.load may build, and loads GraphBolt for the first."""
+    """Stands for GraphBolt's graph among the classes that torch.load may build. Building one loads GraphBolt."""
 
     __module__, __qualname__ = "dgl.graphbolt.impl.fused_csc_sampling_graph", "FusedCSCSamplingGraph"
 

@@ -38,7 +38,7 @@ def counted(name: str) -> Iterator[None]:
 
 
 def report() -> str:
-    """The slowest first."""
+    """A summary of the round trips in this process, the slowest first."""
     if not _counts:
         return "dgl_hip_ops: no call took a host round trip"
     rows = (

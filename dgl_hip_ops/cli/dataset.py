@@ -14,7 +14,7 @@ from dgl_hip_ops.primitives.validate import check_ranges
 
 
 class Dataset(NamedTuple):
-    """The fields are the arrays of a file."""
+    """A graph with features, labels and a split. The fields are named as the arrays of an .npz file are."""
 
     src: Tensor
     dst: Tensor
@@ -25,7 +25,7 @@ class Dataset(NamedTuple):
 
 
 def synthetic(nodes: int = 20_000, degree: int = 20, classes: int = 8) -> Dataset:
-    """Most edges stay within a class. A node's own features are too noisy to tell its class alone."""
+    """A random graph whose edges mostly stay within a class. A node's own features are too noisy to tell its class."""
     label = torch.arange(nodes) % classes
     dst = torch.randint(nodes, (nodes * degree,))
     same_class = torch.randint(nodes // classes, dst.shape) * classes + label[dst]

@@ -13,7 +13,7 @@ _INPUTS, _ROWS, _WIDTH = 7, 4096, 64
 
 
 def _step(x: Tensor, weight: Tensor, lengths: Tensor) -> Tensor:
-    """Some hundreds of launches, forward and backward, with products, a memset and our kernels.
+    """The step to replay: some hundreds of launches, forward and backward, with products, a memset and our kernels.
 
     All values are small whole numbers, so the result is exact in any order of summing.
     """
@@ -45,7 +45,7 @@ def _count_wrong_replays(device: torch.device) -> int:
 
 
 def check_replays(device: torch.device) -> str:
-    """OK, what went wrong, or why `capture` does not replay here."""
+    """Checks replays of a GPU graph. Returns OK, what went wrong, or why `capture` does not replay here."""
     try:
         Recorder.check()
     except CannotReplayError as error:

@@ -11,7 +11,10 @@ from dgl_hip_ops.errors import InputError
 
 
 def report(path: Path) -> int:
-    """Returns the exit status. The file is rewritten before each step, because a GPU fault ends the process."""
+    """Writes the diagnosis and the timings to `path`, and returns the exit status.
+
+    The file is rewritten before each step, because a GPU fault ends the process.
+    """
     timings: dict[str, dict[str, Any]] = {}
     found: dict[str, Any] = {"format": 1, "setup": setups.inspect()._asdict(), "benchmark": timings}
 

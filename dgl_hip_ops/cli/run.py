@@ -10,13 +10,13 @@ OPTIONS = {"--fuse": "DGL_HIP_OPS_FUSE", "--capture": "DGL_HIP_OPS_CAPTURE"}
 
 
 def with_plugin(environment: Mapping[str, str]) -> dict[str, str]:
-    """Spawned workers inherit nothing but the environment, so it is what carries the plugin."""
+    """The environment that turns the plugin on in any Python process. Spawned workers inherit nothing else."""
     paths = [str(Path(__file__).with_name("startup")), environment.get("PYTHONPATH")]
     return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def run(arguments: list[str]) -> NoReturn:
-    """`arguments` are Python's, after any of the OPTIONS."""
+    """Replaces this process by Python with the plugin on. `arguments` are any of the OPTIONS, and then Python's."""
     environment = with_plugin(os.environ)
     while arguments[0] in OPTIONS:
         environment[OPTIONS[arguments.pop(0)]] = "1"

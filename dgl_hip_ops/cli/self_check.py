@@ -43,7 +43,7 @@ def _cleared_rows(tensors: list[Tensor], count: Tensor) -> list[Tensor]:
 
 
 def _normalised_rows(*arguments: Any) -> list[Tensor]:
-    """The result, and the running statistics after it."""
+    """Runs the masked batch norm, and returns its result and the running statistics after it."""
     return [batch_norm.masked_batch_norm(*arguments), *arguments[2:4]]
 
 
@@ -69,7 +69,7 @@ def _outcome(check: Callable[[torch.device], list[Tensor]], device: torch.device
 
 
 def check_kernels(device: torch.device) -> dict[str, str]:
-    """OK or what went wrong, for each operator and for pinned memory."""
+    """Checks each operator, and pinned memory, against the CPU. Returns OK or what went wrong, by name."""
     operators: dict[str, Any] = {name: (operator, operator.examples) for name, operator in all_operators().items()}
     operators["fused_messages"] = (fused_messages.fused_messages, fused_messages.examples)
     operators["batch_norm"] = (_normalised_rows, batch_norm.examples)

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 
 
 def inspect() -> Setup:
-    """Call it after CuPy has been imported, so that any second HIP runtime is there to see."""
+    """Finds out what is installed. Call it after CuPy's import, so that any second HIP runtime is there to see."""
     installed = {
         package.name.lower().replace("_", "-"): package.version for package in importlib.metadata.distributions()
     }

@@ -9,7 +9,7 @@ _NO_KEY = torch.iinfo(torch.int64).min
 
 
 class RowCache:
-    """Direct-mapped: key k can be held only in slot k % slots. `shape` is (slots, *F).
+    """A direct-mapped cache of rows: key k can be held only in slot k % slots. `shape` is (slots, *F).
 
     It takes its memory on the device of the first keys that it sees.
     """
@@ -21,7 +21,7 @@ class RowCache:
         self._table: tuple[Tensor, Tensor] | None = None
 
     def query(self, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For keys (n,): their rows (n, *F), and the positions and keys of the misses, whose rows are undefined."""
+        """Looks up keys (n,): rows (n, *F), and the positions and keys of the misses, whose rows are undefined."""
         held, rows = self._on(keys.device)
         slots = keys % self._slots
         missing = (held[slots] != keys).nonzero().flatten()

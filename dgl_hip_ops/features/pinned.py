@@ -15,7 +15,7 @@ def can_map(device: torch.device) -> bool:
 
 
 def on_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """A pinned tensor as the device sees it. Where that cannot be, it is copied."""
+    """A host tensor on the device: mapped in place if it is pinned and the device can read it, or else copied."""
     # The device comes before the pin, since asking for that is a GPU call.
     if tensor.is_cpu and tensor.numel() and tensor.is_contiguous() and can_map(device) and tensor.is_pinned():
         return runtime.driver(device).map_host(tensor.detach(), pin(tensor))

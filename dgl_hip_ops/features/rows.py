@@ -15,7 +15,7 @@ LIMITS = TensorMemo[int]()
 
 
 def _checked_rows(ids: Tensor, count: int) -> Tensor:
-    """A negative id counts from the end, as in stock. On a GPU, torch's own check would end the process."""
+    """Checks ids against `count` rows, since torch's check ends the process on a GPU. Negative ids wrap, as in DGL."""
     if (limit := LIMITS.get(ids)) is not None and limit <= count:
         return ids
     if ids.is_floating_point() and len(ids):

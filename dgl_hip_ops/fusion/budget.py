@@ -12,7 +12,7 @@ from dgl_hip_ops.primitives.common.sparse import EDGE
 
 _ALLOWANCE = 1.25  # of the widest step, which leaves room for narrow features beside a wide one
 _NARROW = 0.2  # of the widest step: a narrower gather spares next to nothing
-_MAX_GATHERS = 3  # that count, since a built-in function would have made none
+_MAX_GATHERS = 3  # the most that add to the allowance, since a built-in function would have made none
 
 
 def spend(value: Value, size: float) -> None:

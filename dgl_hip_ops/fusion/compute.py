@@ -29,7 +29,7 @@ class _Steps:
         return value.is_intact or value in self._stored
 
     def operand(self, value: Value) -> Tensor:
-        """The value as it was written. It is kept if someone may ask for it."""
+        """Computes an operand under the modes in which it was written. Its tensor is kept if someone may ask for it."""
         if value.is_held or value.op == "softmax":
             tensor_of(value)
         if self._is_ready(value):
@@ -45,7 +45,10 @@ class _Steps:
         return [x for x in steps if x.op == "dense" and not self._is_ready(x) and stays_on_edges(x.args[0])]
 
     def _kernel_inputs(self, value: Value) -> tuple[Value, ...]:
-        """Hoists the value if it can, and computes it if a kernel may not skip it. A kernel stops at a dense step."""
+        """The inputs that a kernel reads for a value: none for a cat or a dense step, where a kernel stops.
+
+        First it computes the value if a kernel may not skip it, and hoists it if it can.
+        """
         if value.must_be_computed and value is not self._root:
             tensor_of(value)
         if value.op == "dense" and value.detail.hoist and not (value.hoisted or self._is_ready(value)):
@@ -54,7 +57,7 @@ class _Steps:
         return () if value.op in ("cat", "dense") and not value.hoisted else self._inputs(value)
 
     def at_once(self, root: Value, message: Message) -> Tensor | None:
-        """The value under the message, if one kernel can give it once its dense steps are stored."""
+        """Computes `message` of the root in one kernel, after storing its dense steps. None if no kernel can."""
         if len(partly_hoisted := self._partly_hoisted(root)) > _MAX_STORED_INPUTS:
             return None
         pending = [x for x in walk(root, self._kernel_inputs) if not self._is_ready(x)]
@@ -76,7 +79,7 @@ class _Steps:
         return result
 
     def compute(self, value: Value) -> Tensor:
-        """A new tensor, unless the value is a view or a table that needs no gathering."""
+        """Computes a value. The tensor is new, unless the value is a view or a table that needs no gathering."""
         if value.op == "table" and value.detail.target in (EDGE, SHARED):
             return value.detail.tensor
         if value.op not in ("softmax", "reshape") and (result := self.at_once(value, _STORE)) is not None:
@@ -102,7 +105,7 @@ class _Steps:
 
 
 def tensor_of(value: Value) -> Tensor:
-    """(nnz, *F). It is computed once and kept, so it shows what has since been done to it in place."""
+    """The value's (nnz, *F) tensor. It is computed once and kept, so it shows later changes in place."""
     if value.kept is None:
         with value.as_written():
             is_view = value.op == "reshape"
@@ -121,7 +124,7 @@ def compute_users(value: Value) -> None:
 
 
 def reduced(value: Value, message: Message) -> Tensor | None:
-    """(num_dst, *F): the value under the message's reducer, or None if no kernel can give that.
+    """Reduces the value to (num_dst, *F) with the message's reducer. None if no kernel can do that.
 
     A max or min of no edges is infinite.
     """

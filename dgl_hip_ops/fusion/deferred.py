@@ -41,7 +41,7 @@ _WATCHES_GRADIENT = {Tensor.retain_grad, Tensor.register_hook, inspect.getattr_s
 
 
 class Deferred(Tensor):
-    """Has a value's shape, type and device, but no memory."""
+    """A tensor that stands for an edge value. It has the value's shape, type and device, but no memory."""
 
     # These names leave the plain ones free, since a program may set attributes on a tensor.
     _value: Value
@@ -81,7 +81,7 @@ def _without_memory(value: Value) -> Tensor:
 
 
 def defer(value: Value) -> Tensor:
-    """The tensor that stands for it, of shape (nnz, *F)."""
+    """The deferred tensor that stands for a value, of shape (nnz, *F)."""
     if value.handle is not None and (held := value.handle()) is not None:
         return held
     made: Deferred = history.with_history(_without_memory, value)
@@ -94,7 +94,7 @@ def defer(value: Value) -> Tensor:
 
 
 def open_value(x: Any) -> Value | None:
-    """If x is a deferred tensor that an expression made here and now may contain, its value."""
+    """The value of x, if x is a deferred tensor that an expression made here and now may contain. Otherwise None."""
     if type(x) is not Deferred or x._value.base.kept is not None or x._value.height >= _MAX_HEIGHT:
         return None
     is_as_written = x._region == scope.region() and (torch.is_grad_enabled() or not x._value.requires_grad)
@@ -136,7 +136,7 @@ def real(x: Any, cause: Any) -> Any:
 
 
 def turn_real(first: int, cause: str) -> None:
-    """Makes each deferred tensor that still exists a real one, from that one of this thread's on."""
+    """Turns this thread's surviving deferred tensors into real ones, from position `first` in the order of making."""
     for handle in scope.this_thread.made[first:]:
         if type(x := handle()) is Deferred:
             x._turns_real = True
@@ -186,7 +186,7 @@ def _by_rule(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor
 
 
 def _in_place(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
-    """As `_by_rule`, for `inplace=True`. The argument comes to stand for the result, unless a view shares it."""
+    """Applies a rule for `inplace=True`: the argument comes to stand for the result. None if a view shares it."""
     old = open_value(x := args[0])
     if old is None or any([y is not None and y.op == "reshape" for y in (old, *[user() for user in old.users])]):
         return None

@@ -34,14 +34,17 @@ class Expression(NamedTuple):
     lent: set[int]  # the slots of tables that the program also has
 
     def describe(self, reduce: str | None) -> str:
-        """For the log."""
+        """Names the expression's steps and its reduction, for the log."""
         steps = [node for node in self.nodes if node.op not in ("table", "number", "reshape")]
         names = [node.detail.function.__name__.strip("_") if node.op == "pointwise" else node.op for node in steps]
         return f"{', '.join(names)} and the {f'{reduce} over' if reduce else 'store to'} edges"
 
 
 def expression_of(root: Value, stored: dict[Value, Tensor]) -> Expression:
-    """A value that is kept or `stored` counts as a table of edges. All tables of sources must be of one relation."""
+    """Flattens a value into an Expression, in which a value that is kept or `stored` is a table of edges.
+
+    All tables of sources must be of one relation.
+    """
     nodes: list[Node] = []
     positions: dict[object, int] = {}  # by value, and by a table's tensor and target
     tables: list[Tensor] = []
@@ -70,7 +73,7 @@ def expression_of(root: Value, stored: dict[Value, Tensor]) -> Expression:
 
 
 def _as_built_in(nodes: tuple[Node, ...]) -> tuple[str, list[Node]]:
-    """The one of DGL's operators that the root is, and its operands."""
+    """The name of the built-in operator of DGL that the root amounts to, and its operands."""
     root = nodes[-1]
     sums = root.op == "sum" and root.detail == 1 and len(root.shape) == len(nodes[root.args[0]].shape)
     binary = nodes[root.args[0]] if sums else root
@@ -109,7 +112,7 @@ def _spares_a_wide_tensor(nodes: tuple[Node, ...], device: torch.device) -> bool
 
 
 def _times(values: Tensor, factors: Tensor, graph: Formats) -> Tensor:
-    """(num_dst, heads, depth) times a factor a head. As an SDDMM, its gradient takes half of torch's time."""
+    """Multiplies (num_dst, heads, depth) by a factor a head. As an SDDMM, its gradient takes half of torch's time."""
     unread = csr_by(graph, DST).indptr[1:]
     return sddmm(values, factors, Formats(0, 0, graph.num_dst, None, None, unread, unread), _ON_EACH_ROW, None)
 
@@ -122,7 +125,7 @@ def _to_be_copied(expression: Expression, work: Pass) -> set[int]:
 
 
 def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
-    """(rows of the message's out target, *F), under its reducer. None if no kernel can, or it would not pay."""
+    """Computes and reduces an expression to (rows of the out target, *F). None if no kernel can, or none would pay."""
     if (result := _by_built_in(expression, message)) is not None:
         return result
     nodes, tables, numbers, relation, _ = expression

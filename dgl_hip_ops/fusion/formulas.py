@@ -28,7 +28,7 @@ class Call(NamedTuple):
         return FORMULAS[self.function]
 
     def made(self, function: Callable[..., Any], operands: Iterable[Any]) -> Any:
-        """The result of the torch function or of the formula, for these operands."""
+        """Makes this call on `function`, which is torch's or its formula, with the operands in place of each `...`."""
         rest = iter(operands)
         args = [next(rest) if arg is ... else arg for arg in self.args]
         return function(*args, **{name: next(rest) if arg is ... else arg for name, arg in self.kwargs})
@@ -51,13 +51,13 @@ def div(a: Term, b: Term) -> Term:
 
 
 def power(x: Term, exponent: Any) -> Term | None:
-    """The exponent is no term, but the number itself."""
+    """x to the power of a plain number, not a term. None unless that is one of a few common exponents."""
     root, inverse = apply("sqrt", x), 1 / x
     return {1: x, 2: x * x, 3: x * x * x, -1: inverse, -2: inverse * inverse, 0.5: root, -0.5: 1 / root}.get(exponent)
 
 
 def clamp(x: Term, min: Operand | None = None, max: Operand | None = None) -> Term:
-    """Its gradients are torch's unless both bounds are given as tensors."""
+    """x limited to the bounds that are given. Its gradients are torch's unless both bounds are tensors."""
     x = x if min is None else apply("clamp_min", x, min)
     return x if max is None else apply("clamp_max", x, max)
 
@@ -75,7 +75,7 @@ def _primitive(op: str) -> Formula:
     return lambda *operands: apply(op, *operands)
 
 
-# Their rounding depends on the types, so the lowering adds it.
+# The formulas of casts. Their rounding depends on the types, so the lowering adds it.
 CASTS: tuple[Formula, ...] = (lambda x: x, lambda x, dtype: x if isinstance(dtype, torch.dtype) else None)
 
 _PRIMITIVES = "exp expm1 log log1p sqrt tanh sigmoid erf silu maximum minimum"

@@ -17,7 +17,7 @@ from dgl_hip_ops.torch_compat import without_subclass_functions
 
 
 def _on_views(root: Value) -> Value:
-    """A copy whose tables are new views. One table may come from another, and autograd would then count it twice."""
+    """Copies a value onto new views of its tables. If one table comes from another, autograd would count it twice."""
     copies: dict[Value, Value] = {}
     for value, args in walk(root).items():
         if value.op == "table":
@@ -68,7 +68,7 @@ def with_history(make: Callable[[Value], Tensor], value: Value) -> Any:
 
 
 def follow(deferred: Tensor, tensor: Tensor) -> None:
-    """From now on the deferred tensor's history is that of the real one, which has been changed or is watched."""
+    """Gives the deferred tensor the history of the real one, which has been changed or is watched."""
     with without_subclass_functions():
         if (earlier := deferred.grad_fn) is not None:
             vars(earlier)["is_current"] = False
@@ -76,7 +76,7 @@ def follow(deferred: Tensor, tensor: Tensor) -> None:
 
 
 def adopt(deferred: Tensor, value: Value) -> None:
-    """If a custom function returned the deferred tensor, and so gave it a history, the real one gets that too."""
+    """Gives the real tensor the history that the deferred one got when a custom function returned it, if one did."""
     with without_subclass_functions(), torch.enable_grad():
         if deferred.requires_grad and not value.tensor.requires_grad:
             value.keep(deferred.clone())

@@ -26,7 +26,7 @@ def is_open(x: Value) -> bool:
 
 
 def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) -> bool:
-    """Whether some of a linear map of x is cheaper on node tables, if a row of theirs costs that many edges."""
+    """Whether part of a linear map of x is cheaper on node tables, where a row costs as much as `cost` edges."""
     if not may_skip(x):
         return False
     if x.op == "table":
@@ -53,7 +53,7 @@ def _plus(a: Value, b: Value) -> Value:
 
 
 def _mapped_pair(x: Value, weight: Tensor) -> Value:
-    """For the sum or difference of two gathered rows."""
+    """Maps the sum or difference of two gathered rows by `weight`, on their node tables and in float64."""
     (a, b), weight, subtracts = (arg.detail for arg in x.args), weight.double(), x.detail.formula is formulas.sub
     # What all rows have in common cancels before the product, so it costs no bits at all.
     centre = torch.zeros_like(a.tensor[0]).clamp(*a.tensor.detach().aminmax(dim=0)).nan_to_num(0, 0, 0).double()
@@ -67,7 +67,7 @@ def _mapped_pair(x: Value, weight: Tensor) -> Value:
 
 
 def _mapped(x: Value, weight: Tensor) -> Value:
-    """For a gathered row, or the sum or difference of two."""
+    """Maps a gathered row, or the sum or difference of two, by `weight` on the node tables."""
     x.is_bypassed = True
     if x.op == "pointwise":
         return _mapped_pair(x, weight)
@@ -82,7 +82,7 @@ def _product(values: Tensor, weight: Tensor) -> Tensor:
 
 
 def _parts(x: Value, weight: Tensor) -> Iterator[tuple[Value, Tensor]]:
-    """What lies side by side in x, each with its columns of the weight."""
+    """The parts that are concatenated in x, each with its columns of the weight."""
     if x.op == "cat" and gains(x):
         x.is_bypassed = True
         for part, block in zip(x.args, weight.split([part.shape[-1] for part in x.args], dim=1), strict=True):
@@ -97,7 +97,7 @@ def stays_on_edges(x: Value) -> bool:
 
 
 def hoisted(linear: Value, compute: Callable[[Value], Tensor]) -> Value | None:
-    """The same value as a sum of mapped tables. `compute` gives the parts that have to be mapped on the edges."""
+    """Rewrites a linear layer as a sum of mapped tables, or gives None. `compute` gives the parts left on the edges."""
     x, weight, *bias = linear.args
     if not gains(x):
         return None

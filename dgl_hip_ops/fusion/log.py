@@ -10,12 +10,12 @@ _PLUMBING = ("dgl_hip_ops", "torch", "dgl", "")
 
 
 def is_on() -> bool:
-    """For a record that takes time to put together."""
+    """Whether debug records are logged. Ask before making one that takes time to put together."""
     return _logger.isEnabledFor(logging.DEBUG)
 
 
 def debug(message: str, *args: object) -> None:
-    """Adds the model's line: the nearest that is in one of DGL's layers, or outside the libraries."""
+    """Logs a message with the model's line: the nearest that is in one of DGL's layers, or outside the libraries."""
     if is_on():
         for frame, line in traceback.walk_stack(sys._getframe()):
             module = frame.f_globals.get("__name__", "")
@@ -26,7 +26,7 @@ def debug(message: str, *args: object) -> None:
 
 
 def forced(cause: Any, shape: tuple[int, ...]) -> None:
-    """`cause` is a torch function, the getter of a property, or words. `shape` is the tensor's."""
+    """Logs that `cause` (a torch function, a property's getter, or words) forced an edge tensor of that shape."""
     if is_on():
         named = cause.__self__ if getattr(cause, "__name__", "") == "__get__" else cause
         debug("%s forced an edge tensor of shape %s", getattr(named, "__name__", named), shape)

@@ -33,7 +33,7 @@ class _UnfitError(Exception):
 
 
 def _heads_of_operand(operand: Shape, result: Shape, heads: int) -> int:
-    """It must have all of the result's heads or one, and all of its depth or one."""
+    """How many heads an operand has. Raises unless it has all of the result's heads or one, and so for the depth."""
     if math.prod(operand) in (1, math.prod(result)):
         return 1 if math.prod(operand) < math.prod(result) else heads
     operand = ((1,) * len(result) + operand)[len(operand) :]
@@ -51,14 +51,14 @@ def _rounded(term: Term, dtype: torch.dtype) -> Term:
 
 
 def _cast(term: Term, source: torch.dtype, target: torch.dtype) -> Term:
-    """A narrowing cast rounds the value, and a widening one its gradient."""
+    """The term for a cast. A narrowing cast rounds the value, and a widening one its gradient."""
     if target.itemsize <= source.itemsize:
         return _rounded(term, target)
     return terms.apply(str(term.detail.dtype), term) if term.op == "table" and term.detail.dtype is source else term
 
 
 def _root_term(nodes: tuple[Node, ...], all_heads: int, acc_dtype: torch.dtype) -> Term:
-    """A narrower value is rounded wherever torch would store it.
+    """The term of the last node, in which a narrower value is rounded wherever torch would store it.
 
     The exceptions are what is reduced, a softmax's weights, and a float32 product that was hoisted in float64.
     """

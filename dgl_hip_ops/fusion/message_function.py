@@ -21,18 +21,18 @@ from dgl_hip_ops.torch_compat import CALLS_WITHOUT_ASKING, FUNCTION_MODULES, hid
 
 _OURS = ("dgl_hip_ops.fusion.", "dgl_hip_ops.primitives.", "dgl_hip_ops.runtime.")
 _LIBRARIES = {"torch", "dgl", "dgl_hip_ops", *sys.stdlib_module_names}
-# The modules of C functions that ask, or never read a tensor. A method has none.
+# The modules whose C functions go through __torch_function__, or never read a tensor. A method's module is None.
 _ASKS = {None, *_LIBRARIES, *FUNCTION_MODULES}
 
 
 @functools.lru_cache(maxsize=1024)
 def _sets_data(code: CodeType) -> bool:
-    """Whether it has `tensor.data = value`, which takes the value's memory without asking."""
+    """Whether the code has `tensor.data = value`, which takes the value's memory without asking the subclass."""
     return any([(step.opname, step.argval) == ("STORE_ATTR", "data") for step in dis.get_instructions(code)])
 
 
 def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any], None]:
-    """A profile function that ends the deferring at the first call of code that would not ask."""
+    """A profile function that ends the deferring at the first call of code that would bypass __torch_function__."""
     scopes, depth = scope.this_thread.scopes, len(scope.this_thread.scopes) - 1
 
     @hide_from_dynamo
@@ -74,7 +74,7 @@ def _is_in_an_operator(frame: FrameType | None) -> bool:
 
 
 def _watched(messages: Callable[[], Tensor]) -> Tensor | Value:
-    """A profiler that is written in C cannot be put back, so under one nothing is watched."""
+    """Calls the function with deferring on and its calls watched, except under a C profiler: none can be put back."""
     outer = sys.getprofile()
     with scope.Scope(scope.Mode.ONE_CALL):
         if may_watch := outer is None or callable(outer):
@@ -88,5 +88,5 @@ def _watched(messages: Callable[[], Tensor]) -> Tensor | Value:
 
 
 def call_deferring(messages: Callable[[], Tensor]) -> Tensor | Value:
-    """What the function returns: as an expression, if nothing else holds that."""
+    """Calls a message function with deferring on. Returns an expression if nothing else holds the result."""
     return leaving_only_real(lambda: _watched(messages), "outliving the message function")

@@ -33,7 +33,7 @@ def _value_on(relation: Adjacency, x: Any) -> Value | None:
 
 
 def _binary(op: str, lhs: Value, rhs: Value) -> Value:
-    """DGL lines features up on the right, where torch would also line up the rows."""
+    """The value of `lhs op rhs`. Features are lined up on the right as in DGL; torch would also line up the rows."""
     rank = max(len(lhs.shape), len(rhs.shape))
     args = [x if len(x.shape) == rank else reshaped(x, (1,) * (rank - len(x.shape)) + x.shape) for x in (lhs, rhs)]
     sums, shape = op == "dot" and rank, tuple(map(max, args[0].shape, args[1].shape))
@@ -43,7 +43,7 @@ def _binary(op: str, lhs: Value, rhs: Value) -> Value:
 
 
 def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor | None:
-    """None if the operator is to run on real tensors."""
+    """Defers a message or fuses it into its reduction. None if the operator is to run on real tensors."""
     to_edges, is_compared = message.out_target == EDGE, message.reduce in ("max", "min")
     given = [(lhs, message.lhs_target)] + ([] if rhs is None else [(rhs, message.rhs_target)])
     opened = [_value_on(relation, x) if target == EDGE else None for x, target in given]
@@ -76,7 +76,7 @@ def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tenso
 
 
 def softmax_by_destination(relation: Adjacency, logits: Tensor) -> Tensor:
-    """(nnz, *F) to the same."""
+    """The softmax of (nnz, *F) logits over each destination's edges. It is deferred if they are."""
     if is_compiled() or type(logits) is not Deferred:
         return messages.softmax_by_destination(relation, logits)
     if (value := _value_on(relation, logits)) is None:

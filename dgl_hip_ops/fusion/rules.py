@@ -67,7 +67,7 @@ def _autocast_dtype(x: Value) -> torch.dtype | None:
 
 @functools.lru_cache(maxsize=1024)
 def _result_dtype(call: Call, probes: tuple[Any, ...], device: torch.device, autocast: object) -> torch.dtype | None:
-    """torch says, from a call on empty tensors. `autocast` only tells the cached answers apart."""
+    """The type of a call's result, found on empty tensors; None if no kernel can do it. `autocast` is a cache key."""
     if call.made(call.formula, map(terms.number, range(len(probes)))) is None:
         return None
     operands = [1.0 if probe is None else torch.empty(probe[1], dtype=probe[0], device=device) for probe in probes]
@@ -92,8 +92,8 @@ def _probe(operand: Any) -> tuple[torch.dtype, Shape] | None:
 
 
 def pointwise(function: Any, *args: Any, **kwargs: Any) -> Value | None:
-    """For any function that has a formula."""
-    kwargs.pop("inplace", None)  # which the caller sees to
+    """The rule for any function that has a formula: the value of the call, or None if no kernel can do it."""
+    kwargs.pop("inplace", None)  # the caller handles that
     kinds = _ARRAY if FORMULAS[function] is formulas.power else _ARRAY_OR_NUMBER
     operands = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, kinds)]
     x = _first_value(operands)
@@ -119,12 +119,12 @@ RULES.update({function: functools.partial(pointwise, function) for function in F
 
 
 def summed(x: Value, axes: int, keepdim: bool, dtype: torch.dtype) -> Value:
-    """Over that many of the last axes."""
+    """The sum of x over its last `axes` axes."""
     return Value("sum", (x,), x.shape[:-axes] + (1,) * axes * keepdim, dtype, axes)
 
 
 def _last_axes(x: Value, dim: int | Sequence[int]) -> int:
-    """How many the axes are, if they are the last and the edges' is not among them. Otherwise 0."""
+    """The number of axes in `dim`, if they are the last ones and the edges' is not among them. Otherwise 0."""
     rank = 1 + len(x.shape)
     axes = sorted(axis + rank * (axis < 0) for axis in (dim if isinstance(dim, Sequence) else [dim]))
     return len(axes) if len(axes) < rank and axes == list(range(rank - len(axes), rank)) else 0
@@ -146,7 +146,7 @@ def _mean(x: Value, dim: int | Sequence[int], keepdim: bool = False) -> Value | 
 
 
 def _view(function: Any, x: Value, *args: Any, **kwargs: Any) -> Value | None:
-    """torch works out the shape, on a tensor without memory."""
+    """The rule for a view that keeps the rows. torch works out the shape, on a tensor without memory."""
     view = function(torch.empty(x.full_shape, dtype=x.dtype, device="meta"), *args, **kwargs)
     keeps_rows = view.shape[:1] == x.full_shape[:1] and view.dtype is x.dtype
     return reshaped(x, tuple(view.shape[1:])) if keeps_rows else None
@@ -161,7 +161,7 @@ RULES.update({function: functools.partial(_view, function) for function in _VIEW
 
 @_rule(Tensor.__getitem__)
 def _with_new_axes(x: Value, index: Any) -> Value | None:
-    """As in x[:, None]."""
+    """The rule for indexing that only adds axes, as in x[:, None]."""
     parts = index if isinstance(index, tuple) else (index,)
     only_adds = all([part is None or part is ... or (type(part) is slice and part == slice(None)) for part in parts])
     return _view(Tensor.__getitem__, x, index) if only_adds else None
@@ -186,7 +186,7 @@ def _hstack(tensors: Sequence[Value | Tensor]) -> Value | None:
 
 @_rule(functional.dropout)
 def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value | None:
-    """The mask is a function of one seed, so that every use and both passes see the same."""
+    """The rule for dropout. Its mask is a function of one seed, so that every use and both passes see the same."""
     if not 0 <= p <= 1:
         return None
     if not training or p == 0:
@@ -196,7 +196,7 @@ def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = Fa
 
 
 def dense(x: Value, given: list[Any], width: int, *how: Any) -> Value | None:
-    """A product of x with the given parameters, which has `width` features. `how` is the start of a Dense."""
+    """A product of x with the given parameters, with `width` features. `how` has the first fields of its Dense."""
     if not all([isinstance(y, Tensor) and y.device == x.relation.device for y in given]):
         return None
     dtypes, lower = {x.dtype, *[y.dtype for y in given]}, _autocast_dtype(x)

@@ -1,4 +1,4 @@
-"""Where fusion is on."""
+"""Decides where fusion is on: by scope, by the environment, and by the size of the graph."""
 
 import contextlib
 import enum
@@ -46,7 +46,7 @@ class Region(NamedTuple):
 
 
 def region() -> Region:
-    """The current one."""
+    """The region of autograd that this thread is in."""
     # A custom function's forward turns forward-mode derivatives off, as nothing else but inference mode does.
     is_in_function = not is_forward_mode_enabled() and not torch.is_inference_mode_enabled()
     return Region(saved_tensor_hooks(True), is_in_function, backward_pass_id())
@@ -66,7 +66,7 @@ _FUSES_EVERYWHERE = is_set("DGL_HIP_OPS_FUSE")
 
 
 def mode() -> Mode:
-    """A scope ends at a checkpoint: that runs its function again outside the scope, and both runs must agree."""
+    """This thread's mode. A scope ends at a checkpoint, whose second run is outside it and must match the first."""
     if not CAN_FUSE or is_compiled() or is_transformed() or is_in_forward_mode():
         return Mode.OFF
     scopes = this_thread.scopes
@@ -89,7 +89,7 @@ def _is_large(relation: Adjacency) -> bool:
 
 
 def is_worthwhile(relation: Adjacency) -> bool:
-    """Without the kernels, nothing would be gained."""
+    """Whether fusing pays on this relation: it must be large, and on a device that has kernels."""
     if not _is_large(relation):
         log.debug("nothing is fused on as few as %d edges", relation.num_edges)
         return False
@@ -112,7 +112,7 @@ def is_better_uncompiled(relation: Adjacency) -> bool:
 
 
 class Scope(contextlib.ContextDecorator):
-    """Sets this thread's mode."""
+    """A context manager and decorator that sets this thread's mode."""
 
     def __init__(self, chosen: Mode) -> None:
         self._mode = chosen

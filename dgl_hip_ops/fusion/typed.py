@@ -26,7 +26,7 @@ _NAN, _INFINITY = 2.0**15, 2.0**-14  # marks that any float type holds. No count
 
 
 def are_edge_types(types: object, relation: Adjacency) -> bool:
-    """Whether they are (nnz,) ids on the relation's device."""
+    """Whether `types` is a tensor of (nnz,) ids on the relation's device."""
     is_ids = isinstance(types, Tensor) and types.dtype in ID_DTYPES and types.device == relation.device
     return is_ids and getattr(types, "shape", None) == (relation.num_edges,)
 
@@ -37,7 +37,7 @@ def can_hoist(relation: Adjacency, num_types: int) -> bool:
 
 
 def _checked(types: Tensor, count: int) -> Tensor:
-    """Clamped as well, since a replay brings types that nothing has checked."""
+    """Checks the types and returns them clamped, since a replay brings types that nothing has checked."""
     check_types(types, count)
     return types.clamp(0, count - 1)
 
@@ -81,7 +81,7 @@ _products = lean_apply(_Products)
 
 
 def _on_nodes(rows: Rows, sources: Adjacency, weights: Tensor) -> Value:
-    """For (num_src, blocks * D1) features and (types, blocks, D1, D2) weights, an expression of (nnz, blocks * D2).
+    """Multiplies (num_src, blocks * D1) by (types, blocks, D1, D2) weights, as an expression of (nnz, blocks * D2).
 
     Every source is multiplied once for each type. The edges then gather as if each such pair were a source.
     """
@@ -120,7 +120,7 @@ def of_sources(x: Value, types: Tensor, weights: Tensor) -> Tensor | None:
 
 
 def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]) -> list[Tensor]:
-    """As `of_sources`, for each pair of node features and weights, if nothing else will see the gathered rows.
+    """The deferred typed product of each pair of node features and weights, where nothing else sees the gathered rows.
 
     Its blocks are heads that the layer mixes anyway, so one's NaN may spread to the others.
     """
@@ -137,7 +137,7 @@ def _side_by_side(weights: Tensor) -> Tensor:
 
 
 def on_edges(types: Tensor, *factors: tuple[Tensor, ...]) -> list[Tensor]:
-    """As `on_nodes`, but real, for (nnz, blocks * D1) features. Each block of each type counts as a type of its own."""
+    """The real typed product of each pair of (nnz, blocks * D1) features and weights. Each block counts as a type."""
     num_types, blocks = factors[0][1].shape[:2]
     firsts = _checked(types, num_types)[:, None] * blocks
     groups = (firsts + torch.arange(blocks, device=types.device)).flatten()

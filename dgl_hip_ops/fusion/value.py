@@ -55,7 +55,7 @@ def matmul_precision() -> object:
 
 
 class Value:
-    """What it stands for never changes, whatever happens to its operands or to the tensor that is made of it.
+    """An expression for a value on each edge. Changes in place to its operands or its tensor never alter its meaning.
 
     op           args                   detail
     "table"                             the Rows
@@ -94,7 +94,7 @@ class Value:
 
     @property
     def base(self) -> "Value":
-        """What it is a view of, or itself. The two are changed together."""
+        """The value that this one is a view of, or itself. The two are changed together."""
         return self.args[0].base if self.op == "reshape" else self
 
     @property
@@ -130,12 +130,16 @@ class Value:
         self.kept, self._kept_version = Shared(tensor, tensor.device), version_of(tensor)
 
     def inputs(self) -> tuple["Value", ...]:
-        """What a kernel would now compute it from."""
+        """The values from which a kernel would now compute this one."""
         return () if self.is_intact else (self.hoisted,) if self.hoisted else self.args
 
     @contextlib.contextmanager
     def as_written(self) -> Iterator[None]:
-        """For computing it. Types were settled when it was written, and its tensor must count changes in place."""
+        """A context for computing it, in the modes under which it was written.
+
+        Autocast is off, since the types were settled then. So is inference mode: its tensor must count changes in
+        place.
+        """
         with contextlib.ExitStack() as modes:
             modes.enter_context(torch.inference_mode(False))
             modes.enter_context(torch.set_grad_enabled(self.requires_grad))
@@ -147,7 +151,7 @@ class Value:
 
 
 def walk(root: Value, inputs: Callable[[Value], tuple[Value, ...]] = lambda value: value.args) -> dict[Value, Any]:
-    """Each value that leads to the root with its inputs, which come before it."""
+    """Maps each value that leads to the root to its inputs. A value comes after its inputs."""
     found: dict[Value, tuple[Value, ...]] = {}
     pending: list[tuple[Value, Any]] = [(root, None)]
     while pending:
@@ -161,18 +165,18 @@ def walk(root: Value, inputs: Callable[[Value], tuple[Value, ...]] = lambda valu
 
 
 def table(tensor: Tensor, target: int, relation: Adjacency, sources: Adjacency | None = None) -> Value:
-    """For a tensor that nobody else can change: (rows of the target, *F), or for SHARED just F."""
+    """The value that reads a tensor which nobody else can change: (rows of the target, *F), or for SHARED just F."""
     rows = Rows(Shared(tensor, relation.device), target, relation, sources)
     return Value("table", (), tuple(tensor.shape)[target != SHARED :], tensor.dtype, rows)
 
 
 def borrowed(tensor: Tensor, target: int, relation: Adjacency) -> Value:
-    """As `table`, for a tensor that stays as it is until the value has been used."""
+    """The value that reads a tensor without a copy. The tensor must stay as it is until the value has been used."""
     return table(tensor.detach() if tensor.requires_grad and not torch.is_grad_enabled() else tensor, target, relation)
 
 
 def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
-    """As `table`, for a tensor that may be changed in place before the value is used, or before the backward pass.
+    """The value that reads a tensor which may be changed in place before its use, or before the backward pass.
 
     It is a copy, except in DGL's layers: they change nothing in place, and those that need it copy their arguments.
     A bias is copied there too, since torch would not save it for the backward pass.

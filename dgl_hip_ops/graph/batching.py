@@ -23,7 +23,7 @@ _NO_BATCH = "the sizes do not describe a batch: an edge has an end outside its o
 def repeat_each(
     rows: Sequence[Sequence[int]], counts: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> list[Tensor]:
-    """For each row of n numbers, (sum(counts),): each number as often as its count says. It does not wait."""
+    """Repeats each of a row's n numbers as often as its count says: (sum(counts),) for each row. It does not wait."""
     if (total := sum(counts)) <= tuning_of(device).check_on_host_up_to:
         repeated = torch.from_numpy(np.array(rows, np.int64).repeat(counts, 1))
         return [to_device(row, device, dtype) for row in repeated.unbind()]
@@ -34,7 +34,7 @@ def repeat_each(
 
 
 def end_to_end(relations: Sequence[Adjacency], starts: Sequence[Sequence[int]], shape: Sequence[int]) -> Adjacency:
-    """All their edges, among `shape` nodes. A relation's nodes are numbered from `starts[side][relation]`."""
+    """Joins relations into one among `shape` nodes. A relation's nodes are numbered from `starts[side][relation]`."""
     first, sizes = relations[0], [relation.num_edges for relation in relations]
     check_count("the number of nodes", max(shape), first.id_dtype)
     check_count("the number of edges", sum(sizes), first.id_dtype)
@@ -56,7 +56,7 @@ def _check_alike(graphs: Sequence[Graph]) -> None:
 
 
 def _starts(counts: Iterable[int]) -> list[int]:
-    """One more than the counts: the last is their sum."""
+    """Where each count starts when they are laid end to end, and then their sum."""
     return list(itertools.accumulate(counts, initial=0))
 
 
@@ -104,7 +104,7 @@ def part(
     first_edges: Sequence[int],
     drift: Tensor | None = None,
 ) -> Graph:
-    """One graph of a union. One wait checks its edges, since the sizes are the user's, and `drift` as `split` does."""
+    """Cuts one graph out of a union. One wait checks its edges, as the sizes are the user's, and that `drift` is 0."""
     ends = [
         relation.ids(side)[start : start + size] - first_nodes[pair[side]]
         for relation, pair, size, start in zip(graph.relations, graph.endpoints, sizes, first_edges, strict=True)

@@ -27,7 +27,7 @@ PerType = Sequence[Tensor | None]  # by node type, or by relation
 
 
 class Edges(NamedTuple):
-    """Each is (n,)."""
+    """The source, destination and id of n edges, each (n,)."""
 
     src: Tensor
     dst: Tensor
@@ -35,7 +35,10 @@ class Edges(NamedTuple):
 
 
 class Graph:
-    """It changes only its caches. A format that is not allowed may be built for an operator, but is never shown."""
+    """The relations of a graph on a device, and the formats that it allows. It changes only its caches.
+
+    A format that is not allowed may be built for an operator, but is never shown.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Graph:
         self.id_dtype = relations[0].id_dtype
         self.device = relations[0].device
         self.flattened: dict[tuple[int, ...], Adjacency] = {}  # caches transforms.as_one_relation
-        self.derived: dict[Hashable, Any] = {}  # what is checked for writes before each use
+        self.derived: dict[Hashable, Any] = {}  # caches whose sources are checked for writes before each use
         self.for_sampler: Shared[Relations] | None = None  # caches hops.as_relations
 
     @classmethod
@@ -62,7 +65,7 @@ class Graph:
         coos: Iterable[Sequence[Tensor]],
         allowed: tuple[str, ...] = FORMATS,
     ) -> "Graph":
-        """From each relation's (nnz,) sources and destinations, which are known to be in range."""
+        """Makes a graph from each relation's (nnz,) sources and destinations, which are known to be in range."""
         relations = [
             Adjacency.from_coo(coo[0], coo[1], num_nodes[source], num_nodes[destination])
             for (source, destination), coo in zip(endpoints, coos, strict=True)
@@ -71,11 +74,11 @@ class Graph:
 
     @classmethod
     def single(cls, relation: Adjacency, bipartite: bool, allowed: tuple[str, ...] = FORMATS) -> "Graph":
-        """Of one relation, between two node types or within one."""
+        """Makes a graph of one relation, between two node types or within one."""
         return cls(((0, int(bipartite)),), relation.sizes[: 1 + bipartite], [relation], allowed)
 
     def as_ids(self, name: str, value: Any) -> Tensor:
-        """(n,) ids of this graph's type and device. A tensor must have them already."""
+        """Converts a value to (n,) ids of this graph's type and device. A tensor must have both already."""
         return as_ids(name, value, self.id_dtype, self.device)
 
     def no_ids(self) -> Tensor:
@@ -89,7 +92,7 @@ class Graph:
         return parts[0] if len(parts) == 1 else torch.cat(list(parts)) if parts else self.no_ids()
 
     def edge_ids_of(self, csr: Csr) -> Tensor:
-        """(nnz,), also where they are implicit."""
+        """The (nnz,) edge ids of a matrix, also where they are implicit."""
         return self.arange(csr.nnz) if csr.edge_ids is None else csr.edge_ids
 
     def created(self, etype: int = 0) -> list[str]:
@@ -101,12 +104,12 @@ class Graph:
         return found or [self.allowed[0]]
 
     def original_format(self, etype: int) -> str:
-        """The one to copy if only one is."""
+        """The format to copy if only one is: a matrix that the relation was made from, or else the first built."""
         created, relation = self.created(etype), self.relations[etype]
         return next((name for name in created if name != "coo" and relation.was_given(FORMAT_SIDES[name])), created[0])
 
     def arrays(self, etype: int, name: str) -> tuple[Tensor, ...]:
-        """Sources and destinations for "coo"; otherwise indptr, indices and edge ids."""
+        """The arrays of a format: sources and destinations for "coo"; otherwise indptr, indices and edge ids."""
         relation = self.relations[etype]
         if name == "coo":
             return relation.ids(SRC), relation.ids(DST)
@@ -114,7 +117,7 @@ class Graph:
         return csr.indptr, csr.indices, self.edge_ids_of(csr)
 
     def lend(self, etype: int, name: str) -> None:
-        """Must be called before that format's arrays go to a user, or to another relation."""
+        """Makes a format safe to share. Call it before that format's arrays go to a user, or to another relation."""
         lend(self.relations[etype], name, self.allowed == ("coo",))
 
     def is_volatile(self) -> bool:
@@ -130,16 +133,16 @@ class Graph:
             )
 
     def reverse(self) -> "Graph":
-        """It shares this graph's formats and, as in DGL, allows all."""
+        """The graph with every edge turned round. It shares this graph's formats and, as in DGL, allows all."""
         return Graph(tuple((d, s) for s, d in self.endpoints), self.num_nodes, [r.reverse() for r in self.relations])
 
     def relation_graph(self, etype: int) -> "Graph":
-        """That relation alone."""
+        """The graph of that relation alone."""
         source, destination = self.endpoints[etype]
         return Graph.single(self.relations[etype], source != destination, self.allowed)
 
     def with_formats(self, formats: Iterable[str]) -> "Graph":
-        """Allows only those. It keeps the ones that are there already, or else makes the first."""
+        """A graph that allows only those formats. It keeps the ones that are there already, or else makes the first."""
         allowed = allowed_formats(formats)
         relations = []
         for etype, relation in enumerate(self.relations):
@@ -155,14 +158,14 @@ class Graph:
         return Graph(self.endpoints, self.num_nodes, relations, allowed)
 
     def converted(self, convert: Callable[[Tensor], Tensor]) -> "Graph":
-        """With every array of the created formats moved or cast."""
+        """A copy of the graph, with every array of the created formats moved or cast by `convert`."""
         relations = [
             copy_formats(relation, self.created(etype), convert) for etype, relation in enumerate(self.relations)
         ]
         return Graph(self.endpoints, self.num_nodes, relations, self.allowed)
 
     def as_dtype(self, dtype: torch.dtype) -> "Graph":
-        """With ids of that type, if they fit."""
+        """A copy of the graph with ids of that type. Raises if they do not fit."""
         check_count("the number of nodes", max(self.num_nodes), dtype)
         check_count("the number of edges", max(relation.num_edges for relation in self.relations), dtype)
         return self.converted(lambda ids: ids.to(dtype))

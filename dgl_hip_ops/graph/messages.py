@@ -10,14 +10,14 @@ from dgl_hip_ops.primitives.edge_softmax import check_logits, edge_softmax
 
 
 def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None = None) -> Tensor:
-    """Any SpMM or SDDMM. The operands and the result are (rows of their target, *F). A copy ignores rhs."""
+    """Runs any SpMM or SDDMM. The operands and the result are (rows of their target, *F). A copy ignores rhs."""
     rhs = None if message.op == "copy" else rhs
     check_operands(lhs, rhs, relation.sizes, relation.device, message)
     return binary_reduce(lhs, rhs, relation.formats(targets_written(lhs, rhs, message)), message)
 
 
 def softmax_by_destination(relation: Adjacency, logits: Tensor) -> Tensor:
-    """(nnz, *F) to the same."""
+    """The softmax of (nnz, *F) logits over each destination's edges, in the same shape."""
     check_logits(logits, relation.sizes, relation.device)
     return edge_softmax(logits, Formats(*relation.sizes, None, relation.csr(DST), relation.ids(SRC), relation.ids(DST)))
 

@@ -36,7 +36,10 @@ def in_id_order(graph: Graph, etype: int) -> Edges:
 
 
 def stored_format(graph: Graph, etype: int) -> str:
-    """The COO if there is one, then the CSC, then the CSR. A matrix in the order of the edge ids counts as a COO."""
+    """The format whose order the edges are listed in: the COO if there is one, then the CSC, then the CSR.
+
+    A matrix in the order of the edge ids counts as a COO.
+    """
     created = graph.created(etype)
     is_coo = "coo" in created or graph.relations[etype].csr(FORMAT_SIDES[created[-1]]).edge_ids is None
     return "coo" if is_coo else created[-1]
@@ -91,7 +94,7 @@ def incident_edges(graph: Graph, etype: int, side: int, nodes: Tensor) -> Edges:
 
 
 def degrees(graph: Graph, etype: int, side: int, nodes: Tensor | None) -> Tensor:
-    """Of all nodes, if none are given."""
+    """The degrees of `nodes` at that side, or of all nodes if none are given."""
     graph.require(f"finding {('out', 'in')[side]}-degrees", _FORMAT_OF_SIDE[side], "coo")
     relation = graph.relations[etype]
     if nodes is None:
@@ -155,7 +158,7 @@ def first_edge_between(graph: Graph, etype: int, src: Tensor, dst: Tensor, must_
 
 
 def has_edges_between(graph: Graph, etype: int, src: Tensor, dst: Tensor) -> Tensor:
-    """(n,) bools for n pairs of nodes."""
+    """Whether an edge joins each of n pairs of nodes, as (n,) bools."""
     return first_edge_between(graph, etype, src, dst) >= 0
 
 

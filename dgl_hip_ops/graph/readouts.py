@@ -23,7 +23,7 @@ def _segments(lengths: Tensor, rows: int) -> Csr:
 
 
 def softmax(values: Tensor, lengths: Tensor) -> Tensor:
-    """(rows, *F) to the same, over the rows of each graph."""
+    """The softmax of (rows, *F) values over the rows of each graph, in the same shape."""
     sizes = (0, lengths.shape[0], values.shape[0])
     check_logits(values, sizes, lengths.device)
     csc = _segments(lengths, sizes[EDGE])
@@ -32,7 +32,7 @@ def softmax(values: Tensor, lengths: Tensor) -> Tensor:
 
 
 def broadcast(values: Tensor, lengths: Tensor, rows: int) -> Tensor:
-    """(graphs, *F) to (rows, *F). Unlike repeat_interleave it does not wait, and its gradient is deterministic."""
+    """Repeats (graphs, *F) to (rows, *F). Unlike repeat_interleave, it never waits and has a deterministic gradient."""
     sizes = (0, lengths.shape[0], rows)
     check_features("graph_feat", values, sizes[DST], lengths.device)
     check_sizes(sizes)
@@ -40,7 +40,7 @@ def broadcast(values: Tensor, lengths: Tensor, rows: int) -> Tensor:
 
 
 def top_rows(values: Tensor, lengths: Tensor, k: int, descending: bool, column: int | None) -> tuple[Tensor, Tensor]:
-    """Of (rows, F), each graph's first k as (graphs, k, F), and their positions in it.
+    """Each graph's first k rows of (rows, F), as (graphs, k, F), and their positions in that graph.
 
     They are ranked by one column, or each column by itself, and the earlier of equals comes first. A graph with fewer
     rows is padded with an infinity. All rows are sorted together, since padding them would wait for the longest.

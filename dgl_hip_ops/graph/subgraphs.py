@@ -18,7 +18,7 @@ from dgl_hip_ops.runtime import tuning_of
 
 
 class Subgraph(NamedTuple):
-    """With the parent's id of each node (if they were renumbered) and edge. The names are DGL's."""
+    """A subgraph, with the parent's id of each node (if they were renumbered) and edge. The names are DGL's."""
 
     graph: Graph
     induced_nodes: Sequence[Tensor]
@@ -26,7 +26,7 @@ class Subgraph(NamedTuple):
 
 
 def of_edges(graph: Graph, edges: Sequence[Edges]) -> Subgraph:
-    """Keeps every node."""
+    """The subgraph of each relation's given edges, with every node kept."""
     return Subgraph(Graph.from_coos(graph.endpoints, graph.num_nodes, edges), [], [part.ids for part in edges])
 
 
@@ -60,7 +60,7 @@ def _subgraph(graph: Graph, edges: Sequence[Edges], relabel_nodes: bool) -> Subg
 
 
 def _renumber_one(graph: Graph, edge_ids: Tensor | None) -> tuple[Graph, list[Tensor]]:
-    """As `_renumber`, for one node type and one relation."""
+    """Keeps those edges (None for all) of a homogeneous graph, numbers their ends anew, and gives the old ids too."""
     (relation,) = graph.relations
     nodes, src, dst = number_endpoints(relation.ids(SRC), relation.ids(DST), edge_ids, graph.num_nodes[0])
     return Graph.single(Adjacency.from_coo(src, dst, nodes.shape[0], nodes.shape[0]), False), [nodes]
@@ -71,7 +71,7 @@ def _is_homogeneous(graph: Graph) -> bool:
 
 
 def edge_subgraph(graph: Graph, edge_ids: Sequence[Tensor], relabel_nodes: bool) -> Subgraph:
-    """Of (n,) edges of each relation."""
+    """The subgraph of (n,) edges of each relation."""
     if relabel_nodes and _is_homogeneous(graph):
         return Subgraph(*_renumber_one(graph, edge_ids[0]), edge_ids)
     given = list(zip(graph.relations, edge_ids, strict=True))
@@ -83,7 +83,7 @@ def edge_subgraph(graph: Graph, edge_ids: Sequence[Tensor], relabel_nodes: bool)
 
 
 def without_edges(graph: Graph, etype: int, ids: Tensor) -> Subgraph:
-    """Keeps every node, and every edge but (n,) of that relation."""
+    """The subgraph with every node, and every edge but the (n,) `ids` of that relation."""
     return of_edges(
         graph,
         [
@@ -96,7 +96,7 @@ def without_edges(graph: Graph, etype: int, ids: Tensor) -> Subgraph:
 
 
 def incident_subgraph(graph: Graph, nodes: Sequence[Tensor], side: int, relabel_nodes: bool) -> Subgraph:
-    """Of the edges that have one of each type's (n,) nodes at that side."""
+    """The subgraph of the edges that have one of each type's (n,) nodes at that side."""
     edges = [
         queries.incident_edges(graph, etype, side, nodes[pair[side]]) for etype, pair in enumerate(graph.endpoints)
     ]
@@ -104,7 +104,10 @@ def incident_subgraph(graph: Graph, nodes: Sequence[Tensor], side: int, relabel_
 
 
 def node_subgraph(graph: Graph, nodes: Sequence[Tensor]) -> Subgraph:
-    """Costs the degrees of the nodes, not the size of the graph. Each copy of a source gets its edges."""
+    """The subgraph among each type's nodes. Each copy of a repeated source gets its edges.
+
+    It costs the degrees of the nodes, not the size of the graph.
+    """
     if len(nodes) > 1:  # a type may be in no relation that is looked at
         check_ranges([("nodes", ids, limit) for ids, limit in zip(nodes, graph.num_nodes, strict=True)])
     side, edges = SRC if "csr" in graph.allowed or "coo" in graph.allowed else DST, []

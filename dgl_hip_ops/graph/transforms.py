@@ -25,7 +25,7 @@ class Simplified(NamedTuple):
 
 
 def to_simple(graph: Graph) -> Simplified:
-    """One edge for each pair, in ascending order of the pairs."""
+    """Merges parallel edges, leaving one edge for each pair, in ascending order of the pairs."""
     coos, multiplicities, new_ids = [], [], []
     for etype, relation in enumerate(graph.relations):
         keys, order = sorted_pairs(graph, etype)
@@ -38,7 +38,7 @@ def to_simple(graph: Graph) -> Simplified:
 
 
 def line_graph(graph: Graph, backtracking: bool) -> Graph:
-    """An edge from each edge to every other that starts where it ends."""
+    """The graph whose nodes are the edges, each linked to every other that starts where it ends."""
     (relation,) = graph.relations
     src, dst, count = relation.ids(SRC), relation.ids(DST), relation.num_edges
     # Not the graph's own CSR, whose rows need not be in the order of the edge ids.
@@ -54,7 +54,7 @@ def _extended(relation: Adjacency, src: Tensor, dst: Tensor) -> Adjacency:
 
 
 def with_nodes(graph: Graph, node_type: int, count: int) -> Graph:
-    """With `count` more nodes of that type, which have no edges."""
+    """The graph with `count` more nodes of that type, which have no edges."""
     counts = [known + count * (number == node_type) for number, known in enumerate(graph.num_nodes)]
     check_count("the number of nodes", counts[node_type], graph.id_dtype)
     relations = list(graph.relations)
@@ -68,7 +68,7 @@ def with_nodes(graph: Graph, node_type: int, count: int) -> Graph:
 
 
 def with_edges(graph: Graph, etype: int, src: Tensor, dst: Tensor, most_at_a_node: Sequence[int | None]) -> Graph:
-    """With (n,) more edges, which are in range. `most_at_a_node` bounds their degrees on each side, if known."""
+    """The graph with (n,) more edges, all in range. `most_at_a_node` bounds their degrees on each side, if known."""
     old, relations = graph.relations[etype], list(graph.relations)
     relations[etype] = _extended(old, src, dst)
     for side, more in enumerate(most_at_a_node):
@@ -78,7 +78,10 @@ def with_edges(graph: Graph, etype: int, src: Tensor, dst: Tensor, most_at_a_nod
 
 
 def with_reverse_edges(graph: Graph, exclude_loops: bool) -> tuple[Graph, list[Tensor | None]]:
-    """Also returns the ids of each relation's edges that were reversed, or None for all. Each is within one type."""
+    """Adds each edge's reverse, and also returns each relation's ids that were reversed, or None for all.
+
+    Every relation must lie within one node type.
+    """
     relations, reversed_ids = [], []
     for relation in graph.relations:
         src, dst, ids = relation.ids(SRC), relation.ids(DST), None
@@ -98,7 +101,7 @@ class Origins(NamedTuple):
 
 
 def origins(graph: Graph, types: Sequence[int], counts: Sequence[int]) -> Origins:
-    """For `counts` items of each of `types`, one type after another. Both tensors are int64."""
+    """The type and id, both int64, of `counts` items of each of `types`, laid out one type after another."""
     starts = list(itertools.accumulate(counts, initial=0))
     type_of_each, start_of_each = repeat_each([types, starts[:-1]], counts, torch.int64, graph.device)
     return Origins(types, type_of_each, torch.arange(starts[-1], device=graph.device).sub_(start_of_each))

@@ -19,7 +19,7 @@ _VALUES_AN_EDGE = 12  # the three formats of a relation have six int64 an edge, 
 
 
 def _operands(graph: Graph, message: Message, lhs: PerType, rhs: PerType, etype: int) -> tuple[Tensor, ...]:
-    """One or two for that relation, or none if it has no edges and lacks one."""
+    """That relation's one or two operands, or none if it has no edges and lacks one."""
     keys, (op, lhs_target, rhs_target, *_) = (*graph.endpoints[etype], etype), message
     operands: Any = (lhs[keys[lhs_target]],) if op == "copy" else (lhs[keys[lhs_target]], rhs[keys[rhs_target]])
     if all([operand is not None for operand in operands]):

@@ -27,7 +27,7 @@ def kind_of(value: Array) -> Kind:
 
 
 def to_torch(value: Array) -> Any:
-    """Without a copy. What is not an array passes through, for the checks to judge."""
+    """Any DLPack array as a tensor, without a copy. What is not an array passes through, for the checks to judge."""
     if not _is_foreign(value):
         return value
     if isinstance(value, np.ndarray) and not (value.dtype.isnative and min(value.strides, default=0) >= 0):
@@ -36,5 +36,5 @@ def to_torch(value: Array) -> Any:
 
 
 def to_kind(tensor: Tensor, kind: Kind) -> Array:
-    """Without a copy."""
+    """A tensor as an array of that library, without a copy."""
     return tensor if kind is None else kind.from_dlpack(tensor.detach())

@@ -31,7 +31,7 @@ class Watch:
         self._copies: Shared[list[Tensor]] | None = None
 
     def has_seen_a_write(self, by_value: bool) -> bool:
-        """Whether torch counted one; or whether the values differ from those at the first call `by_value`.
+        """Whether torch counted a write, or with `by_value` whether the values differ from the first such call's.
 
         That waits for a GPU. Compiled code cannot branch on it, so there it raises by itself.
         """

@@ -21,7 +21,7 @@ def _compressed(matrix: Matrix, side: int) -> Csr:
 
 
 def coo_to_csr(matrix: Coo) -> Csr:
-    """Stable: a row's entries keep their order, and `data` says which edge each is.
+    """Converts a Coo to a Csr. A row's entries keep their order, and `data` says which edge each is.
 
     Rows that already ascend are not sorted again, and the result then shares the columns.
     """
@@ -36,7 +36,7 @@ def csr_transpose(matrix: Csr) -> Csr:
 
 
 def csr_to_coo(matrix: Csr) -> Coo:
-    """The entries in the same order, with the same `data`."""
+    """Converts a Csr to a Coo. The entries keep their order and their `data`."""
     check_matrix(matrix, Csr)
     rows = matrix._uncached().ids(SRC)
     return Coo._of(rows, matrix._second, (matrix.num_rows, matrix.num_cols), matrix._data, matrix._kind)

@@ -27,7 +27,7 @@ Self = TypeVar("Self", bound="Matrix")
 
 
 class Matrix:
-    """An entry is an edge from its row to its column. It shares its arrays, and sees writes to them."""
+    """A sparse matrix whose entries are edges from row to column. It shares its arrays, and sees writes to them."""
 
     _FORMAT: str
     _watch: Watch | None = None
@@ -54,7 +54,7 @@ class Matrix:
     def _of(
         cls: type[Self], first: Tensor, second: Tensor, shape: tuple[int, int], data: Tensor | None, kind: Kind
     ) -> Self:
-        """From tensors of the right form. Their values are checked when first used."""
+        """Makes a matrix from tensors of the right form. Their values are checked when first used."""
         matrix = cls.__new__(cls)
         matrix._first, matrix._second, matrix._data, matrix._kind = first, second, data, kind
         matrix.num_rows, matrix.num_cols = shape
@@ -72,7 +72,7 @@ class Matrix:
         raise NotImplementedError
 
     def _adjacency(self, by_value: bool = True) -> Adjacency:
-        """As the arrays are now. Its edge ids are the entries' positions, whatever `data` is.
+        """The checked relation of the arrays as they are now. Its edge ids are the entries' positions, not `data`.
 
         `by_value` also finds writes that torch does not count. Whoever builds or reads another format needs that.
         """
@@ -85,13 +85,13 @@ class Matrix:
         return self._checked
 
     def _trust(self, checked: Adjacency, edge_limit: int | None) -> None:
-        """Takes what is known of the arrays as they are now, in place of all that was known."""
+        """Records what is known of the arrays as they are now, in place of all that was known."""
         self._checked, self._edge_limit, self._data_by_row = checked, edge_limit, None
         arrays = [ids for ids in (self._first, self._second, self._data) if ids is not None]
         self._watch = None if is_recording(self._first.device) else Watch(arrays)
 
     def _uncached(self) -> Adjacency:
-        """As `_adjacency`, but what it builds is the caller's own."""
+        """The checked relation with caches of its own, so that the formats which it builds belong to the caller."""
         if is_capturing(self._first.device):  # a check would wait
             return copy_formats(self._adjacency(), [self._FORMAT])
         return self._check(is_private=True)
@@ -146,12 +146,12 @@ class Matrix:
 
 
 def _as_size(size: int) -> int:
-    """A symbolic size must stay one, or torch.compile would compile again for each value."""
+    """A size as an int. A symbolic size stays one, or torch.compile would compile again for each value."""
     return size if is_dynamo_compiling() else operator.index(size)
 
 
 class Coo(Matrix):
-    """Entry i is at (rows[i], cols[i]), and has the edge id data[i], or i."""
+    """A sparse matrix in coordinate format. Entry i is at (rows[i], cols[i]), and has the edge id data[i], or i."""
 
     _FORMAT = "coo"
 
@@ -160,14 +160,17 @@ class Coo(Matrix):
 
     @property
     def rows(self) -> Array:
+        """The row of each entry."""
         return to_kind(self._first, self._kind)
 
     @property
     def cols(self) -> Array:
+        """The column of each entry."""
         return to_kind(self._second, self._kind)
 
     @property
     def row_sorted(self) -> bool:
+        """Whether the rows ascend."""
         return bool((self._first.diff() >= 0).all())
 
     @property
@@ -188,7 +191,10 @@ class Coo(Matrix):
 
 
 class Csr(Matrix):
-    """Row r has the columns indices[indptr[r]:indptr[r + 1]]. Edge ids are `data`, or positions."""
+    """A sparse matrix in compressed row format.
+
+    Row r has the columns indices[indptr[r]:indptr[r + 1]]. An entry's edge id is in `data`, or else is its position.
+    """
 
     _FORMAT = "csr"
 
@@ -197,10 +203,12 @@ class Csr(Matrix):
 
     @property
     def indptr(self) -> Array:
+        """Where each row's entries start, and then where the last row's end."""
         return to_kind(self._first, self._kind)
 
     @property
     def indices(self) -> Array:
+        """The column of each entry."""
         return to_kind(self._second, self._kind)
 
     @property
@@ -213,7 +221,7 @@ class Csr(Matrix):
 
 
 def check_matrix(matrix: object, *kinds: type[Matrix]) -> None:
-    """The argument is a matrix of one of those classes."""
+    """Raises unless the argument is a matrix of one of those classes."""
     if not isinstance(matrix, kinds):
         wanted = " or ".join(f"ops.{kind.__name__}" for kind in kinds)
         raise InputError(f"matrix must be an {wanted}, but got {type(matrix).__name__}")

@@ -36,7 +36,7 @@ def _mapped(name: str, matrix: Matrix, operand: Array, target: int, ids: Array |
 def _redirected(
     relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None, out_map: Tensor, out_size: int
 ) -> Tensor:
-    """As pass_messages, but what is bound for row i goes to row out_map[i] of `out_size`."""
+    """Passes messages, but sends what is bound for row i to row out_map[i] of `out_size`."""
     op, lhs_target, rhs_target, out_target, reduce, *_ = message
     if out_target == EDGE:
         rows = distinct_ids(out_map, "without a reducer out_map")
@@ -64,7 +64,7 @@ def binary_reduce(
     out_map: Array | None = None,
     out_size: int | None = None,
 ) -> Array:
-    """out[v] = reducer over the entries e = (u, v) of op(lhs[lhs_target], rhs[rhs_target]).
+    """Computes out[v] = reducer over the entries e = (u, v) of op(lhs[lhs_target], rhs[rhs_target]).
 
     `op` is add, sub, mul, div, dot (over the last axis) or copy (of lhs). `reducer` is sum, mean,
     max, min or prod, or none for a result on each entry. A target is "u" (the row), "v" (the column)

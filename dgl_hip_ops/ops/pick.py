@@ -19,12 +19,12 @@ from dgl_hip_ops.primitives.sample_rows import naming_bad_values
 
 
 def uniform_picker(fanout: int, replace: bool = False) -> Picker:
-    """Picks as csr_row_wise_sampling_uniform does."""
+    """A picker that takes `fanout` entries of each row, all equally likely, as csr_row_wise_sampling_uniform does."""
     return pickers.uniform(as_fanout("fanout", fanout, replace), replace)
 
 
 def weighted_picker(weights: Array, fanout: int, replace: bool = False) -> Picker:
-    """Picks by a weight or a mask for each edge id, as csr_row_wise_sampling does."""
+    """A picker that takes `fanout` entries by a weight or a mask for each edge id, as csr_row_wise_sampling does."""
     given = to_torch(weights)
     given = given if isinstance(given, Tensor) else torch.as_tensor(given)  # it would move one to a default device
     values = as_edge_values("weights", given, len(given) if given.dim() else 1)
@@ -40,7 +40,10 @@ def weighted_picker(weights: Array, fanout: int, replace: bool = False) -> Picke
 
 
 def per_type_picker(fanouts: Sequence[int], replace: bool = False, weights: Array | None = None) -> Picker:
-    """For the per-type templates: a fanout for each type, and perhaps a weight for each edge id."""
+    """A picker for the per_etype templates, which takes fanouts[t] of a row's entries of type t.
+
+    It picks uniformly, or by `weights`, which has a value for each edge id.
+    """
     if not len(fanouts):
         raise InputError("fanouts must have a value for each type, but is empty")
     make = uniform_picker if weights is None else functools.partial(weighted_picker, weights)
@@ -66,7 +69,7 @@ def _checked_result(name: str, result: object, device: torch.device, length: int
 
 
 def _guarded(picker: Picker) -> Picker:
-    """A user's functions may return anything, and a wrong place would read another row."""
+    """Wraps a user's picker so that its results are checked. A wrong place would read another row."""
 
     def count(candidates: Candidates) -> Tensor:
         degrees = candidates.degrees
@@ -111,7 +114,10 @@ def csr_row_wise_pick(matrix: Csr, rows: Array, picker: Picker) -> Coo:
 
 
 def coo_row_wise_pick(matrix: Coo, rows: Array, picker: Picker) -> Coo:
-    """Like csr_row_wise_pick. The first call sorts the matrix, and later ones reuse that."""
+    """The entries of a Coo that `picker` chooses from each of `rows`, grouped in the order of `rows`.
+
+    The first call sorts the matrix, and later ones reuse that.
+    """
     check_matrix(matrix, Coo)
     return _pick(matrix, rows, picker)
 
@@ -131,6 +137,10 @@ def csr_row_wise_per_etype_pick(
 def coo_row_wise_per_etype_pick(
     matrix: Coo, rows: Array, type_offsets: Any, picker: Picker, sorted_by_type: bool = False
 ) -> Coo:
-    """Like csr_row_wise_per_etype_pick. The first call sorts the matrix, and later ones reuse that."""
+    """Picks from each edge type of each row of a Coo on its own. Type t's edge ids start at type_offsets[t].
+
+    The result and `sorted_by_type` are as in csr_row_wise_per_etype_pick. The first call sorts the matrix, and later
+    ones reuse that.
+    """
     check_matrix(matrix, Coo)
     return _pick(matrix, rows, picker, type_offsets, sorted_by_type)

@@ -12,17 +12,17 @@ from dgl_hip_ops.primitives.sample_weighted import sample
 
 
 def as_coo(matrix: Matrix, picks: Picks) -> Coo:
-    """Picks from the matrix, as a matrix of its shape and kind."""
+    """The picked entries as a Coo of the matrix's shape and kind."""
     return Coo._of(picks.rows, picks.cols, (matrix.num_rows, matrix.num_cols), picks.edge_ids, matrix._kind)
 
 
 def csr_row_wise_sampling(
     matrix: Csr, rows: Array, fanout: int, weights: Array | None = None, replace: bool = False
 ) -> Coo:
-    """Like csr_row_wise_sampling_uniform, with a weight or a mask for each edge id.
+    """Picks `fanout` entries from each of `rows`, by a weight or a mask for each edge id.
 
-    Entries are drawn one after another in proportion to their weights, and never with a weight of
-    zero. A negative, infinite or NaN weight in one of the rows is an error.
+    Entries are drawn one after another in proportion to their weights, and never with a weight of zero. A negative,
+    infinite or NaN weight in one of the rows is an error. The rest is as in csr_row_wise_sampling_uniform.
     """
     check_matrix(matrix, Csr)
     ids = matrix._as_ids("rows", rows)

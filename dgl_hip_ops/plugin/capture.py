@@ -48,7 +48,7 @@ class _Unread(Column):
 
 
 class DglGraphs:
-    """A GraphLibrary, where the methods are described."""
+    """Takes DGLGraphs apart and puts them together for a replay. GraphLibrary describes the methods."""
 
     graph_class = dgl.DGLGraph
 
@@ -129,7 +129,7 @@ def _captured_class(kind: Any) -> type:
         return captured._replayer(*args, **kwargs)
 
     def forward(captured: Any) -> Callable[..., Any]:
-        """Replays, unless a wrapper has replaced it. What the class makes by itself, such as a slice, is plain."""
+        """The replaying method, or a wrapper that replaced it. A model made by the class, such as a slice, is plain."""
         if (wrapper := _slot(captured, "_forward")) is not None:
             return wrapper
         return types.MethodType(replaying if replayer_of(captured) else kind.forward, captured)

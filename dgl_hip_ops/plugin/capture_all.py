@@ -54,7 +54,7 @@ def _replayer(module: torch.nn.Module, stock: Callable[..., Any]) -> Replayer:
 
 
 def capturing(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Stands in for Module.__call__."""
+    """Has each outermost module that is called with a graph record and replay its passes, for `run --capture`."""
 
     @functools.wraps(stock)
     def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -37,7 +37,7 @@ def check_unique(what: str, values: Iterable[Hashable]) -> None:
 
 
 def digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """The MD5, which GraphBolt's own records hold too, of each of these files that exists."""
+    """The MD5 of each of these files that exists. GraphBolt's own records hold MD5s too."""
     found = {}
     for name in dict.fromkeys(names):
         if (folder / name).is_file():
@@ -50,7 +50,7 @@ def digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def write_record(path: Path, **record: Any) -> None:
-    """Stores plain values and a version number."""
+    """Writes a record of plain values, with a version number, as JSON."""
     path.write_text(json.dumps({"version": _RECORD_VERSION, **record}, indent=1))
 
 

@@ -16,7 +16,7 @@ VERSION = 1
 
 
 def _own_storage(ids: Tensor) -> Tensor:
-    """Pickling a view would write all that it is a view of."""
+    """The ids, copied if they are a view. Pickling a view would write all that it is a view of."""
     return ids if ids.untyped_storage().nbytes() == ids.nbytes else ids.clone()
 
 
@@ -52,7 +52,7 @@ def restore(state: dict[str, Any]) -> Any:
 
 
 def restore_pinned(state: Any) -> Any:
-    """From DGL's own state of a CPU graph. It is left unpinned in a worker, without a GPU, or if mapped to one."""
+    """Unpickles DGL's own state of a CPU graph and pins it, except in a worker, without a GPU, or if mapped to one."""
     index = HeteroGraphIndex.__new__(HeteroGraphIndex)
     index.__setstate__(state)
     can_pin = not get_worker_info() and "_device" not in vars(index) and torch.cuda.is_available()

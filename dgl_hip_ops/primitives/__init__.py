@@ -10,7 +10,7 @@ from dgl_hip_ops.primitives.common.library import OPERATORS, Operator
 
 
 def all_operators() -> dict[str, Operator]:
-    """By name, after importing every module here."""
+    """Every operator by name. It imports each module here to find them."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     return OPERATORS

@@ -16,7 +16,7 @@ from dgl_hip_ops.primitives.common.examples import NODES, features
 from dgl_hip_ops.primitives.common.launching import ceil_div
 from dgl_hip_ops.primitives.common.real_rows import check_row_count, real_rows
 
-TENSORS = 4  # a launch
+TENSORS = 4  # the most that one launch clears
 
 
 def _reference(tensors: Sequence[Tensor], count: Tensor) -> None:
@@ -57,6 +57,6 @@ def clear_rows(tensors: Sequence[Tensor], count: Tensor) -> None:
 
 
 def examples() -> Iterator[tuple[list[Tensor], Tensor]]:
-    """Rows that are aligned and rows that are not. `doctor` runs them, as it does an operator's."""
+    """Yields inputs with rows that are aligned and rows that are not. `doctor` runs them."""
     tensors = [features(NODES, 64), features(NODES, 3, dtype=torch.float16), features(NODES, dtype=torch.uint8)]
     yield tensors, torch.tensor(NODES - 43)

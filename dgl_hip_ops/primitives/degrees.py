@@ -22,12 +22,12 @@ def _launch_degrees(indptr: Tensor) -> Tensor:
 
 @register(fake=lambda indptr: indptr.new_empty(indptr.shape[0] - 1), examples=lambda: [(skewed_csr().indptr,)])
 def degrees(indptr: Tensor, /) -> Tensor:
-    """(rows + 1,) to (rows,)."""
+    """The (rows,) degrees of a CSR, from its (rows + 1,) indptr."""
     return backend(indptr.device, _launch_degrees, torch.diff)(indptr)
 
 
 def _reference_divide(values: Tensor, indptr: Tensor) -> Tensor:
-    """Half types cannot hold a degree, so they are divided in float32."""
+    """Divides each row by its degree, in torch. Half types cannot hold a degree, so they are divided in float32."""
     divisors = indptr.diff().clamp_(min=1).view(-1, *[1] * (values.dim() - 1))
     return values / divisors if values.element_size() > 2 else (values / divisors.float()).to(values.dtype)
 
@@ -47,7 +47,7 @@ def _examples() -> Iterator[tuple[Tensor, Tensor]]:
 
 @register(fake=lambda values, _: values.new_empty(values.shape), examples=_examples)
 def divide_by_degrees(values: Tensor, indptr: Tensor, /) -> Tensor:
-    """Each row of (rows, *F) over its degree, or over 1 if that is 0: the gradient of a mean, as that of a sum."""
+    """Divides each row of (rows, *F) by its degree, or by 1 for 0. That turns a mean's gradient into a sum's."""
     if not values.numel():
         return values.new_empty(values.shape)
     return backend(indptr.device, _launch_divide, _reference_divide)(values.contiguous(), indptr)

@@ -51,5 +51,5 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=_new_result, examples=_examples)
 def farthest_points(points: Tensor, starts: Tensor, picks: int, /) -> Tensor:
-    """(B, picks) positions in (B, N, D) clouds of float32 or float64, from (B,) int64 starts that are in range."""
+    """Picks (B, picks) far-apart positions in (B, N, D) float32 or float64 clouds, from (B,) int64 starts in range."""
     return backend(points.device, _launch, _reference)(points.detach().contiguous(), starts, picks)

@@ -78,7 +78,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 def knn(
     points: Tensor, queries: Tensor, point_sizes: list[int], query_sizes: list[int], k: int, excludes_self: bool, /
 ) -> Tensor:
-    """(m, k): the points nearest to each of (m, D) queries, nearest first, among its segment of the (n, D) points.
+    """The (m, k) points nearest to each of (m, D) queries, nearest first, within its segment of the (n, D) points.
 
     Both are float32 or float64, and every segment must have k points to choose from. With `excludes_self`, the
     queries are the points, and none is its own neighbour.

@@ -72,6 +72,6 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=fake_picks, examples=_examples, replayable=False)
 def least_noise(csr: Csr, rows: Tensor, weights: Tensor | None, fanout: int, noise: Noise, /) -> Picks:
-    """From each of (n,) rows, the `fanout` (1 or more) entries whose column's noise over the (nnz,) weight is least."""
+    """Picks from each of (n,) rows the `fanout` (1 or more) entries of least column noise over (nnz,) weight."""
     with naming_bad_values("nodes", csr, rows, weights):
         return backend(rows.device, _launch, _reference)(csr, rows, weights, fanout, noise)

@@ -47,7 +47,7 @@ def _launch_endpoints(src: Tensor, dst: Tensor, ids: Tensor, checks: bool) -> tu
     replayable=False,
 )
 def find_endpoints(src: Tensor, dst: Tensor, ids: Tensor, checks: bool, /) -> tuple[Tensor, Tensor]:
-    """Those of (n,) of the (nnz,) edges. Without `checks` it does not wait, and an id out of range gives -1."""
+    """The ends of (n,) of the (nnz,) edges. Without `checks` it does not wait, and an id out of range gives -1."""
     out_src, out_dst, failed = backend(ids.device, _launch_endpoints, _reference_endpoints)(src, dst, ids, checks)
     if failed:
         check_ranges([("the edge id array", ids, src.shape[0])])
@@ -73,7 +73,7 @@ def _launch_degrees(indptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     replayable=False,
 )
 def find_degrees(indptr: Tensor, rows: Tensor, name: str, /) -> Tensor:
-    """Those of (n,) rows, which an error calls `name`."""
+    """The degrees of (n,) rows. It checks their ids, which an error calls `name`."""
     out, failed = backend(rows.device, _launch_degrees, _reference_degrees)(indptr, rows)
     if failed.item():
         check_ranges([(name, rows, indptr.shape[0] - 1)])

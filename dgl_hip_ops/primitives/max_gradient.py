@@ -62,7 +62,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=_new_result, examples=_examples)
 def max_gradient(gradient: Tensor, argmax: Tensor, graph: Formats, /) -> Tensor:
-    """(num_dst, *F) to (num_src, *F): each value is added to the source of the edge that is its argmax.
+    """Adds each of (num_dst, *F) gradients to the source of the edge that is its argmax, giving (num_src, *F).
 
     The graph needs its CSR and CSC. With its COO too, the work does not grow with the edges.
     """

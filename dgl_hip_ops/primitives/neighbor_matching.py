@@ -77,7 +77,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=lambda csr, *_: csr.indptr.new_empty(csr.indptr.shape[0] - 1), examples=_examples, replayable=False)
 def neighbor_matching(csr: Csr, weights: Tensor | None, key: int, /) -> Tensor:
-    """(rows,): for each node of a square matrix, the lower id of its pair, or its own if it has no partner.
+    """Pairs the nodes of a square matrix. Gives (rows,): the lower id of each node's pair, or its own if it is alone.
 
     In each pair, one node took its heaviest free neighbour. `weights` is (nnz,) in float64, by edge id. Loops, and
     edges whose weight is negative or NaN, are left out. No other edge joins two nodes that have no partner.

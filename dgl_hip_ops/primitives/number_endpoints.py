@@ -55,7 +55,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=_fake, examples=_examples, replayable=False)
 def number_endpoints(src: Tensor, dst: Tensor, ids: Tensor | None, num_nodes: int, /) -> tuple[Tensor, Tensor, Tensor]:
-    """The nodes at (n,) `ids` of the (nnz,) edges, or at all, and each such edge's ends among them. It waits once."""
+    """Renumbers the ends of (n,) `ids` of the (nnz,) edges, or of all. Returns nodes and new ends, with one wait."""
     try:
         return backend(src.device, _launch, _reference)(src, dst, ids, num_nodes)
     except BadValuesError:

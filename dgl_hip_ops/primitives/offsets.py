@@ -1,4 +1,4 @@
-"""Lengths to offsets."""
+"""Turns lengths into offsets."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _ITEMS = 4  # for each thread, as in the kernel
 
 
 def running_sum(values: Tensor) -> Tensor:
-    """(n,) to (n + 1,) in int64, with a zero in front, by torch."""
+    """The (n + 1,) int64 running sums of (n,) values, with a zero in front, by torch."""
     return torch.nn.functional.pad(values.cumsum(0), (1, 0))
 
 
@@ -27,7 +27,7 @@ def _reference(lengths: Tensor, limit: int) -> Tensor:
 
 
 def launch(values: Tensor, limit: int, indptr: Tensor | None = None, fanout: int = 0, replace: bool = False) -> Tensor:
-    """As `offsets`. Given `indptr`, the values are row ids, and their lengths those of a uniform sample."""
+    """Launches the running sum of lengths. Given `indptr`, the values are row ids, with a uniform sample's lengths."""
     driver, count = runtime.driver(values.device), values.shape[0]
     program = driver.program("offsets", index_t=C_TYPES[values.dtype])
     parts, part = split_for_scan(driver, count, program.block * _ITEMS)
@@ -48,5 +48,5 @@ def _examples() -> Iterator[tuple[Tensor, int]]:
 
 @register(fake=lambda lengths, _: lengths.new_empty(lengths.shape[0] + 1, dtype=torch.int64), examples=_examples)
 def offsets(lengths: Tensor, limit: int, /) -> Tensor:
-    """(n,) to (n + 1,) running sums from 0, in int64. The last is -1 if a length is negative or not below `limit`."""
+    """The (n + 1,) int64 running sums of (n,) lengths from 0. The last is -1 if a length is not in [0, limit)."""
     return backend(lengths.device, launch, _reference)(lengths, limit)

@@ -75,7 +75,7 @@ def _launch(jobs: Sequence[Job]) -> None:
 
 
 def pad_into(jobs: Sequence[Job]) -> None:
-    """Does all the jobs, which are on one device. Neither autograd nor the buffers' version counters see it."""
+    """Pads each job's values into its buffer, all on one device. Neither autograd nor version counters see it."""
     if jobs:
         backend(jobs[0][1].device, _launch, _reference)(jobs)
 
@@ -92,7 +92,7 @@ def _examples() -> Iterator[tuple[Tensor, int, str, int, int]]:
 
 @register(fake=_new_buffer, examples=_examples)
 def pad(values: Tensor, capacity: int, rule: str, first: int, span: int, /) -> Tensor:
-    """(rows, *F) to (capacity, *F). The spare rows count as constants."""
+    """Pads (rows, *F) values to (capacity, *F) by a rule. The spare rows count as constants."""
     out = _new_buffer(values, capacity)
     pad_into([(values, out, rule, first, span)])
     return out

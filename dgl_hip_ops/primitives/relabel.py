@@ -45,7 +45,7 @@ def _reference(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int) -> tuple
 
 
 def _launch(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int) -> tuple[Labels, int]:
-    """Also returns the position of the first target that is no seed, or -1."""
+    """Launches the numbering. Returns the labels, and the position of the first target that is no seed, or -1."""
     num_seeds, num_ids, num_targets = seeds.shape[0], ids.shape[0], targets.shape[0]
     if num_seeds + num_ids > MAX_IDS:
         raise InputError(f"at most {MAX_IDS} ids can be relabelled at once, but got {num_seeds + num_ids}")
@@ -120,7 +120,7 @@ def relabel(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int, needs_targe
 
 
 def number_ids(seeds: Tensor, ids: Tensor, limit: int, name: str) -> Labels:
-    """relabel without targets."""
+    """Numbers the seeds and then the ids by first appearance. It waits once."""
     return relabel(seeds, ids, seeds.new_empty(0), limit, False, name)
 
 

@@ -73,6 +73,6 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=_fake, examples=_examples, replayable=False)
 def sample_non_edges(csr: Csr, num_dst: int, draws: Draws, /) -> tuple[Tensor, Tensor]:
-    """Up to (wanted,) sources and destinations: the first uniform draws that pass. Each row of `csr` must ascend."""
+    """Draws up to (wanted,) pairs that are no edges: the first uniform draws that pass. Rows of `csr` must ascend."""
     src, dst = backend(csr.indptr.device, _launch, _reference)(csr, num_dst, draws)
     return src, dst

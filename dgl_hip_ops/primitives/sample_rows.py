@@ -34,7 +34,7 @@ def naming_bad_values(name: str, csr: Csr, rows: Tensor, weights: Tensor | None 
 def write_picks(
     csr: Csr, rows: Tensor, starts: Tensor, fanout: int, replace: bool, key: int, picks: Tensor | None = None
 ) -> Picks:
-    """Waits for the total of the (n + 1,) `starts`, and launches. Without `picks`, the kernel draws them uniformly."""
+    """Writes the picks, after a wait for the total of (n + 1,) `starts`. Without `picks`, it draws them uniformly."""
     program = runtime.driver(rows.device).program("sample_rows", index_t=C_TYPES[rows.dtype])
     if (total := int(starts[-1])) < 0:
         raise BadValuesError
@@ -81,7 +81,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=fake_picks, examples=_examples, replayable=False)
 def sample_rows(csr: Csr, rows: Tensor, fanout: int, replace: bool, key: int, name: str, /) -> Picks:
-    """Up to `fanout` entries from each of (n,) rows, or all for -1. The picks depend on the key alone.
+    """Picks up to `fanout` entries from each of (n,) rows, or all for -1. The picks depend on the key alone.
 
     It waits once, and checks the rows on the way; `name` is what an error calls them.
     """

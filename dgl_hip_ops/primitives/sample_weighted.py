@@ -60,16 +60,16 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 def sample_weighted(
     csr: Csr, rows: Tensor, weights: Tensor, fanout: int, replace: bool, key: int, name: str, /
 ) -> Picks:
-    """As sample_rows, drawing one after another in proportion to (nnz,) weights, and never an edge of weight zero.
+    """Picks from (n,) rows, one entry after another in proportion to (nnz,) weights, and never one of weight zero.
 
-    The fanout may not be 0. It checks the weights that it visits.
+    The fanout may not be 0. It checks the weights that it visits. The rest is as in sample_rows.
     """
     with naming_bad_values(name, csr, rows, weights):
         return backend(rows.device, _launch, _reference)(csr, rows, weights, fanout, replace, key)
 
 
 def sample(csr: Csr, rows: Tensor, weights: Tensor | None, fanout: int, replace: bool, key: int, name: str) -> Picks:
-    """sample_weighted, or without weights sample_rows."""
+    """Picks `fanout` entries from each row: by weight, or uniformly if there are no weights."""
     if weights is None or not fanout:
         return sample_rows(csr, rows, fanout, replace, key, name)
     return sample_weighted(csr, rows, weights, fanout, replace, key, name)

@@ -30,7 +30,7 @@ def note_total(lengths: Tensor, source: Tensor) -> None:
 
 
 def _check_total(lengths: Tensor, indptr: Tensor, rows: int) -> None:
-    """Waits only the first time that it sees these lengths. A recording cannot wait: its warm-up has checked."""
+    """Raises unless the lengths sum to `rows`. It waits once for a tensor, and a recording relies on its warm-up."""
     if (known_totals.get(lengths) == rows and not lengths.is_cpu) or is_capturing(lengths.device):
         return
     if (total := int(indptr[-1])) != rows:
@@ -44,7 +44,7 @@ def _check_total(lengths: Tensor, indptr: Tensor, rows: int) -> None:
     examples=lambda: [(skewed_csr().indptr.diff(), EDGES)],
 )
 def segment_offsets(lengths: Tensor, rows: int, /) -> Tensor:
-    """(n + 1,) in int64, from (n,) lengths that must sum to `rows`."""
+    """The (n + 1,) int64 offsets of (n,) lengths, which must sum to `rows`."""
     indptr = offsets(lengths, rows + 1)
     _check_total(lengths, indptr, rows)
     return indptr
@@ -53,7 +53,7 @@ def segment_offsets(lengths: Tensor, rows: int, /) -> Tensor:
 def segment_reduce(
     values: Tensor, lengths: Tensor, reduce: str, find_argmax: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    """(rows, *F) to (n, *F) by (n,) lengths, and if asked the row that each value of a max or min came from, or -1."""
+    """Reduces (rows, *F) to (n, *F) by (n,) lengths. If asked, it also gives the row of each max or min, or -1."""
     check_choice("reducer", reduce, REDUCERS)
     check_features("values", values, None, lengths.device)
     message_shape("copy", values, None)

@@ -72,7 +72,7 @@ def validate(arrays: list[Tensor], buckets: int, /) -> Tensor:
 
 
 def id_stats(arrays: list[Tensor], count_repeats: bool = False) -> list[IdStats]:
-    """One wait, however many (n,) arrays. Repeats are counted only in short ones, where they save kernel launches."""
+    """The IdStats of (n,) arrays, with one wait. Repeats are counted only in short ones, where they save launches."""
     buckets = 0
     if count_repeats and (driver := runtime.find_driver(arrays[0].device)) is not None:
         length = max([ids.shape[0] for ids in arrays])
@@ -82,13 +82,13 @@ def id_stats(arrays: list[Tensor], count_repeats: bool = False) -> list[IdStats]
 
 
 def check_extreme(name: str, stats: IdStats, count: int, limit: int) -> None:
-    """All `count` ids that have those stats are in [0, limit)."""
+    """Raises unless all `count` ids that have those stats are in [0, limit)."""
     if count and not 0 <= stats.extreme < limit:
         raise InputError(f"{name} holds {stats.extreme}, but must be at least 0 and below {limit}")
 
 
 def check_ranges(arrays: Sequence[tuple[str, Tensor, int]]) -> list[IdStats]:
-    """Each is a name, (n,) ids, and the limit that they must be below. One wait serves all."""
+    """Raises unless each (name, (n,) ids, limit) has its ids in [0, limit). Returns their stats, with one wait."""
     found = id_stats([ids for _, ids, _ in arrays]) if arrays else []
     for (name, ids, limit), stats in zip(arrays, found, strict=True):
         check_extreme(name, stats, ids.shape[0], limit)
@@ -96,7 +96,7 @@ def check_ranges(arrays: Sequence[tuple[str, Tensor, int]]) -> list[IdStats]:
 
 
 def check_indptr(indptr: Tensor, nnz: int) -> None:
-    """It rises from 0 to `nnz`, and never falls."""
+    """Raises unless the indptr rises from 0 to `nnz`, and never falls."""
     if not len(indptr):
         raise InputError("indptr must have at least one value")
     if not check_ranges([("indptr", indptr, nnz + 1)])[0].is_sorted:

@@ -40,7 +40,7 @@ _INFERENCE = inspect.unwrap(BasicGNN.inference).__code__
 
 
 def _as_plain_ids(name: str, ids: Any) -> Tensor:
-    """PyG's own tensor classes only wrap the tensor that has the memory."""
+    """Checked ids as a plain tensor. PyG's own tensor classes only wrap the tensor that has the memory."""
     return as_ids(name, ids.as_tensor() if isinstance(ids, Index) else ids)
 
 
@@ -91,7 +91,7 @@ class _Sampler(BaseSampler):
 
     @property
     def num_neighbors(self) -> Any:
-        """PyG's models read it, and programs set it between epochs."""
+        """The fanouts of each hop. PyG's models read them, and programs set them between epochs."""
         return self._num_neighbors
 
     @num_neighbors.setter

@@ -27,16 +27,19 @@ class GraphLibrary(Protocol):
         """The methods and properties that tell a graph's sizes."""
 
     def split(self, g: Any) -> tuple[Hashable, Graph, list[Tensor], list[Tensor]]:
-        """Its schema and graph; and if they are in `read`, a batch's sizes by node type and relation, and features."""
+        """Splits g into schema, Graph, a batch's sizes by node type and relation, and features.
+
+        The last two hold only what is in `read`.
+        """
 
     def attributes(self, g: Any) -> tuple[Any, ...]:
-        """All that it holds but its features, to tell whether a model has changed that."""
+        """All that g holds but its features, to tell whether a model has changed that."""
 
     def shell(self, g: Any) -> Any:
         """What `join` needs of g besides the schema. It keeps no tensor alive."""
 
     def join(self, shell: Any, schema: Any, graph: Graph, lengths: list[Tensor], features: list[Tensor]) -> Any:
-        """Undoes `split`. To read any other feature adds it to `read`, and raises."""
+        """Rebuilds a graph from the parts of `split`. Reading any other feature adds it to `read`, and raises."""
 
     def features(self, g: Any) -> dict[Hashable, Any]:
         """Each feature of a graph that `join` made: a tensor, or a placeholder."""
@@ -121,7 +124,7 @@ class Batch:
         return found
 
     def totals(self) -> dict[int, int]:
-        """From each tensor that holds the sizes of a batch's graphs to the position of their sum."""
+        """Maps each tensor that holds the sizes of a batch's graphs to the position of their sum."""
         pairs = zip(self.specs, self.positions(), strict=True)
         return {
             at: total

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 
 class Rows(NamedTuple):
-    """The real rows, and then the spare ones. There are `offset` more real rows than the size at that position."""
+    """A padded axis: real rows, and then spare ones. It has `offset` more real rows than the size at `position`."""
 
     position: int
     offset: int = 0
@@ -33,17 +33,17 @@ def product(factors: Sequence[int | Rows | Joined]) -> Axis:
 
 
 def is_padded(axis: Axis) -> bool:
-    """Whether it has spare places."""
+    """Whether the axis has spare places."""
     return any([type(factor) is not int for factor in axis])
 
 
 def is_prefix(axis: Axis) -> bool:
-    """Whether all its real places come first, so that a real place has the same index as without padding."""
+    """Whether the axis has all its real places first, so that each has the same index as without padding."""
     return type(axis[0]) is Rows and not is_padded(axis[1:])
 
 
 def length_of(axis: Axis) -> str:
-    """Its length, as an expression."""
+    """The axis's length, as an expression."""
 
     def of_factor(factor: int | Rows | Joined) -> str:
         if isinstance(factor, Joined):
@@ -56,7 +56,7 @@ def length_of(axis: Axis) -> str:
 
 
 def parts_of(axis: Axis) -> tuple[Axis, ...]:
-    """The axes that it can be cut into."""
+    """The axes that this one can be cut into."""
     first, rest = axis[0], axis[1:]
     if isinstance(first, Joined):
         return tuple([product((*part, *rest)) for part in first.parts])

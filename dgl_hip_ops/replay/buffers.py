@@ -21,7 +21,7 @@ from dgl_hip_ops.replay.sizes import compiled
 
 
 class _BufferedAdjacency(Adjacency):
-    """Answers that no node lacks edges, and notes the question, which each real batch is then asked."""
+    """A padded relation. It answers that no node lacks edges, and notes the question, to ask it of each real batch."""
 
     on_question: Callable[[int], None]
 
@@ -76,7 +76,7 @@ class _Relation:
 
 
 class Buffers:
-    """A batch, padded. What the layout found fixed is not copied."""
+    """The padded buffers of a batch. What the layout found fixed is not copied."""
 
     def __init__(self, layout: BatchFit, batch: Batch, device: torch.device) -> None:
         self.layout, self._device = layout, device
@@ -126,13 +126,13 @@ class Buffers:
         ]
 
     def meanings(self) -> Iterator[tuple[Tensor, str, Any]]:
-        """What the rules may take for granted of the buffers: see Padding.notes."""
+        """Yields (buffer, key, value) facts that the rules may take for granted: see Padding.notes."""
         for _, _, relation in self._relations:
             yield from [(ids, "ids", (ids.shape, nodes)) for ids, nodes in relation.ends()]
         yield from [(out, "zeroed", len(out)) for _, out, total in self._copied if total is None and out.ndim]
 
     def number(self, expression: str) -> Tensor:
-        """An expression of the real sizes, in int64 or float64 and without dimensions. Each fill updates it."""
+        """A 0-d int64 or float64 tensor that holds an expression of the real sizes. Each fill updates it."""
         if expression not in self._numbers:
             build_to_keep(self._add_number, expression)
         return self._numbers[expression][0]
@@ -148,7 +148,7 @@ class Buffers:
         self._numbers[expression] = (bits if is_whole else bits.view(torch.float64))[0], bits[:0], bits, bits_of
 
     def note_checks(self) -> None:
-        """After a pass: notes which tensors its operators have checked, since a replay checks nothing."""
+        """Notes which tensors the operators of the last pass have checked, since a replay checks nothing."""
         for at, x in enumerate(self.tensors):
             if (total := known_totals.get(x)) is not None:
                 self._sums.append((at, self.layout.padded.get(total), total))

@@ -24,7 +24,7 @@ class Values(NamedTuple):
 
 
 def values_of(outputs: Sequence[Tensor], gradients: Sequence[Tensor | None], footprint: Footprint) -> Values:
-    """Copies of what the end of a rehearsal sets back."""
+    """The Values of a pass, with copies of what the end of a rehearsal sets back."""
     written = [x.clone() for x in footprint.written_on_device()]
     return Values([x.detach().clone() for x in outputs], written, gradients)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Footprint:
-    """Has a tensor for each such storage. One that `can_undo` copies what is about to be written."""
+    """Records what a pass reads and writes, with a tensor for each storage. With `can_undo` it copies before writes."""
 
     def __init__(self, can_undo: bool) -> None:
         self.read: dict[Any, Tensor] = {}

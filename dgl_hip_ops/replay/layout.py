@@ -21,12 +21,12 @@ class Sample:
         self._graphs = [weakref.ref(graph) for graph in batch.graphs]
 
     def has_tensor(self, batch: Batch, index: int) -> bool:
-        """Whether it had the very memory that the batch has there."""
+        """Whether the sample had the very memory that the batch has at that index."""
         (storage, *place), tensor = self._places[index], batch.tensors[index]
         return storage() is tensor.untyped_storage() and place == [tensor.data_ptr(), tensor.stride()]
 
     def has_graph(self, batch: Batch, index: int) -> bool:
-        """Whether it had the very graph that the batch has there."""
+        """Whether the sample had the very graph that the batch has at that index."""
         return self._graphs[index]() is batch.graphs[index]
 
 
@@ -42,7 +42,7 @@ class BatchFit:
     """
 
     def __init__(self, samples: Sequence[Sample], batch: Batch, widths: set[int], misfits: int) -> None:
-        """`batch` is the last of the samples. No capacity divides one of the `widths`. Each misfit adds headroom."""
+        """Fits the samples, the last of which is `batch`. No capacity divides one of `widths`. Misfits add headroom."""
         histories = list(zip(*(sample.sizes for sample in samples), strict=True))
         self._leaders = [histories.index(history) for history in histories]
         padded = {history for history in histories if len(set(history)) > 1}

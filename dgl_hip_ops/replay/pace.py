@@ -10,7 +10,7 @@ _PAIRS = 5  # of a plain step and a replay. The first only warms up.
 
 
 class Pace:
-    """Takes turns for a few steps, and times them on the GPU's clock, without waiting. Losing twice decides."""
+    """Times plain steps and replays in turn, on the GPU's clock and without waiting. Replays end if they lose twice."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._calls, self._trials = device, 0, 2 if device.type == "cuda" else 0

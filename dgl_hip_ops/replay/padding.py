@@ -50,10 +50,10 @@ def refusal(what: str) -> CannotReplayError:
 
 
 class Padding:
-    """Every padded axis has a length of its own, so a tensor's shape tells where its real values are."""
+    """The padded axes of one pass. Each has its own length, so a tensor's shape tells where its real values are."""
 
     def __init__(self, sizes: list[int], buffers: Buffers | None, findings: Findings) -> None:
-        """`sizes` are the real batch's. Without buffers, nothing is padded."""
+        """Sets up the axes of the buffers, for a real batch of those `sizes`. Without buffers, nothing is padded."""
         self._sizes, self.buffers, self.findings = sizes, buffers, findings
         self._capacities = buffers.layout.capacities if buffers else sizes
         padded = buffers.layout.padded if buffers else {}
@@ -76,7 +76,7 @@ class Padding:
         return compiled(expression)(self._capacities)
 
     def decide(self, condition: str) -> bool:
-        """Answers a user's code for the real batch, and notes the condition. A library works on the padded one."""
+        """Tests a condition: for a user's code on the real batch, noting it, and for a library on the padded one."""
         if not is_users(sys._getframe(2)):
             return bool(self.padded(condition))
         answer = bool(self.real(condition))
@@ -87,7 +87,7 @@ class Padding:
         return self.fixed(expression) if is_users(sys._getframe(2)) else self.padded(expression)
 
     def fixed(self, expression: str) -> Any:
-        """The real value, if it has been the same for every batch. The recording then serves only that value."""
+        """An expression's real value, which the recording is then tied to. Raises unless all batches had that value."""
         value = self.real(expression)
         if any([compiled(expression)(sizes) != value for sizes in self.findings.samples]):
             raise cause("uses a size that varies as a Python number", "Compute with it by operators, as in n ** 0.5")
@@ -103,7 +103,7 @@ class Padding:
         self.findings.conditions[condition] = None
 
     def lifted(self, value: Any) -> Any:
-        """A length as a user's code is to see it."""
+        """The value as a user's code is to see it: a Size if it is a padded length, and otherwise itself."""
         return size(length_of(self.axes[value]), self) if type(value) is int and value in self.axes else value
 
     def as_length(self, given: Size) -> int | float:
@@ -137,7 +137,7 @@ class Padding:
             self.axes[length] = self._in_hand[length] = axis
 
     def take_up(self, operands: Sequence[Tensor]) -> None:
-        """Sets `axes` to those of an operation's operands. Factors in another order give the same length."""
+        """Sets `axes` to those of an operation's operands, since one length may stand for factors in several orders."""
         self._in_hand = {}
         for x in operands:
             for length, axis in self._arranged.get(x.untyped_storage(), {}).items():
@@ -170,7 +170,7 @@ class Padding:
         return self.notes.setdefault(x.untyped_storage(), {})
 
     def number(self, expression: str) -> Tensor:
-        """Its real value on the device, without dimensions."""
+        """An expression's real value, as a 0-d tensor on the device."""
         assert self.buffers is not None
         return self.buffers.number(expression)
 
@@ -181,7 +181,7 @@ class Padding:
         return self.findings.constants[key]
 
     def uploaded(self, x: Tensor, device: torch.device) -> Tensor:
-        """A host tensor on the device. It must not be changed."""
+        """A cached copy of a host tensor on the device. It must not be changed."""
         if x.nbytes > _MAX_CONSTANT_BYTES:
             raise cause("uploads a large tensor", "Keep it on the GPU")
         values = x.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
@@ -190,7 +190,7 @@ class Padding:
         )
 
     def positions(self, length: int, limit: int, like: Tensor) -> Tensor:
-        """(length,) ids below the limit, in turn."""
+        """The ids i % limit for i below `length`, as a cached tensor of the type and device of `like`."""
         key = "positions", length, limit, like.dtype
         return self.constant(key, lambda: torch.arange(length, dtype=like.dtype, device="cpu") % limit, like.device)
 
@@ -222,13 +222,13 @@ class Padding:
         return self.zeroed(x)[0] if value == 0 else torch.where(self.mask(x, dims), x, self.scalar(value, x))
 
     def scalar(self, value: float, like: Tensor) -> Tensor:
-        """The number on the device, which spares a launch."""
+        """The number as a cached 0-d tensor on the device, which spares a launch."""
         return self.constant(
             (value, like.dtype), lambda: torch.tensor(value, dtype=like.dtype, device="cpu"), like.device
         )
 
     def zeroed(self, *tensors: Any) -> list[Any]:
-        """Each with zeros in its spare places. Where those belong to nothing else, it only writes them, in place."""
+        """The tensors with zeros in their spare places. Where those belong to nothing else, it writes them in place."""
         results, in_place = [], dict[int, list[Tensor]]()
         for x in tensors:
             if isinstance(x, Tensor) and (dims := self.dims(x)) and x.numel():

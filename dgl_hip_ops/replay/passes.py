@@ -86,7 +86,7 @@ class Call:
 
     @contextlib.contextmanager
     def rehearsal(self, random_state: Tensor | None = None, can_undo: bool = True) -> Iterator[Footprint]:
-        """Afterwards, restores the random stream and all that the footprint saw written, such as running statistics."""
+        """Yields a Footprint, and then restores the random stream and what it saw written, like running statistics."""
         with _one_at_a_time:
             footprint, before = Footprint(can_undo), self.generator.get_state()
             self.generator.set_state(before if random_state is None else random_state)
@@ -121,7 +121,7 @@ class Pass:
             vars(stand_in).update(vars(x) | vars(stand_in))
         self.inputs = [*self._tensors, *self._parameters]
         self.outputs: list[Tensor] = []  # what it returns, and then the features that it writes
-        self.passed: dict[int, int] = {}  # from an output that is an input to that. It is left empty.
+        self.passed: dict[int, int] = {}  # for an output that is an input, which input. That output is left empty.
         self.writes: list[tuple[int, Hashable, int | None]] = []  # the graph, the feature, and its output if it has one
 
     @property

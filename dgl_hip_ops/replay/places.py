@@ -15,7 +15,7 @@ ABSENT = object()
 
 
 def same(a: Any, b: Any) -> bool:
-    """Whether they are one object, or equal values of one type, or tuples of such."""
+    """Whether a and b are one object, or equal values of one type, or tuples of such."""
     if a is b or type(a) is not type(b):
         return a is b
     if type(a) is tuple:
@@ -47,7 +47,7 @@ class Namespace(NamedTuple):
 
 
 class Content(NamedTuple):
-    """How to read and set anything else: a container, a variable of a closure, a slot, an array on the host."""
+    """How to read and set state that is in no Namespace: a container, a closure's variable, a slot, a host array."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]

@@ -1,4 +1,4 @@
-"""Gradients that a recording cannot give: the model's Python runs again, padded as it was and with the same draws.
+"""Computes gradients that a recording cannot give, by running the model again with the same padding and draws.
 
 That is for a step whose recording has been taken, another set of results in the loss, and derivatives of any order.
 """
@@ -43,7 +43,7 @@ class Step:
         return [*[self.batch.tensors[at] for at in self.recording.arguments], *self.recording.parameters]
 
     def changed(self, arguments: Iterable[int], tensors: list[Tensor]) -> list[Tensor]:
-        """Those that have been written since, of these arguments and of the first tensors of `recording.used`."""
+        """Which of these arguments, and of these first tensors of `recording.used`, were written since the step."""
         given, before = self.batch.tensors, self.model_versions
         found = [given[at] for at in arguments if versions([given[at]]) != [self.versions[at]]]
         return [*found, *itertools.compress(tensors, map(ne, map(version_of, tensors), before))]
@@ -62,7 +62,7 @@ class Step:
 
 
 def refuse_changed(changed: Collection[Tensor]) -> None:
-    """Raises as autograd does, if there are any."""
+    """Raises as autograd does if any tensors that a gradient needs were changed in place."""
     if changed:
         shapes = [tuple(x.shape) for x in changed]
         raise RuntimeError(
@@ -90,12 +90,12 @@ def _until_feeders(step: Step, again: Pass, at: int, seed: Tensor, create_graph:
 
 
 def at_feeders(at: int) -> Derivative:
-    """The gradient of one output for those that it was computed from."""
+    """The Derivative that gives one output's gradient with respect to the outputs that it was computed from."""
     return lambda step, again, seeds, create_graph: _until_feeders(step, again, at, seeds[at], create_graph)[0]  # type: ignore[arg-type]
 
 
 def at_inputs(stopped: Collection[int]) -> Derivative:
-    """The gradient for the inputs that are reached, but for what the `stopped` outputs have passed to their feeders."""
+    """The Derivative for the inputs that are reached, without what the `stopped` outputs passed to their feeders."""
 
     def derivative(step: Step, again: Pass, seeds: Gradients, create_graph: bool) -> Gradients:
         parts = [

@@ -1,4 +1,4 @@
-"""All that needs a real GPU. It uses only torch's graphs, which are HIP graphs on ROCm."""
+"""Records GPU graphs: the only part of replay that needs a real GPU. It uses torch's, which are HIP's on ROCm."""
 
 import contextlib
 import ctypes
@@ -40,7 +40,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def warming_up(self) -> Iterator[list[str]]:
-        """For ordinary passes, which must come before their recording. Yields the line of each of this thread's waits.
+        """Runs the ordinary passes that must precede a recording. Yields the line of each of this thread's waits.
 
         hipBLASLt makes a handle for each thread and stream, and ends or hangs the process if that is during a capture.
         """
@@ -63,7 +63,7 @@ class Recorder:
                 caller.wait_stream(stream)
 
     def record(self, function: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        """A function that repeats its launches, and its result, whose tensors each replay then fills."""
+        """Records a function. Returns one that repeats its launches, and its result, which each replay fills."""
         with self._on_own_stream():
             graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
             torch.cuda.synchronize(self._device)

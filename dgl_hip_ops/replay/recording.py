@@ -31,11 +31,11 @@ def real_part(x: Tensor, cut: Cut, sizes: list[int]) -> Tensor:
 
 
 def nobody() -> None:
-    """The holder of a recording that is free."""
+    """Does nothing and returns None. It stands for the holder of a free recording, and for an empty backward pass."""
 
 
 class Recording:
-    """Serves one batch at a time, from its forward pass until its backward pass has been issued."""
+    """A model's recorded passes. They serve one batch from its forward pass until its backward pass is issued."""
 
     def __init__(
         self, call: Call, state: State, findings: Findings, signature: Signature, layout: BatchFit, batch: Batch
@@ -136,14 +136,14 @@ class Recording:
                 real_part(out, cut, sizes).copy_(seed)
 
     def forward(self, batch: Batch) -> tuple[Tensor, ...]:
-        """Copies of the outputs for a batch that fits."""
+        """Replays the forward pass on a batch that fits, and returns copies of the outputs."""
         self._turns.take()
         self.buffers.fill(batch)
         self._forward()
         return tuple([real_part(x, cut, batch.sizes).clone() for x, cut in self._outputs])
 
     def backward(self, sizes: list[int], seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
-        """Copies of the gradients of the inputs that are reached. It may be repeated."""
+        """Replays the backward pass, and returns copies of the reached inputs' gradients. It may be repeated."""
         self._seed(seeds, sizes)
         self._backward()
         gradients = self._gradients.copy()

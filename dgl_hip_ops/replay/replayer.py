@@ -48,7 +48,7 @@ class Tally:
     calls: int = 0
     replays: int = 0
     recorded: int = 0
-    causes: list[str] = dataclasses.field(default_factory=list)  # for which some ran plainly
+    causes: list[str] = dataclasses.field(default_factory=list)  # why some calls ran plainly
 
 
 @dataclasses.dataclass
@@ -59,7 +59,7 @@ class _Choice:
 
 
 class Replayer:
-    """Stands in for `forward`, which runs a model."""
+    """Stands in for a model's `forward`: each call is replayed, recorded, watched or run plainly."""
 
     def __init__(self, model: torch.nn.Module, forward: Callable[..., Any], library: GraphLibrary) -> None:
         self.model, self._forward, self._library = model, forward, library
@@ -226,7 +226,7 @@ class Replayer:
 
 
 def _depth_of_caller() -> int:
-    """For a warning from its caller, so that it names the training loop."""
+    """The `stacklevel` at which a warning from this function's caller names the user's training loop."""
     frames = traceback.walk_stack(sys._getframe(1))
     return 1 + next((depth for depth, (frame, _) in enumerate(frames) if is_users(frame)), 0)
 
@@ -238,7 +238,7 @@ def _is_ordinary() -> bool:
 
 
 def _check_arguments(model: torch.nn.Module, batch: Batch, device: torch.device) -> None:
-    """Raises for what cannot even be rehearsed."""
+    """Raises for a model or a batch that cannot even be rehearsed."""
     RECORDERS[device.type].check()
     # The ranks record at different steps, so a rehearsal must not talk to the others.
     talkers = [x for x in model.modules() if isinstance(x, DistributedDataParallel | torch.nn.SyncBatchNorm)]

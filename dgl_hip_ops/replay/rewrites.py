@@ -1,4 +1,4 @@
-"""torch functions that would count the spare rows, wait or upload, written with others that do not.
+"""Rewrites torch functions that would count the spare rows, wait or upload, with others that do not.
 
 Each takes the padding, the function and its arguments. It returns None where the function itself will do.
 """

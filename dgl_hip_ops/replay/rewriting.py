@@ -69,7 +69,7 @@ class Rewriting(TorchFunctionMode):
         return result
 
     def _shown(self, name: str, x: Tensor, result: Any) -> Any:
-        """What a user's code is told of a tensor."""
+        """A tensor's attribute for a user's code, with Sizes for padded lengths. Raises if it would show padding."""
         lifted = self._padding.lifted
         if name == "grad" and result is None and x.requires_grad:
             raise cause("reads a gradient", "Pass it as an argument")

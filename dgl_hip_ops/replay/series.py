@@ -24,16 +24,16 @@ _OTHER_LOSSES = 4  # steps in a row that show that the loss has changed again
 
 
 class Series:
-    """A call that no variant serves is first watched as it runs plainly. The next such call is then recorded."""
+    """The variants for one call signature. A call that none serves is watched as it runs, and the next is recorded."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.pace = device, Pace(device)
-        self.reason = ""  # for which a call was last watched
+        self.reason = ""  # why a call was last watched
         self.variants: list[Variant] = []  # the one that was used last is first
-        self.knows_features = False  # that the model reads
+        self.knows_features = False  # whether the features that the model reads have been found
         self.is_closed = False  # no more variants are tried
-        self.watched: State | None = None  # as a watched call left it
-        self.causes: list[CannotReplayError] = []  # that it found
+        self.watched: State | None = None  # the model's state as a watched call left it
+        self.causes: list[CannotReplayError] = []  # against a replay, as that call found them
         self.can_rehearse = True
         self._strikes = self._misfits = 0
         self._samples: list[Sample] = []  # the first batches, and each later one that was recorded
@@ -42,14 +42,14 @@ class Series:
         self._needed: list[str] = []  # conditions, without which a recording has failed
 
     def note(self, watch: Watch, state: State) -> None:
-        """Takes what a watched call found. It forgives one that changed something, as a first call often does."""
+        """Stores what a watched call found. One call that changes something is forgiven, as a first call often does."""
         self.watched, self.causes, self.can_rehearse = state, watch.causes, watch.can_be_undone
         self._strikes = self._strikes + 1 if watch.causes else 0
         if self._strikes > 1 and not self.can_rehearse:
             raise_all(self.causes)
 
     def refuse(self) -> None:
-        """Stops trying, until the model's state changes. Other variants go on serving."""
+        """Stops trying to record, until the model's state changes. Other variants go on serving."""
         self.is_closed = self.watched is None or bool(self.causes)
         self._refused += [self.watched] if self.watched is not None and not self.is_closed else []
         self.watched = None
@@ -64,7 +64,7 @@ class Series:
         return None
 
     def is_hopeless(self, batch: Batch) -> bool:
-        """Whether recording it would fail as it did before."""
+        """Whether recording this batch would fail as an earlier one did."""
         meets_needs = all([compiled(condition)(batch.sizes) for condition in self._needed])
         return self.is_closed or not meets_needs or any([state.holds() for state in self._refused])
 
@@ -84,7 +84,7 @@ class Series:
         )
 
     def is_outgrown(self, variant: Variant, batch: Batch) -> str | None:
-        """Why the variant has to be recorded again, if it has. It is then dropped."""
+        """Drops the variant and returns the reason, if it has to be recorded again. Otherwise None."""
         if not variant.layout.fits(batch):
             self._misfits, reason = self._misfits + 1, "a batch did not fit"
         elif len(others := variant.recordings[-1].seeded_instead) >= (_OTHER_LOSSES if self._seeded else 1):

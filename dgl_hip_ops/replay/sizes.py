@@ -68,13 +68,13 @@ class Judge(Protocol):
     """Knows the real batch, and notes what a recording comes to depend on."""
 
     def real(self, expression: str) -> Any:
-        """Its value for the real batch."""
+        """The expression's value for the real batch."""
 
     def decide(self, condition: str) -> bool:
-        """The answer to give the caller."""
+        """Whether the condition holds, as the calling code is to see it."""
 
     def plain(self, expression: str) -> Any:
-        """The Python number to give the caller."""
+        """The expression as a Python number, as the calling code is to see it."""
 
 
 def size(expression: str, judge: Judge) -> Size:

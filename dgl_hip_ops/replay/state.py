@@ -39,7 +39,7 @@ class Reads:
     """What some code may have read: its globals, and each attribute of these names on all that it can reach."""
 
     def __init__(self, arguments: Sequence[object] = ()) -> None:
-        self.arguments = arguments  # that count as state
+        self.arguments = arguments  # those of the model's arguments that count as state
         self.names = {"__call__", *_READ_BY_TORCH}
         self.globals = {  # by id, each with the names that were used
             id(vars(torch_modules)): (vars(torch_modules), {f"_global{hooks}" for hooks in MODULE_HOOKS}),
@@ -48,7 +48,7 @@ class Reads:
         self.opened: dict[int, object] = {}  # by id: objects whose attributes it may have read by computed names
 
     def copy(self) -> "Reads":
-        """One that can grow by itself."""
+        """A copy that can grow without changing this one."""
         other = Reads(self.arguments)
         other.names, other.opened = set(self.names), dict(self.opened)
         other.globals = {key: (entries, set(names)) for key, (entries, names) in self.globals.items()}

@@ -16,7 +16,7 @@ from dgl_hip_ops.torch_compat import backward_pass_id, gradient_hooks_of, keeps_
 
 
 def replay(recording: Recording, batch: Batch) -> Any:
-    """What the model would return for a batch that fits. Writes the features that the model would."""
+    """Replays a batch that fits, and returns what the model would. It also writes the features that the model would."""
     signature, wrappers, tensors = recording.signature, batch.wrappers, batch.tensors
     # autograd will keep the batch. Through a written feature, its graphs would keep autograd's node for ever.
     batch.wrappers = []

@@ -39,12 +39,12 @@ class Signature(NamedTuple):
     feeders: list[list[int]]  # for each output, the others that it was computed from
     reached: list[int]  # the inputs that any output depends on
     marked: list[int]  # the inputs on which the model calls requires_grad_
-    passed: dict[int, int]  # from each output that is an input to that
+    passed: dict[int, int]  # for each output that is an input, which input
     apart: list[set[int]]  # for each output, the results whose backward passes have nothing in common with its own
 
 
 def cut_of(padding: Padding, x: Tensor) -> Cut:
-    """Says where the real values of x are. Raises unless they are a corner of it."""
+    """Each padded dimension of x, with its real length. Raises unless the real values are a corner of x."""
     padding.take_up([x])
     axes = [(dim, padding.axes[x.shape[dim]]) for dim in padding.dims(x)]
     if axes and (x.is_cpu or not all([is_prefix(axis) for _, axis in axes])):
@@ -53,7 +53,7 @@ def cut_of(padding: Padding, x: Tensor) -> Cut:
 
 
 def _upstream(x: Tensor) -> set[tuple[Any, int]]:
-    """The edges of autograd's graph that its gradient flows along."""
+    """The edges of autograd's graph that the gradient of x flows along."""
     edges: set[tuple[Any, int]] = set()
     pending: list[Any] = [get_gradient_edge(x).node] if x.requires_grad else []
     while pending:
@@ -64,7 +64,7 @@ def _upstream(x: Tensor) -> set[tuple[Any, int]]:
 
 
 def _relations(outputs: Sequence[Tensor], returned: int) -> tuple[list[list[int]], list[set[int]]]:
-    """The `feeders` and `apart` of a Signature."""
+    """The `feeders` and `apart` of a Signature: what each output was computed from, and shares no history with."""
     edges, upstreams = [get_gradient_edge(x)[:2] if x.requires_grad else None for x in outputs], map(_upstream, outputs)
     feeders, nodes = [], []
     for x, upstream in zip(outputs, upstreams, strict=True):
@@ -74,7 +74,7 @@ def _relations(outputs: Sequence[Tensor], returned: int) -> tuple[list[list[int]
 
 
 def leaves_of(outputs: Sequence[Tensor]) -> set[Tensor]:
-    """The leaves that their gradients reach."""
+    """The leaves that the outputs' gradients reach."""
     nodes = {node for x in outputs for node, _ in _upstream(x)}
     return {node.variable for node in nodes if hasattr(node, "variable")} | {
         x for x in outputs if x.requires_grad and x.is_leaf
@@ -93,7 +93,7 @@ def _host_random_state() -> object:
 
 
 class Rehearsal:
-    """The model on a real batch, with dropout off. Its `causes` begin with those that are known already."""
+    """Runs the model on a real batch, with dropout off. Its `causes` begin with those that are known already."""
 
     def __init__(
         self,

@@ -63,7 +63,7 @@ def _is_pure(function: Any) -> bool:
 
 
 def _is_set_up(frame: types.FrameType) -> bool:
-    """Whether it imports a module or compiles a kernel. That runs any code, but only once."""
+    """Whether the frame imports a module or compiles a kernel. That runs any code, but only once."""
     is_ours = str(frame.f_globals.get("__name__")).startswith("dgl_hip_ops.runtime.")
     return is_ours or frame.f_code.co_filename == "<frozen importlib._bootstrap>"
 
@@ -176,7 +176,7 @@ class Watch:
 
 
 def _imported_by(frame: types.FrameType) -> list[types.ModuleType]:
-    """The loaded modules that its import statements may name, but for libraries. No global leads to them."""
+    """The loaded modules, except libraries, that the frame's import statements may name. No global leads to them."""
     names = [x.argval for x in dis.get_instructions(frame.f_code) if x.opname == "IMPORT_NAME"]
     package = str(frame.f_globals.get("__package__")).split(".")
     names += [".".join([*package[: end + 1], name]).rstrip(".") for name in names for end in range(len(package))]

@@ -32,7 +32,7 @@ def _properties(index: int) -> Properties:
 
 
 class GpuDriver(Driver):
-    """A subclass supplies the calls into its library. They are made with this driver's GPU current."""
+    """The base of the drivers of real GPUs. A subclass supplies its library's calls, made with this GPU current."""
 
     library: str  # its name, for people
     _compiler_version: object
@@ -54,7 +54,7 @@ class GpuDriver(Driver):
 
     @abc.abstractmethod
     def _compile(self, source: str) -> bytes:
-        """The binary for this GPU."""
+        """Compiles the source to a binary for this GPU."""
 
     @abc.abstractmethod
     def _load_module(self, binary: bytes) -> Callable[[str], int]:

@@ -48,7 +48,7 @@ def _free(address: int, process: int) -> None:
 
 
 def _allocate(size: int) -> torch.UntypedStorage:
-    """Pinned memory. torch's own would be rounded up to a power of two, and never be given back."""
+    """Allocates pinned memory from HIP. torch's own would be rounded up to a power of two, and never be given back."""
     address, length = ctypes.c_size_t(), ctypes.c_size_t(size)
     call_hip("hipHostMalloc", ctypes.byref(address), length, PORTABLE_AND_MAPPED)
     memory = (ctypes.c_char * size).from_address(address.value)
@@ -59,7 +59,7 @@ def _allocate(size: int) -> torch.UntypedStorage:
 
 
 def move_if_large(tensor: Tensor) -> bool:
-    """On ROCm, pins a large CPU tensor for good by moving its values, if nothing can tell. Returns whether it did."""
+    """On ROCm, pins a large CPU tensor for good by moving it, if nothing else uses it. Returns whether it did."""
     size = tensor.untyped_storage().nbytes()
     if not (torch.version.hip and size >= LARGE_BYTES and has(LARGE_TABLES) and _is_the_only_user(tensor)):
         return False

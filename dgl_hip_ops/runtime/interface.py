@@ -51,12 +51,12 @@ class Program:
         return (min(threads, MAX_THREADS) + self.block - 1) // self.block
 
     def launch(self, name: str, blocks: int, arguments: bytes) -> None:
-        """Does nothing for an empty grid."""
+        """Launches a kernel on `blocks` blocks. It does nothing for an empty grid."""
         if blocks:
             self._kernel(name)(blocks, self.block, arguments)
 
     def launch_in_parts(self, name: str, threads: int, arguments: bytes) -> None:
-        """For a kernel that does not stride. The first field of its struct is `first_thread`, which is set here."""
+        """Launches a kernel that does not stride, in parts. It sets `first_thread`, the first field of the struct."""
         kernel, block, first = self._kernel(name), self.block, 0
         while threads - first > MAX_THREADS:
             kernel(MAX_THREADS // block, block, arguments)
@@ -84,7 +84,7 @@ class Driver(abc.ABC):
         return program
 
     def checked_address(self, tensor: Tensor) -> int:
-        """For a subclass, or a null address. A tensor without memory would cost the process its GPU context."""
+        """A tensor's address, for a subclass or if it is null. Raises if it has no memory: that ruins a GPU context."""
         is_plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
         address = self.address(tensor) if is_plain else 0
         if not address and tensor.numel():

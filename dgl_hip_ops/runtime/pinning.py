@@ -31,7 +31,7 @@ def unregister(address: int) -> None:
 
 
 def _release(storage: torch.UntypedStorage, address: int, process: int) -> None:
-    """Takes the storage so that it outlives its registration."""
+    """Unregisters pinned memory. It takes the storage so that this outlives its registration."""
     if os.getpid() == process:  # a forked worker must not touch the GPU
         unregister(address)
 
@@ -68,7 +68,7 @@ class Pin:
 
 
 def pin(tensor: Tensor) -> Pin | None:
-    """Pins are shared. None if the tensor is empty, or is pinned without one: by someone else, or by a move."""
+    """Pins a tensor and returns its shared Pin. None if it is empty, or was pinned by someone else or by a move."""
     with _pinning:
         held = _pins.get(address := tensor.untyped_storage().data_ptr())
         if held is None and tensor.numel() and not tensor.is_pinned() and not move_if_large(tensor):

@@ -60,7 +60,7 @@ def driver_failures(device: torch.device) -> dict[str, str]:
 
 
 def why_no_driver(device: torch.device) -> str | None:
-    """For a GPU on which no driver opened, the reasons."""
+    """Why no driver opened on a GPU, or None if one did or none was tried."""
     if not _failures.get(device) or find_driver(device) is not None:
         return None
     return "; ".join(f"{library}: {reason}" for library, reason in _failures[device].items())

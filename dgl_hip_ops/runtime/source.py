@@ -35,6 +35,6 @@ def _with_headers(name: str) -> str:
 
 
 def assemble(name: str, parameters: Mapping[str, str | int]) -> str:
-    """Headers are inlined, so the text alone decides the binary and can key the cache."""
+    """A kernel file's text with its parameters and headers. The text alone decides the binary, and keys the cache."""
     defines = "".join(f"#define {key} {value}\n" for key, value in parameters.items())
     return defines + _with_headers(name)

@@ -19,7 +19,7 @@ _NON_BLOCKING = 1  # hipStreamNonBlocking: other threads may use the default str
 
 @functools.cache
 def _gpu_index(device: torch.device) -> int | None:
-    """Cached, since `device.type` makes a new string each time."""
+    """A GPU's index, or None for another device. It is cached, since `device.type` makes a new string each time."""
     return device.index if device.type == "cuda" else None
 
 
@@ -88,13 +88,13 @@ class Shared(Generic[Value]):
 
     @staticmethod
     def get_all(many: Sequence["Shared[Value]"]) -> list[Value]:
-        """As `get` for each, which would ask for the current stream each time."""
+        """The values, for use on the current stream. It asks for that stream once, where `get` would for each."""
         gpu = None if is_dynamo_compiling() else many[0]._gpu
         current = None if gpu is None else stream_key(gpu)
         return [each._value if current in each._streams else each.get() for each in many]
 
     def record_stream(self, stream: torch.Stream) -> None:
-        """As Tensor.record_stream."""
+        """Marks the value's tensors as in use on the stream, as Tensor.record_stream does."""
         _record_stream(self._value, stream)
 
 

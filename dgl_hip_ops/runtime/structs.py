@@ -33,14 +33,14 @@ def _enum(source: str, name: str) -> dict[str, int]:
 
 
 def size_of(source: str, name: str) -> int:
-    """In bytes."""
+    """The size in bytes of a field's type or a struct."""
     if name == "*" or name in _NUMBER_CODES or _enum(source, name):
         return 8
     return sum(size_of(source, kind) * (length or 1) for kind, _, length in _fields(source, name))
 
 
 def make_packer(source: str, name: str, address: Address, checked_address: Address) -> Packer:
-    """The packer takes a keyword for each field, and one that is left out is zero.
+    """Makes the function that packs a struct. It takes a keyword for each field, and one that is left out is zero.
 
     A pointer is given as a contiguous tensor or None, an enum by its member's name in lower case, a struct as bytes,
     and an array as its first items. The result holds bare addresses, so the caller must keep the tensors till launch.

@@ -14,20 +14,20 @@ from dgl_hip_ops.primitives.relabel import number_block, number_ids, positions_i
 
 @functools.lru_cache(maxsize=256)
 def block_endpoints(endpoints: Endpoints, types: int) -> Endpoints:
-    """A block has every node type twice: as sources, then as destinations."""
+    """The endpoints of a block's relations. A block has every node type twice: as sources, then as destinations."""
     return tuple((source, destination + types) for source, destination in endpoints)
 
 
 @functools.lru_cache(maxsize=256)
 def _relations_at(endpoints: Endpoints, node_type: int) -> tuple[list[int], ...]:
-    """Those that start at that node type, and those that end there."""
+    """The relations that start at that node type, and those that end there."""
     return tuple([etype for etype, pair in enumerate(endpoints) if pair[side] == node_type] for side in (SRC, DST))
 
 
 def to_block(
     graph: Graph, dst_nodes: Sequence[Tensor], include_dst_in_src: bool, src_nodes: Sequence[Tensor] | None
 ) -> Subgraph:
-    """From (n,) nodes of each type. Its induced nodes are the sources. Edges into a type with none are dropped."""
+    """Makes a block from each type's (n,) nodes. It induces the sources, and drops edges into a type with no nodes."""
     edges = [
         queries.in_stored_order(graph, etype) if dst_nodes[pair[DST]].shape[0] else Edges(*[graph.no_ids()] * 3)
         for etype, pair in enumerate(graph.endpoints)
@@ -50,7 +50,7 @@ def to_block(
 
 
 def block_of_picks(graph: Graph, picks: Sequence[Edges], seeds: Sequence[Tensor]) -> Subgraph:
-    """As `to_block`, for each relation's picks, whose destinations are ascending positions among the (n,) seeds."""
+    """Makes a block from each relation's picks, whose destinations are ascending positions among the (n,) seeds."""
     coos, found = [[part.src, part.dst] for part in picks], []
     for node_type, ids in enumerate(seeds):
         leaving = _relations_at(graph.endpoints, node_type)[SRC]
@@ -65,7 +65,7 @@ def block_of_picks(graph: Graph, picks: Sequence[Edges], seeds: Sequence[Tensor]
 
 
 def _hand_back(coos: list[list[Tensor]], side: int, etypes: list[int], numbered: Tensor) -> None:
-    """Replaces that side of those relations, which were numbered end to end."""
+    """Replaces that side of those relations' COOs by `numbered`, which has their new ids end to end."""
     for etype, ids in zip(etypes, split_like(numbered, [coos[etype][side] for etype in etypes]), strict=True):
         coos[etype][side] = ids
 

@@ -37,7 +37,7 @@ class Hops(NamedTuple):
 
 
 def nodes_by_hop(hops: Hops) -> list[Sequence[Tensor]]:
-    """[hop][type], the seeds first. No two share memory, so a caller may change or keep any."""
+    """The sample's nodes as [hop][type], the seeds first. No two share memory, so a caller may change or keep any."""
     types, counts = len(hops.nodes), hops.node_counts[:-1]
     earlier = hops.earlier_nodes or [
         ids[:n].clone() for of_hop in counts[::-1] for ids, n in zip(hops.nodes, of_hop, strict=True)
@@ -71,7 +71,7 @@ def sample_hops(
     fused: bool = True,
     calls: tuple[int, int] | None = None,
 ) -> Hops:
-    """Along in-edges, from (n,) seeds of each type. Fused or not, the result is the same.
+    """Samples hops along in-edges, from (n,) seeds of each type. Fused or not, the result is the same.
 
     `calls` is what `take_calls` returns for the hops, if the caller wants to choose the random keys.
     """
@@ -85,7 +85,7 @@ def sample_hops(
 
 
 def block_of(graph: Graph, hops: Hops, hop: int, fanouts: Sequence[int]) -> Graph:
-    """That hop, as a CSC whose edge ids are its positions."""
+    """The block of one hop, as a CSC whose edge ids are its positions."""
     num_nodes = hops.node_counts[hop + 1] + hops.node_counts[hop]
     endpoints = block_endpoints(graph.endpoints, len(graph.num_nodes))
     cscs = [

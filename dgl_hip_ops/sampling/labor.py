@@ -17,7 +17,7 @@ from dgl_hip_ops.sampling.neighbors import Rule, seeded_rows
 def sample_labors(
     graph: Graph, seeds: PerType, fanouts: Sequence[int], rule: Rule, rounds: int, noise: Noise, by_position: bool
 ) -> tuple[list[Edges], list[Tensor]]:
-    """From (n,) seeds of each type. Each relation's edges, and their importances, which are empty if all are alike.
+    """Samples by LABOR from each type's (n,) seeds: each relation's edges and importances, empty if all are alike.
 
     The edges are in the order of the seeds. With `by_position`, a seed is given as its position among them.
     """

@@ -28,7 +28,7 @@ class Rule(NamedTuple):
 
 
 def require_side(graph: Graph, side: int) -> None:
-    """The graph allows a format that sampling from that side can use."""
+    """Raises unless the graph allows a format that sampling from that side can use."""
     if side == DST:
         graph.require("sampling in-edges", "csc", "coo")
     else:
@@ -48,12 +48,12 @@ def seeded_rows(graph: Graph, seeds: PerType, side: int) -> Iterator[tuple[Csr |
 
 
 def no_picks(rows: Tensor) -> Picks:
-    """From an empty array of rows."""
+    """Empty picks, from an empty array of rows."""
     return Picks(rows.new_zeros(1, dtype=torch.int64), rows, rows, rows)
 
 
 def _pick_neighbors(graph: Graph, seeds: PerType, fanouts: Sequence[int], rule: Rule, key: int) -> list[Picks]:
-    """Excluded edges are removed after the pick, so rows may come back short."""
+    """Picks each relation's edges. Excluded ones are removed after the pick, so rows may come back short."""
     found = []
     for etype, (csr, rows) in enumerate(seeded_rows(graph, seeds, rule.side)):
         fanout = as_fanout("fanout", fanouts[etype], rule.replace, rows.shape[0])
@@ -73,7 +73,7 @@ def frontier(graph: Graph, side: int, found: Sequence[Picks]) -> Subgraph:
 
 
 def sample_neighbors(graph: Graph, seeds: PerType, fanouts: Sequence[int], rule: Rule) -> Subgraph:
-    """From (n,) seeds of each type, with a fanout for each relation."""
+    """Samples one hop from (n,) seeds of each type, with a fanout for each relation."""
     return frontier(graph, rule.side, _pick_neighbors(graph, seeds, fanouts, rule, next_key()))
 
 
@@ -101,7 +101,7 @@ def sample_by_type(
     weights: Tensor | None,
     sorted_by_type: bool,
 ) -> Subgraph:
-    """For a graph of one relation, whose edge ids are grouped by an original type."""
+    """Samples each edge type on its own, in a graph of one relation whose edge ids are grouped by original type."""
     require_side(graph, side)
     csr = graph.relations[0].csr(side)
     with naming_bad_values("nodes", csr, seeds, weights):

@@ -43,7 +43,7 @@ def _stops(restart: Tensor | float, length: int, device: torch.device) -> Tensor
 
 
 def _check(traces: Traces, starts: Tensor, relations: Relations, stops: Tensor | None = None) -> None:
-    """The one wait of a call. If the walks met bad input, this finds out which."""
+    """Waits for the walks, a call's only wait. If they met bad input, it finds out which and raises."""
     if not traces.failed.item():
         return
     check_ranges([("nodes", starts, relations.indptr[0].shape[0] - 1)])
@@ -57,7 +57,7 @@ def _check(traces: Traces, starts: Tensor, relations: Relations, stops: Tensor |
 def random_walks(
     graph: Graph, starts: Tensor, metapath: Sequence[int], weights: PerType, restart: Tensor | float, with_edges: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(n, steps + 1) nodes and (n, steps) edges, padded with -1, and the (steps + 1,) types of the nodes.
+    """Walks along a metapath: (n, steps + 1) nodes and (n, steps) edges, padded with -1, and (steps + 1,) node types.
 
     `restart` is the chance of ending before a step: one for all, or one for each.
     """
@@ -86,14 +86,14 @@ def random_walks(
 def node2vec_walks(
     graph: Graph, starts: Tensor, p: float, q: float, length: int, weights: Tensor | None, with_edges: bool
 ) -> tuple[Tensor, Tensor]:
-    """(n, length + 1) nodes and (n, length) edges, padded with -1. Going back has the bias 1 / p, and away 1 / q."""
+    """node2vec's (n, length + 1) nodes and (n, length) edges, padded with -1. Biases are 1 / p back and 1 / q away."""
     if graph.endpoints != ((0, 0),):
         raise InputError("node2vec_random_walk needs a homogeneous graph")
     if not (p > 0 and q > 0 and length >= 0):
         raise InputError(f"p and q must be positive and walk_length at least 0, but they are {p}, {q} and {length}")
     csr, least = ascending_csr(graph, 0), min(p, 1.0, q)
     relation = Relations([csr.indptr], [csr.indices], [csr.edge_ids], [weights])
-    biases = [max(least / divisor, math.ulp(0.0) ** 0.5) for divisor in (p, 1.0, q)]  # a last way out stays open
+    biases = [max(least / divisor, math.ulp(0.0) ** 0.5) for divisor in (p, 1.0, q)]  # never 0, so no walk gets stuck
     traces = node2vec_walk(Walks(starts, length, with_edges, next_key()), relation, biases)
     _check(traces, starts, relation)
     return traces.nodes, traces.edges
@@ -115,7 +115,7 @@ def most_visited(visits: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Rows of (n, m) up to their first -1, end to end; their (m,) types likewise; and (n,) lengths and offsets."""
+    """Joins (n, m) traces up to their first -1, and their (m,) types likewise. Also gives (n,) lengths and offsets."""
     is_kept = (traces == -1).cumsum(1) == 0
     kept, lengths = is_kept.nonzero(as_tuple=True), is_kept.sum(1)
     return traces[kept], types.expand_as(traces)[kept], lengths, lengths.cumsum(0) - lengths

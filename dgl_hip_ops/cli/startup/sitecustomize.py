@@ -1,4 +1,4 @@
-"""`python -m dgl_hip_ops run` puts this folder on PYTHONPATH, and Python then imports this at start-up."""
+"""Turns the plugin on at Python's start-up. `python -m dgl_hip_ops run` puts this folder on PYTHONPATH."""
 
 import atexit
 import importlib.machinery

@@ -19,7 +19,7 @@ Value = TypeVar("Value")
 
 
 def savable(ids: Tensor) -> Tensor:
-    """The same memory, also as a tensor that autograd may save. It refuses those made in inference mode."""
+    """The ids as a tensor that autograd may save, in the same memory. It refuses those made in inference mode."""
     if is_dynamo_compiling() or not ids.is_inference():
         return ids
     with torch.inference_mode(False):
@@ -81,14 +81,14 @@ class Adjacency:
 
     @classmethod
     def from_coo(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Adjacency":
-        """From (nnz,) endpoints."""
+        """Makes a relation from (nnz,) endpoints."""
         device, sides = src.device, (Side(num_src), Side(num_dst))
         sides[SRC].ids, sides[DST].ids = Shared(savable(src), device), Shared(savable(dst), device)
         return cls(sides, src.shape[0], src.dtype, device, is_recording(device))
 
     @classmethod
     def from_csr(cls, side: int, csr: Csr, num_src: int, num_dst: int) -> "Adjacency":
-        """From the matrix whose rows are `side`."""
+        """Makes a relation from the matrix whose rows are `side`."""
         return cls.from_csrs(side, [csr], [(0, 1)], (num_src, num_dst))[0]
 
     @classmethod
@@ -116,14 +116,14 @@ class Adjacency:
 
     @classmethod
     def grouping(cls, groups: Tensor, count: int) -> "Adjacency":
-        """n rows as edges into their (n,) groups. It has no real sources."""
+        """Makes a relation with an edge from each of n rows into its group, given as (n,). It has no real sources."""
         return cls.from_coo(groups, groups, count, count)
 
     def num_nodes(self, side: int) -> int:
         return self.sizes[side]
 
     def reverse(self) -> "Adjacency":
-        """Shares every cache, now and later."""
+        """The relation with every edge turned round. It shares every cache with this one, now and later."""
         return Adjacency(self.sides[::-1], self.num_edges, self.id_dtype, self.device, self._is_recorded)
 
     def has_coo(self) -> bool:
@@ -155,14 +155,14 @@ class Adjacency:
     def learn(
         self, side: int, *, is_sorted: bool = False, max_degree: int | None = None, has_zero_degree: bool | None = None
     ) -> None:
-        """Takes its maker's word for these facts about one side. Ids count as sorted only while no user has them."""
+        """Records facts about one side, unchecked. Ids count as sorted only while no user has them."""
         known = self.sides[side]
         known.is_sorted |= is_sorted and not known.lends_ids
         known.max_degree = known.max_degree if max_degree is None else max_degree
         known.has_zero_degree = known.has_zero_degree if has_zero_degree is None else has_zero_degree
 
     def inherit(self, parents: Sequence["Adjacency"], are_whole: bool) -> None:
-        """Learns what follows from being its parents side by side, or a run of one parent's edges."""
+        """Takes over the facts that follow from being its parents side by side, or a run of one parent's edges."""
         for side, known in enumerate(self.sides):
             sides = [parent.sides[side] for parent in parents]
             bounds: list[Any] = [each.max_degree for each in sides]
@@ -175,11 +175,11 @@ class Adjacency:
         self.sides[side].csr = Shared(csr, self.device)
 
     def is_volatile(self) -> bool:
-        """Whether nothing that is built from its COO may be kept."""
+        """Whether formats must be built anew each time, because users can write to the COO."""
         return not self.sides[SRC].keeps_csr
 
     def ids(self, side: int) -> Tensor:
-        """(nnz,): that end of each edge, by edge id."""
+        """The (nnz,) node at that end of each edge, by edge id."""
         known = self.sides[side]
         if known.ids is not None:
             return known.ids.get()
@@ -196,7 +196,7 @@ class Adjacency:
         return csr
 
     def formats(self, targets: Collection[int]) -> Formats:
-        """What an operator needs to write to those targets."""
+        """The formats that an operator needs to write to those targets."""
         if not is_traced():
             known = self.sides[SRC]
             if known.complete is None and self._has_every_format() and not is_capturing(self.device):
@@ -214,7 +214,7 @@ class Adjacency:
         return Formats(*self.sizes, csr, csc)
 
     def max_degree(self, side: int) -> int:
-        """As Side.max_degree. Unless that is known, this waits once to find the exact one.
+        """An upper bound on that side's degrees. Unless one is known, this waits once to find the exact one.
 
         The CSR does not learn it: that could choose another kernel, and so change the rounding of later results.
         """
@@ -233,7 +233,7 @@ class Adjacency:
         return known.has_zero_degree
 
     def degrees(self, side: int) -> Tensor:
-        """(num_nodes,). A new tensor each time, since callers change it in place."""
+        """The (num_nodes,) degrees at that side. A new tensor each time, since callers change it in place."""
         is_at_hand = side == DST or self.has_csr(side)
         if is_at_hand or self.num_edges <= tuning_of(self.device).small_sort_size or is_jit_traced():
             return degrees(self.csr(side).indptr)
@@ -242,7 +242,7 @@ class Adjacency:
         return ids.new_zeros(self.sizes[side]).index_add_(0, ids, torch.ones_like(ids))
 
     def record_stream(self, stream: torch.Stream) -> None:
-        """As Tensor.record_stream, for every format."""
+        """Marks every format as in use on the stream, as Tensor.record_stream does."""
         for known in self.sides:
             for value in (known.ids, known.csr):
                 if value is not None:
@@ -255,7 +255,7 @@ class Adjacency:
         return Formats(*self.sizes, self.csr(SRC), self.csr(DST), self.ids(SRC), self.ids(DST))
 
     def _build(self, build: Callable[[int], Value], side: int) -> tuple[Value, Shared[Value] | None]:
-        """The value, and what to cache. What a GPU graph records does not exist outside it, so that is not kept."""
+        """Builds a format, and returns it and what to cache: nothing if it exists only inside a GPU graph."""
         value = build(side) if self._is_recorded and is_traced() else build_to_keep(build, side)
         return value, Shared(value, self.device) if self._is_recorded or not is_capturing(self.device) else None
 

@@ -26,7 +26,7 @@ def checked_coo(
     stats: list[IdStats] | None = None,
     is_private: bool = False,
 ) -> Adjacency:
-    """From (nnz,) endpoints, with one wait; or with none, given their `stats`.
+    """Makes a relation from (nnz,) endpoints. Checking them takes one wait, or none given their `stats`.
 
     They are private if no user can write to them before their formats are built.
     """
@@ -50,7 +50,7 @@ def checked_coo(
 def checked_csr(
     side: int, indptr: Tensor, indices: Tensor, edge_ids: Tensor | None, shape: tuple[int, int]
 ) -> Adjacency:
-    """From the matrix whose rows are `side`. The (nnz,) edge ids must be a permutation."""
+    """Checks the matrix whose rows are `side`, and makes it a relation. The (nnz,) edge ids must be a permutation."""
     nnz = indices.shape[0]
     _check_counts(shape, nnz, indptr.dtype)
     if is_traced() or not _is_valid(indptr, indices, edge_ids, shape[side], shape[1 - side]):
@@ -65,7 +65,7 @@ def checked_csr(
 
 
 def _is_valid(indptr: Tensor, indices: Tensor, edge_ids: Tensor | None, num_rows: int, num_cols: int) -> bool:
-    """With one wait. False leaves it to the checks that name a fault, which take five waits but less memory."""
+    """Whether one wait shows a CSR to be valid. If not, the checks that name a fault run: five waits, less memory."""
     nnz, arrays = indices.shape[0], [indptr, indptr[:1], indices]
     if not nnz or indptr.shape[0] != num_rows + 1:
         return False

@@ -27,7 +27,7 @@ def lend(relation: Adjacency, name: str, is_only_format: bool = False) -> None:
 
 
 def lent_arrays(relation: Adjacency, name: str) -> list[Tensor]:
-    """Those of that format, if users can write to them and the relation was made from them. Otherwise none."""
+    """The arrays of that format, if users can write to them and the relation was made from them. Otherwise none."""
     if name == "coo":
         return [relation.ids(SRC), relation.ids(DST)] if relation.sides[SRC].lends_ids else []
     if not relation.sides[side := FORMAT_SIDES[name]].lends_csr:
@@ -61,7 +61,7 @@ def _lend_csr(relation: Adjacency, side: int) -> None:
 
 
 def _is_unfit(ids: Tensor) -> bool:
-    """Part of a larger buffer would keep all of that alive, and autograd refuses what inference mode made."""
+    """Whether lending needs a copy: a view keeps a larger buffer alive, and autograd refuses inference tensors."""
     return base_of(ids) is not None or ids.is_inference()
 
 

@@ -14,7 +14,7 @@ FORMAT_SIDES = {"csr": SRC, "csc": DST}
 
 
 def allowed_formats(formats: Iterable[str]) -> tuple[str, ...]:
-    """Checked, and in DGL's order."""
+    """Checks the names of formats, and returns them in DGL's order."""
     names = list(formats)
     for name in names or [""]:
         check_choice("a format", name, FORMATS)
@@ -22,12 +22,12 @@ def allowed_formats(formats: Iterable[str]) -> tuple[str, ...]:
 
 
 def has_format(relation: Adjacency, name: str) -> bool:
-    """Whether it is built already."""
+    """Whether the relation has built that format already."""
     return relation.has_coo() if name == "coo" else relation.has_csr(FORMAT_SIDES[name])
 
 
 def create_format(relation: Adjacency, name: str) -> None:
-    """Builds it, unless it is there."""
+    """Builds that format of the relation, unless it is there."""
     if name == "coo":
         relation.ids(SRC), relation.ids(DST)
     else:
@@ -37,7 +37,7 @@ def create_format(relation: Adjacency, name: str) -> None:
 def checked_relation(
     name: str, arrays: Sequence[Tensor], shape: tuple[int, int], is_private: bool = False
 ) -> Adjacency:
-    """From (src, dst) or (indptr, indices, edge ids) that a user gave. No edge ids at all stand for 0, 1, 2..."""
+    """Makes a relation from a user's (src, dst) or (indptr, indices, edge ids). Empty edge ids stand for 0, 1, 2..."""
     first = as_ids("the first id array", arrays[0])
     second = as_ids("the second id array", arrays[1], first.dtype, first.device)
     if name == "coo":
@@ -50,7 +50,7 @@ def checked_relation(
 
 
 def merged(relations: Sequence[Adjacency]) -> Adjacency:
-    """The first, given the formats that the others have of the same edges."""
+    """Gives the first relation the formats that the others have of the same edges, and returns it."""
     for other in relations[1:]:
         for side, more in zip(relations[0].sides, other.sides, strict=True):
             side.ids, side.csr = side.ids or more.ids, side.csr or more.csr

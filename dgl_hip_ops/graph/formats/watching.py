@@ -19,12 +19,12 @@ def versions(arrays: Sequence[Tensor]) -> list[int]:
 
 
 def copies_of(arrays: Sequence[Tensor]) -> list[Tensor]:
-    """Copies that can be kept."""
+    """Contiguous copies of the arrays, made so that they can be cached."""
     return [build_to_keep(ids.clone, memory_format=torch.contiguous_format) for ids in arrays]
 
 
 def are_equal(arrays: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
-    """Compares their values, so it misses no write. It waits for each array on a GPU."""
+    """Whether two lists of arrays have equal values, which misses no write. It waits for each array on a GPU."""
     return len(arrays) == len(others) and all(map(torch.equal, arrays, others))
 
 

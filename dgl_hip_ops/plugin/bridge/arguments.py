@@ -19,7 +19,7 @@ _SIDES = {"in": DST, "out": SRC}
 
 
 def device_graph(g: Any) -> Graph | None:
-    """None unless the DGLGraph is on a GPU."""
+    """Our graph behind a DGLGraph, or None unless that is on a GPU."""
     index = getattr(g, "_graph", None)
     return index.graph if type(index) is DeviceIndex else None
 
@@ -47,7 +47,7 @@ def by_node_type(g: Any, graph: Graph, name: str, nodes: Any) -> list[Tensor | N
 
 
 def seeds_by_type(g: Any, graph: Graph, nodes: Any) -> list[Tensor | None]:
-    """As `by_node_type`, but an empty dict is refused, as DGL's samplers refuse it."""
+    """The seeds' ids for each node type, or None for a type left out. Like DGL's samplers, it refuses an empty dict."""
     if isinstance(nodes, dict) and not nodes:
         raise ValueError("nodes is an empty dict; give one with empty tensors as values instead")
     return by_node_type(g, graph, "nodes", nodes)
@@ -79,7 +79,7 @@ def fanouts_by_type(g: Any, name: str, fanout: Any) -> tuple[int, ...]:
 
 
 def checked_weights(graph: Graph, given: list[Any]) -> list[Tensor | None]:
-    """From a tensor, an NDArray or None for each relation. As in DGL, an empty one means None."""
+    """Each relation's checked weights, from a tensor, an NDArray or None. As in DGL, an empty one means None."""
     if len(given) != len(graph.relations):
         raise InputError(f"prob must have an entry for each of {len(graph.relations)} edge types, but has {len(given)}")
     tensors = (backend.from_dgl_nd(part) if isinstance(part, dgl.ndarray.NDArray) else part for part in given)
@@ -92,7 +92,7 @@ def checked_weights(graph: Graph, given: list[Any]) -> list[Tensor | None]:
 
 
 def walk_weights(graph: Graph, given: list[Any]) -> list[Tensor | None]:
-    """As `checked_weights`, but DGL's walks refuse a column."""
+    """Each relation's checked weights for a random walk. As in DGL, a column is refused."""
     if shapes := [tuple(part.shape) for part in given if part is not None and part.dim() != 1]:
         raise InputError(f"prob must be one-dimensional for a random walk, but has shape {shapes[0]}")
     return checked_weights(graph, given)

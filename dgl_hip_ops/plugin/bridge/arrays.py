@@ -44,7 +44,7 @@ def lent(graph: Graph, etype: int, name: str) -> list[Tensor]:
 
 
 class DeviceArray:
-    """Not a subclass, which would have a null handle that libdgl dereferences."""
+    """Stands in for an NDArray on a GPU. It is no subclass: that would have a null handle, which libdgl reads."""
 
     __slots__ = ("tensor",)
 

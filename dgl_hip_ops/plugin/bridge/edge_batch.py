@@ -32,7 +32,7 @@ class _DeferredColumn(Column):
 
 
 class AllEdges(EdgeBatch):
-    """Gathers a node feature when it is first read, or if `defers` not even then. Edge ids are made on demand."""
+    """An EdgeBatch of all edges. It makes edge ids on demand, and gathers a node feature when read, unless `defers`."""
 
     def __init__(self, g: Any, defers: bool, edge_ids: Tensor | None = None) -> None:
         graph = g._graph.graph

@@ -16,7 +16,7 @@ from dgl_hip_ops.plugin.bridge.metagraphs import metagraph
 
 
 class DeviceIndex:
-    """Answers by itself what DGL asks all the time. Its other methods are DGL's, and reach the router.
+    """Stands in for a GPU graph's index. It answers DGL's frequent questions; DGL's other methods reach the router.
 
     Not a subclass, which would have a null handle that libdgl dereferences.
     """
@@ -32,7 +32,7 @@ class DeviceIndex:
         return _ClaimedClass
 
     def on_host(self) -> Any:
-        """A stock copy, kept for the next round trip unless the graph is written to."""
+        """A stock copy of the index on the host, kept for the next round trip unless the graph is written to."""
         graph, relations = self.graph, enumerate(self.graph.relations)
         lent = [ids for etype, relation in relations for ids in lent_arrays(relation, graph.original_format(etype))]
         return derived(graph.derived, "on the host", lent, lambda: transfer.to_host(graph))
@@ -95,7 +95,10 @@ for _name, _member in vars(HeteroGraphIndex).items():
 
 
 class _ClaimedClass(DeviceIndex, HeteroGraphIndex):
-    """Never instantiated. It passes DGL's isinstance checks, and leads torch.compile to our methods, not DGL's."""
+    """The class that a DeviceIndex claims to have. It is never instantiated.
+
+    It passes DGL's isinstance checks, and leads torch.compile to our methods, not DGL's.
+    """
 
     # These hide DGL's properties, which would outrank the instance's attributes.
     ctx, dtype, metagraph = None, "", None

@@ -10,7 +10,7 @@ from dgl_hip_ops.graph.graph import Endpoints
 
 @functools.lru_cache(maxsize=256)
 def metagraph(endpoints: Endpoints, types: int) -> Any:
-    """DGL's own object, but answering from Python what a layer asks many times a step."""
+    """DGL's metagraph for those endpoints, but answering from Python what a layer asks many times a step."""
     meta = graph_index.from_coo(
         types, [source for source, _ in endpoints], [destination for _, destination in endpoints], True
     )

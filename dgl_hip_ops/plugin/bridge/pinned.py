@@ -21,7 +21,7 @@ def id_arrays(index: Any) -> list[Tensor]:
 
 
 class PinnedGraph:
-    """Kept on a pinned stock index. It holds the pins, and the graph as each device sees it."""
+    """Holds a pinned stock index's pins, and the graph as each device sees it. It is kept on that index."""
 
     def __init__(self, index: Any) -> None:
         self.pins = list(map(pin, id_arrays(index)))
@@ -30,7 +30,7 @@ class PinnedGraph:
 
 
 def pins_of(index: Any) -> PinnedGraph | None:
-    """None if the stock index is not pinned. It is not in a forked child, which cannot use the GPU."""
+    """The PinnedGraph of a stock index. None if it is not pinned, or in a forked child, which cannot use the GPU."""
     pinned: PinnedGraph | None = vars(index).get("_pinned")  # getattr would ask libdgl for a missing name
     return pinned if pinned is not None and pinned.process == os.getpid() else None
 

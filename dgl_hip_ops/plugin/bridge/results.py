@@ -28,7 +28,7 @@ def frame_like(frame: Any, columns: dict[str, Any], rows: int) -> Any:
 
 
 def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) -> list[Any]:
-    """The rows `ids` of each frame, fetched lazily, with the ids as column `key`. DGL's also copies and checks."""
+    """The rows `ids` of each frame, fetched lazily, with the ids as column `key`. DGL also copies and checks."""
     found, is_pinned = [], type(g._graph) is not DeviceIndex
     for frame, rows in zip(frames, ids, strict=True):
         columns = {}

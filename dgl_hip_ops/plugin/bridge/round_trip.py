@@ -38,7 +38,7 @@ def lower(value: Any, copies: Copies | None = None) -> Any:
 
 
 class _LiftedFields:
-    """Lifts each field when it is read: a sampler leaves some null, and reading those segfaults."""
+    """Wraps a result of libdgl, and moves each field to the device when read. Reading a null one would segfault."""
 
     def __init__(self, result: Any, device: torch.device) -> None:
         self._result, self._device = result, device
@@ -99,7 +99,7 @@ def moved(value: Any, device: torch.device) -> Any:
 
 
 def on_host(stock: Any, first: Any, *args: Any) -> Any:
-    """Runs on a CPU copy of a GPU graph. DGL's needs one, and its result belongs on the host."""
+    """Runs DGL's function on a CPU copy of a GPU graph, since it needs one. The result belongs on the host."""
     if gpu_of(first) is None:
         return stock(first, *args)
     with round_trips.counted(stock.__name__), torch.device("cpu") as host:
@@ -107,6 +107,6 @@ def on_host(stock: Any, first: Any, *args: Any) -> Any:
 
 
 def on_host_and_back(stock: Any, first: Any, *args: Any) -> Any:
-    """Runs on a CPU copy, and moves the result back. DGL's refuses GPU input, or reads it with NumPy."""
+    """Runs DGL's function on a CPU copy and moves the result back. It refuses GPU input, or reads it with NumPy."""
     result, device = on_host(stock, first, *args), gpu_of(first)
     return result if device is None else moved(result, device)

@@ -28,7 +28,7 @@ _PROBED = 16  # ids, which nearly always show that an array is not sorted
 
 
 class _HostGraph(NamedTuple):
-    """As a Graph, but unchecked, and in libdgl's own memory."""
+    """The parts of a stock graph, laid out as in a Graph, but unchecked and in libdgl's own memory."""
 
     endpoints: Endpoints
     num_nodes: list[int]
@@ -43,7 +43,7 @@ def _coo(relation: Any) -> tuple[Tensor, ...]:
 
 
 def _names(listed: Any) -> tuple[str, ...]:
-    """Of the formats in one of libdgl's lists. `index.formats` searches them so often that it outlasts an upload."""
+    """The format names in one of libdgl's lists. `index.formats` searches them so often that it outlasts an upload."""
     if (count := len(listed)) == 1:
         return (listed[0],)
     return FORMATS if count == len(FORMATS) else allowed_formats(listed)
@@ -75,7 +75,7 @@ def _read(index: Any) -> _HostGraph:
 
 
 def _moved(host: _HostGraph, move: Callable[[Tensor], Tensor], copies: bool) -> Graph:
-    """With `move`, which `copies` or not, applied to each array. One wait checks all COOs."""
+    """Makes a Graph by applying `move`, which `copies` or not, to each array. One wait checks all COOs."""
     moved = [{name: list(map(move, arrays)) for name, arrays in formats.items()} for formats in host.relations]
     ends = [ids for formats in moved for ids in formats.get("coo", ())]
     stats = iter(id_stats(ends, count_repeats=True) if ends else ())
@@ -94,7 +94,7 @@ def _moved(host: _HostGraph, move: Callable[[Tensor], Tensor], copies: bool) -> 
 
 
 def from_host(index: Any, move: Callable[[Tensor], Tensor]) -> Graph:
-    """A stock index with `move` applied to each array. They are checked, since DGL accepts ids out of range."""
+    """The Graph of a stock index, with `move` applied to each array. They are checked, since DGL accepts bad ids."""
     return _moved(_read(index), move, copies=False)
 
 
@@ -128,7 +128,7 @@ def _uploaded(host: _HostGraph, device: torch.device) -> Graph:
 
 
 def upload(index: Any, device: torch.device) -> Graph:
-    """A stock index on `device`. A small graph takes one copy, and is checked on the host, so it needs no wait."""
+    """Copies a stock index to `device`. A small graph takes one copy and is checked on the host, so needs no wait."""
     return build_to_keep(lambda: _uploaded(_read(index), device))
 
 

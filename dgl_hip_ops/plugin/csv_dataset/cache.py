@@ -82,7 +82,7 @@ def save(dataset: Any) -> None:
 
 
 def restore_booleans(dataset: Any) -> None:
-    """Turns the features back that DGL's file holds as bytes, for which `~mask` would be 254 or 255."""
+    """Restores the boolean features, which DGL's file holds as bytes. For those, `~mask` would be 254 or 255."""
     of_graphs, *of_types = _record(dataset).get("booleans", [[]])
     dataset.data.update({name: dataset.data[name].bool() for name in of_graphs})
     for graph in dataset.graphs if any(of_types) else ():

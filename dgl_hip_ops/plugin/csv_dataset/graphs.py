@@ -76,7 +76,7 @@ class _Reader:
         return _Rows(starts, torch.from_numpy(order), features)
 
     def read_graphs(self, table: Table, entry: Any) -> dict[str, Tensor]:
-        """Returns the graphs' features, each (graphs, values)."""
+        """Reads the file of graphs, and returns their features, each (graphs, values)."""
         if not len(table):
             raise ValueError("it lists no graphs")
         self.graph_ids = _Ids(column := table.pop_ids(entry.graph_id_field), table.path)

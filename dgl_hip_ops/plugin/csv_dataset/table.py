@@ -48,7 +48,7 @@ class Table:
         return len(self.cells)
 
     def refuse(self, column: pd.Series, is_bad: Any, cause: str) -> None:
-        """Raises for the first cell that `is_bad`, which has a boolean for each row, marks."""
+        """Raises for the first cell of the column that `is_bad` marks. That has a boolean for each row."""
         if is_bad.any():
             row = np.argmax(is_bad)
             raise ValueError(f"row {column.index[row] + 1}, column {column.name!r}: {column.iloc[row]!r} {cause}")
@@ -83,7 +83,7 @@ class Table:
         return tensors
 
     def _numbers(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        """The default parser: every cell is a number or a boolean, or a list of those."""
+        """Parses the columns as the default parser does: every cell is a number or a boolean, or a list of those."""
         arrays = {}
         for name, column in self.cells.items():
             if name.startswith("Unnamed: "):

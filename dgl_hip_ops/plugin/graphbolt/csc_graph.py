@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
 
 class CscGraph:
-    """Has a getter and a setter for each of state.FIELDS, which are also the constructor's arguments."""
+    """A graph in CSC format. It has a getter and a setter for each of state.FIELDS, the constructor's arguments."""
 
     def __init__(self, *values: Any) -> None:
         self.fields = state.checked_fields(values)
@@ -56,12 +56,12 @@ class CscGraph:
         return len(self.fields["indices"])
 
     def edge_attribute(self, name: str, device: torch.device) -> Tensor:
-        """One that has a value an edge, as `device` sees it: (edges,)."""
+        """The edge attribute of that name as `device` sees it: (edges,). It must have one value for each edge."""
         values = self._attribute("edge", name)
         return on_device(as_edge_values(name, values, self.num_edges(), [values.dtype]), device)
 
     def copy_to_shared_memory(self, name: str) -> "CscGraph":
-        """Other processes can open it by `name` for as long as the returned copy lives."""
+        """Copies the graph to shared memory. Other processes can open it by `name` for as long as the copy lives."""
         shared = CscGraph.__new__(CscGraph)
         shared.fields = state.share(self.fields, name, owner=shared)
         return shared
@@ -80,7 +80,7 @@ class CscGraph:
         probs_name: str | None,
         allowed: picking.EdgeFilter | None = None,
     ) -> Sample:
-        """No `nodes` means all. `layer` asks for LABOR. As in later releases, edge ids come back even unasked."""
+        """Samples in-edges of `nodes` (None for all), by LABOR if `layer`. Like later releases, it always gives ids."""
         indices = self.fields["indices"]
         if nodes is None:
             nodes = torch.arange(self.num_nodes(), dtype=indices.dtype, device=indices.device)

@@ -1,4 +1,4 @@
-"""GraphBolt's library reports bad input as a RuntimeError, so we do too."""
+"""Reports bad input as a RuntimeError, as GraphBolt's library does."""
 
 import functools
 from collections.abc import Callable

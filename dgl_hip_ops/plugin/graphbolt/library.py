@@ -26,7 +26,7 @@ def unique_and_compact(src: Tensor, dst: Tensor, unique_dst: Tensor) -> tuple[Te
 
 
 def isin(elements: Tensor, test_elements: Tensor) -> Tensor:
-    """As torch.isin, which sorts both and waits for the GPU."""
+    """Whether each element is among `test_elements`. torch.isin would sort both, and wait for the GPU."""
     if not len(test_elements):
         return torch.zeros_like(elements, dtype=torch.bool)
     ascending = test_elements.to(elements.device).sort().values
@@ -55,7 +55,7 @@ def index_select_csc(indptr: Tensor, values: Tensor, nodes: Tensor, output_size:
 
 
 def set_max_uva_threads(count: int) -> None:
-    """A hint about the size of stock's kernels. Ours are sized by the work."""
+    """Ignores a hint about the size of stock's kernels. Ours are sized by the work."""
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -30,7 +30,7 @@ Fields = dict[str, Any]
 
 
 def checked_fields(values: Sequence[Any]) -> Fields:
-    """From a value for each of FIELDS. As in stock, only shapes are checked here, and dicts are copied."""
+    """A graph's fields, from a value for each of FIELDS. As in stock, only shapes are checked, and dicts are copied."""
     fields: Fields = {
         name: dict(value) if isinstance(value, dict) else value for name, value in zip(FIELDS, values, strict=True)
     }
@@ -61,12 +61,12 @@ def checked_fields(values: Sequence[Any]) -> Fields:
 
 
 def state_of(fields: Fields) -> dict[str, Any]:
-    """Nothing but dicts, strings, integers and tensors."""
+    """The fields as versioned state to store: nothing but dicts, strings, integers and tensors."""
     return {"version": VERSION, **fields}
 
 
 def fields_of(stored: Any) -> Fields:
-    """From what `state_of` returned, or from the state that stock's library pickled."""
+    """A graph's checked fields, from what `state_of` returned or from the state that stock's library pickled."""
     if isinstance(stored, dict):
         if stored["version"] != VERSION:
             raise RuntimeError(
@@ -88,7 +88,7 @@ def _shared_path(name: str) -> Path:
 
 
 def _remove(path: Path, inode: int, process: int) -> None:
-    """Not in a forked child, nor if the name has gone to another graph since."""
+    """Unlinks a graph's shared file, except in a forked child or if the name has gone to another graph since."""
     with contextlib.suppress(FileNotFoundError):
         if os.getpid() == process and path.stat().st_ino == inode:
             path.unlink()

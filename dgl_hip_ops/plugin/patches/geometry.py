@@ -51,7 +51,7 @@ def _as_points(name: str, points: Tensor, segments: Any, dist: str) -> tuple[Ten
 
 
 def _clamped(k: int, sizes: list[int], algorithm: str) -> int:
-    """As in DGL, no segment gives more neighbours than the smallest has points."""
+    """k, lowered to the size of the smallest segment with a warning, as in DGL. Raises if that leaves no valid k."""
     check_choice("algorithm", algorithm, _ALGORITHMS)
     if k > (least := min(sizes)) > 0 and algorithm != "nn-descent":
         dgl_warning(f"k is {k}, but a segment has only {least} points, so k = {least} is used")
@@ -68,7 +68,7 @@ def _owners(neighbors: Tensor) -> Tensor:
 
 @replaces(MISSING, "dgl.transforms.functional:knn")
 def nearest(stock: Any, k: int, x: Tensor, x_segs: Any, y: Any, y_segs: Any, algorithm: str, dist: str) -> Any:
-    """Finds each query's k nearest points. DGL's calls kernels that only its CUDA build has."""
+    """Finds each query's k nearest points. DGL calls kernels that only its CUDA build has."""
     if x.is_cpu:
         return stock(k, x, x_segs, y, y_segs, algorithm, dist)
     points, sizes = queries, query_sizes = _as_points("x", x, x_segs, dist)
@@ -106,7 +106,7 @@ def _knn_graph(x: Tensor, k: int, segments: Any, algorithm: str, dist: str, excl
 
 @replaces(MISSING, "dgl.transforms.functional:knn_graph")
 def knn_graph(stock: Any, x: Tensor, k: int, algorithm: str, dist: str, exclude_self: bool) -> Any:
-    """Links each point to its k nearest. DGL's stores every distance, or calls kernels that only its CUDA build has."""
+    """Links each point to its k nearest. DGL stores every distance, or calls kernels that only its CUDA build has."""
     if x.is_cpu:
         return stock(x, k, algorithm, dist, exclude_self)
     if x.dim() == 3:
@@ -118,7 +118,7 @@ def knn_graph(stock: Any, x: Tensor, k: int, algorithm: str, dist: str, exclude_
 def segmented_knn_graph(stock: Any, x: Tensor, k: int, segs: Any, algorithm: str, dist: str, exclude_self: bool) -> Any:
     """Links each point to the k nearest of its own cloud.
 
-    DGL's stores every distance, or calls kernels that only its CUDA build has.
+    DGL stores every distance, or calls kernels that only its CUDA build has.
     """
     if x.is_cpu:
         return stock(x, k, segs, algorithm, dist, exclude_self)
@@ -127,7 +127,7 @@ def segmented_knn_graph(stock: Any, x: Tensor, k: int, segs: Any, algorithm: str
 
 @replaces(MISSING, "dgl.geometry.fps:farthest_point_sampler")
 def farthest_point_sampler(stock: Any, pos: Tensor, npoints: int, start_idx: int | None) -> Any:
-    """Picks points that lie far apart. DGL's calls a kernel that only its CUDA build has."""
+    """Picks points that lie far apart. DGL calls a kernel that only its CUDA build has."""
     if pos.is_cpu:
         return stock(pos, npoints, start_idx)
     if pos.dim() != 3 or not 0 <= npoints <= pos.shape[1]:
@@ -146,7 +146,7 @@ def farthest_point_sampler(stock: Any, pos: Tensor, npoints: int, start_idx: int
 def match_neighbors(stock: Any, g: Any, e_weights: Tensor | None, relabel_idx: bool) -> Any:
     """Pairs nodes along edges, for coarsening.
 
-    DGL's calls kernels that only its CUDA build has, and reads the weights in the CSR's order, not by edge id.
+    DGL calls kernels that only its CUDA build has, and reads the weights in the CSR's order, not by edge id.
     """
     if (graph := device_graph(g)) is None or not g.is_homogeneous:
         return stock(g, e_weights, relabel_idx)

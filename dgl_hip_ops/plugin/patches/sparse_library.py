@@ -1,4 +1,4 @@
-"""Where dgl.sparse's own library loads, it keeps the matrices on the CPU, and those on a GPU are ours."""
+"""Sends GPU matrices to our functions where dgl.sparse's own library loads. That keeps the matrices on the CPU."""
 
 import contextlib
 import importlib

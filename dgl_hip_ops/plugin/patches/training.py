@@ -1,4 +1,4 @@
-"""The two functions of torch that the plugin stands before."""
+"""Patches two functions of torch: the start of a backward pass and, for `run --capture`, Module.__call__."""
 
 import importlib
 

@@ -56,7 +56,7 @@ def _from_coo(stock: Any, *args: Any) -> Any:
 
 
 def _sample(stock: Any, matrix: Any, dim: int, fanout: int, ids: Any, *options: bool) -> Any:
-    """Samples all rows or columns by default. DGL's asks for one more than the matrix has."""
+    """Samples all rows or columns by default. DGL asks for one more than the matrix has."""
     if ids is None:
         ids = torch.arange(matrix.shape[0 if dim == 0 else 1], device=matrix.device)
     return stock(matrix, dim, fanout, ids, *options)

@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def entry_point(function: Function) -> Function:
-    """As with DGL's library, bad input is a RuntimeError, and torch.compile does not look inside."""
+    """Wraps a function to act as DGL's library does: bad input is a RuntimeError, and torch.compile stays outside."""
 
     @functools.wraps(function)
     def checked(*args: Any) -> Any:
@@ -28,19 +28,19 @@ def entry_point(function: Function) -> Function:
 
 
 def check_tensor(name: str, value: object) -> None:
-    """Refuses lists and arrays, as DGL's library does."""
+    """Raises unless the value is a tensor. DGL's library refuses lists and arrays too."""
     if not isinstance(value, Tensor):
         raise InputError(f"{name} must be a tensor, but is a {type(value).__name__}")
 
 
 def check_dim(dim: int) -> None:
-    """A sparse matrix has two sparse axes, whatever the shape of its values."""
+    """Raises unless `dim` is 0 or 1: a sparse matrix has two sparse axes, whatever the shape of its values."""
     if dim not in (0, 1):
         raise InputError(f"dim must be 0 or 1, but is {dim}")
 
 
 def check_alike(operation: str, left: Tensor, right: Tensor) -> None:
-    """Two operands must have one data type and one device."""
+    """Raises unless two operands have one data type and one device."""
     if left.dtype is not right.dtype:
         raise InputError(f"{operation} needs operands of the same dtype, but got {left.dtype} and {right.dtype}")
     if left.device != right.device:

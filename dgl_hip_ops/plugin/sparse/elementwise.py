@@ -16,7 +16,7 @@ def _check_operands(operation: str, a: Matrix, b: Matrix) -> None:
 
 
 def check_no_duplicates(operation: str, *matrices: Matrix) -> None:
-    """DGL refuses them wherever entries are matched by position."""
+    """Raises if a matrix has two entries at one position, as DGL does wherever entries are matched by position."""
     if not all(matrix.pattern.is_unique() for matrix in matrices):
         raise InputError(f"{operation} does not support duplicate indices. Call A = A.coalesce() to sum them first")
 
@@ -35,7 +35,7 @@ def union(matrices: list[Matrix]) -> Matrix:
 
 
 def add(a: Matrix, b: Matrix) -> Matrix:
-    """The union of the entries, sorted, with duplicates summed and zeros kept."""
+    """a + b: the union of the entries, sorted, with duplicates summed and zeros kept."""
     _check_operands("addition", a, b)
     if a.is_diag() and b.is_diag():
         return Matrix(a.pattern, a.values + b.values)
@@ -47,7 +47,7 @@ def add(a: Matrix, b: Matrix) -> Matrix:
 
 
 def multiply(a: Matrix, b: Matrix) -> Matrix:
-    """The entries that both have, sorted."""
+    """a * b, on the entries that both have, sorted."""
     _check_operands("multiplication", a, b)
     if a.is_diag() and b.is_diag():
         return Matrix(a.pattern, a.values * b.values)
@@ -60,7 +60,7 @@ def multiply(a: Matrix, b: Matrix) -> Matrix:
 
 
 def divide(a: Matrix, b: Matrix) -> Matrix:
-    """For matrices with entries at the same positions. The result has them in a's order."""
+    """a / b, for matrices with entries at the same positions. The result has them in a's order."""
     _check_operands("division", a, b)
     check_no_duplicates("division", a, b)
     if a.pattern is b.pattern or (a.is_diag() and b.is_diag()):

@@ -15,7 +15,7 @@ def _shapes(a: Matrix, *dense: Tensor) -> str:
 
 
 def _swapped(dense: Tensor) -> Tensor:
-    """With its last two axes exchanged. Given a view, the forward and the backward pass would each copy it."""
+    """A contiguous copy with the last two axes exchanged. Given a view, both passes would each copy it."""
     return dense.mT.contiguous()
 
 
@@ -26,7 +26,7 @@ def _is_worth_moving_the_batch_axis(a: Matrix, dense: Tensor) -> bool:
 
 
 def spmm(a: Matrix, dense: Tensor) -> Tensor:
-    """(n, m) @ (m,), (n, m) @ (m, k), or (n, m, b) @ (m, k, b)."""
+    """Multiplies sparse by dense: (n, m) @ (m,), (n, m) @ (m, k), or (n, m, b) @ (m, k, b)."""
     pattern, values, shape = a.pattern, a.values, dense.shape
     if not shape or shape[0] != pattern.shape[1] or shape[2:] != values.shape[1:]:
         raise InputError(

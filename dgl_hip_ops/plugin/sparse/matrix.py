@@ -23,12 +23,12 @@ class Matrix:
     __slots__ = ("positions", "values")
 
     def __init__(self, where: Pattern | Positions, values: Tensor) -> None:
-        """Matrices that share their positions also share the writes to them."""
+        """Puts values on a pattern or on positions. Matrices that share their positions also share writes to them."""
         self.positions, self.values = where if isinstance(where, Positions) else Positions(where), values
 
     @property
     def pattern(self) -> Pattern:
-        """As it is now. Finding that out may take a pass over the entries, so an operator asks once."""
+        """The pattern as it is now. Finding it may take a pass over the entries, so an operator asks once."""
         return self.positions.pattern()
 
     def val(self) -> Tensor:
@@ -57,7 +57,7 @@ class Matrix:
         return self._compressed(1)
 
     def _compressed(self, dim: int) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The third is which value each index has. As in DGL, only the layout that was given may omit it."""
+        """The indptr, indices and each entry's place in the values. As in DGL, only the given layout may omit that."""
         indptr, indices, *order = self.positions.arrays(COMPRESSED_LAYOUTS[dim])
         return indptr, indices, order[0] if order else None
 
@@ -136,12 +136,12 @@ def _as_shape(shape: Sequence[Any]) -> Shape:
 
 
 def _typed_if_empty(ids: Tensor) -> Tensor:
-    """torch.tensor([]) holds floats."""
+    """The ids, as int64 if they are empty floats, which is what torch.tensor([]) gives."""
     return ids.long() if ids.is_floating_point() and not ids.numel() else ids
 
 
 def with_values(positions: Positions, values: Tensor) -> Matrix:
-    """Checks that `values` has a row for each entry, on the pattern's device."""
+    """Makes a matrix, after checking that `values` has a row for each entry and is on the pattern's device."""
     check_tensor("val", values)
     pattern = positions.last_seen
     if values.shape[:1] != (pattern.nnz,):
@@ -151,13 +151,13 @@ def with_values(positions: Positions, values: Tensor) -> Matrix:
 
 
 def from_coo(indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
-    """indices: (2, nnz), which the matrix shares."""
+    """Makes a matrix from (2, nnz) indices, which it shares."""
     check_tensor("indices", indices)
     return with_values(Positions.given("coo", [_typed_if_empty(indices)], _as_shape(shape)), values)
 
 
 def from_csr(dim: int, indptr: Tensor, indices: Tensor, values: Tensor, shape: Sequence[Any]) -> Matrix:
-    """From a CSR (dim 0) or a CSC (dim 1), whose arrays the matrix shares."""
+    """Makes a matrix from a CSR (dim 0) or a CSC (dim 1), whose arrays it shares."""
     check_tensor("indptr", indptr)
     check_tensor("indices", indices)
     check_device("indices", indices, indptr.device)
@@ -167,12 +167,12 @@ def from_csr(dim: int, indptr: Tensor, indices: Tensor, values: Tensor, shape: S
 
 
 def from_diag(values: Tensor, shape: Sequence[Any]) -> Matrix:
-    """values: a row for each of min(shape) entries."""
+    """Makes a diagonal matrix. `values` has a row for each of its min(shape) entries."""
     return with_values(Positions(Pattern.diagonal(_as_shape(shape), values.device)), values)
 
 
 def val_like(a: Matrix, values: Tensor) -> Matrix:
-    """Other values on the same pattern."""
+    """A matrix with other values on the same pattern."""
     return with_values(a.positions, values)
 
 

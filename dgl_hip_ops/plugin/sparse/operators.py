@@ -18,12 +18,12 @@ _REDUCTIONS = {reducer: Message("copy", EDGE, reduce=reducer) for reducer in ("s
 
 
 def suits_libdgl(pattern: Pattern, dense: Tensor) -> bool:
-    """libdgl has no half precision on most CPUs, and takes an empty array for an absent one."""
+    """Whether libdgl can do a product. It lacks half precision on most CPUs, and takes an empty array for none."""
     return dense.is_cpu and dense.dtype in (torch.float32, torch.float64) and bool(pattern.nnz and dense.numel())
 
 
 def suits_kernels(values: Tensor) -> bool:
-    """Otherwise torch reduces them, as in DGL's library."""
+    """Whether our kernels can reduce these values. Otherwise torch does, as in DGL's library."""
     return not values.is_cpu and values.dtype in FEATURE_DTYPES
 
 

@@ -39,7 +39,7 @@ class Pattern:
 
     @classmethod
     def from_keys(cls, keys: Tensor, shape: Shape, id_dtype: torch.dtype, layout: str = "coo") -> "Pattern":
-        """From distinct, ascending `keys`."""
+        """Makes a pattern from distinct, ascending `keys`, which are positions in the flattened matrix."""
         id_dtype = id_dtype if max(len(keys), *shape) < 2**31 else torch.int64
         edges = Adjacency.from_coo((keys // shape[1]).to(id_dtype), (keys % shape[1]).to(id_dtype), *shape)
         edges.learn(0, is_sorted=True)
@@ -58,7 +58,7 @@ class Pattern:
         return self.edges.id_dtype
 
     def transposed(self) -> "Pattern":
-        """Shares every format. It does not point back here, since a cycle would delay freeing them."""
+        """The transpose, which shares every format. It does not point back: a cycle would delay freeing them."""
         if self._transposed is None:
             other = Pattern(self.reversed_edges, _TRANSPOSED_LAYOUTS[self.layout], self._is_unique)
             if self.edges.device.type == "cpu":
@@ -88,6 +88,6 @@ class Pattern:
 
 
 def check_keys_fit(shape: Shape) -> None:
-    """Entries are matched and merged by their position in the flattened matrix."""
+    """Raises unless each position in the flattened matrix fits in int64. Entries are matched and merged by those."""
     if shape[0] * shape[1] >= 2**63:
         raise InputError(f"this needs a matrix of fewer than 2^63 positions, but the shape is {shape}")

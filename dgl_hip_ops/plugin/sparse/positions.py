@@ -33,13 +33,13 @@ class Positions:
 
     @classmethod
     def given(cls, layout: str, arrays: Arrays, shape: Shape) -> "Positions":
-        """From a user's arrays, which are checked."""
+        """Makes positions from a user's arrays, which are checked."""
         positions = cls(_checked_copy(layout, arrays, shape))
         positions._show(layout, arrays)
         return positions
 
     def pattern(self) -> Pattern:
-        """As it is now. If users hold index tensors, this compares them with it, and waits for a GPU."""
+        """The pattern as it is now. If users hold index tensors, this compares them with it, and waits for a GPU."""
         if self._shown and not is_recording(self.last_seen.edges.device):  # a recording is of one fixed matrix
             for layout, (shown, _) in self._shown.items():
                 if not are_equal(_by_row(layout, arrays := shown.get()), _arrays_of(self.last_seen, layout)):
@@ -49,7 +49,7 @@ class Positions:
         return self.last_seen
 
     def arrays(self, layout: str) -> Arrays:
-        """For a user. Those of a diagonal are copies, since a write cannot change it."""
+        """The index tensors of a layout, for a user. A diagonal's are copies, since a write cannot change it."""
         if layout in self._shown and len(self._shown) == 1:
             return self._shown[layout][0].get()
         pattern = self.pattern()
@@ -106,7 +106,7 @@ def _by_row(layout: str, arrays: Arrays) -> Arrays:
 
 
 def _arrays_of(pattern: Pattern, layout: str) -> list[Tensor]:
-    """The pattern's own, with a COO's rows apart. As in DGL, only the layout that was given omits the order."""
+    """The pattern's own arrays in a layout, with a COO's rows apart. As in DGL, only the given one omits the order."""
     if layout == "coo":
         return [pattern.edges.ids(0), pattern.edges.ids(1)]
     indptr, indices, order, nnz, _ = pattern.compressed(COMPRESSED_LAYOUTS.index(layout))

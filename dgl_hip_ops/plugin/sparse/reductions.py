@@ -11,7 +11,7 @@ REDUCERS = {"sum": "sum", "smean": "mean", "smin": "amin", "smax": "amax", "spro
 
 
 def reduce(a: Matrix, name: str, dim: int | None) -> Tensor:
-    """Over all entries, each column's (dim 0) or each row's (dim 1). A row or column without entries gives 0."""
+    """Reduces all entries, each column's (dim 0) or each row's (dim 1). A row or column without entries gives 0."""
     check_choice("rtype", name, REDUCERS)
     reducer, values = REDUCERS[name], a.values
     if dim is None:

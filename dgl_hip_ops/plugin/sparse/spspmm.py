@@ -48,12 +48,12 @@ def _terms(a: Pattern, b: Pattern) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
 
 
 def _widened(values: Tensor) -> Tensor:
-    """Terms in half precision are multiplied and summed in single."""
+    """The values in single precision if they are in half, for multiplying and summing terms."""
     return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
 
 
 def multiply(a: Matrix, b: Matrix) -> Matrix:
-    """(n, m) @ (m, p), sorted, and without checks or gradients."""
+    """The sparse product (n, m) @ (m, p), sorted, and without checks or gradients."""
     shape = (a.pattern.shape[0], b.pattern.shape[1])
     check_keys_fit(shape)
     id_dtype = torch.promote_types(a.pattern.id_dtype, b.pattern.id_dtype)
@@ -84,13 +84,13 @@ def _contract(patterns: tuple[Pattern, ...], target: int, first: Tensor, second:
 
 
 class _Contraction(torch.autograd.Function):
-    """The gradient of a contraction is a contraction onto another of the three matrices, to any order."""
+    """`_contract` with gradients to any order: each is a contraction onto another of the three matrices."""
 
     @staticmethod
     def forward(
         ctx: Any, first: Tensor, second: Tensor, patterns: tuple[Pattern, ...], target: int, known: list[Tensor]
     ) -> Tensor:
-        """`known` holds the result if that is already computed."""
+        """Contracts onto the `target` matrix, unless `known` already holds the result."""
         ctx.patterns, ctx.target = patterns, target
         ctx.save_for_backward(first, second)
         return known[0] if known else _contract(patterns, target, first, second)
@@ -108,7 +108,7 @@ class _Contraction(torch.autograd.Function):
 
 
 def spspmm(a: Matrix, b: Matrix) -> Matrix:
-    """(n, m) @ (m, p), for scalar values. Sorted, unless a square diagonal only scales the other's entries."""
+    """Multiplies (n, m) by (m, p), for scalar values. The result is sorted, unless a square diagonal only scales."""
     (n, m), (inner, p) = a.shape(), b.shape()
     if m != inner:
         raise InputError(f"SpSpMM: cannot multiply a {a.shape()} matrix by a {b.shape()} one")

@@ -30,7 +30,7 @@ def _forward(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor]:
-    """All the work of the forward pass. Returns the result, and the mean and biased variance as (2, C)."""
+    """Runs the forward pass. Returns the result, and the mean and biased variance as (2, C)."""
     run = backend(values.device, launch.forward, reference.forward)
     return run(values, count, running_mean, running_var, weight, bias, momentum, eps)
 
@@ -45,7 +45,7 @@ def _backward(
     eps: float,
     wants_values: bool,
 ) -> tuple[Tensor | None, Tensor, Tensor]:
-    """All the work of a backward pass that is not differentiated. Returns the gradients of values, weight and bias.
+    """Runs a backward pass that is not differentiated. Returns the gradients of values, weight and bias.
 
     The first is None unless it is wanted. The others have the weight's type, or without one that of the statistics.
     """
@@ -114,7 +114,7 @@ def masked_batch_norm(
 
 
 def examples() -> Iterator[tuple[Any, ...]]:
-    """Wide loads, mixed types, and several values a channel. `doctor` runs them, as it does an operator's."""
+    """Yields inputs with wide loads, mixed types, and several values a channel. `doctor` runs them."""
     for shape, dtype in (((24,), torch.float32), ((8,), torch.bfloat16), ((5, 3), torch.float32)):
         values, count = features(NODES, *shape, dtype=dtype), NODES - 43
         values[count:] = torch.nan

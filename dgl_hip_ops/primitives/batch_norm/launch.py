@@ -75,7 +75,7 @@ def forward(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor]:
-    """The result and the statistics. Strided values cost a copy."""
+    """Launches the forward pass, and returns the result and the statistics. Strided values cost a copy."""
     values = values.contiguous()
     out = values.new_empty(values.shape)
     statistics = values.new_empty((2, values.shape[1]), dtype=torch.promote_types(values.dtype, torch.float32))

@@ -42,7 +42,7 @@ def forward(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor]:
-    """The result and the statistics."""
+    """Normalises the real rows, updates the running statistics, and returns the result and the batch's statistics."""
     samples = _Samples(values, count)
     centred, mean, variance = samples.centre(values, samples.sum(samples.masked(values)) / samples.number)
     for running, latest in ((running_mean, mean), (running_var, variance * samples.number / (samples.number - 1))):

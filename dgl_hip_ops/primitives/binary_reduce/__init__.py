@@ -18,7 +18,7 @@ _SUM_OF_EDGES = Message("copy", EDGE)
 def check_operands(
     lhs: Tensor, rhs: Tensor | None, sizes: tuple[int, int, int], device: torch.device, message: Message
 ) -> None:
-    """Each is (rows of its target, *F) on the device, and they broadcast. `sizes` is the rows of each target."""
+    """Raises unless the operands are (rows of their target, *F) on the device, and broadcast. `sizes` is by target."""
     check_features("lhs", lhs, sizes[message.lhs_target], device)
     if message.op != "copy":
         check_features("rhs", rhs, sizes[message.rhs_target], device)
@@ -30,13 +30,13 @@ def check_operands(
 
 
 def check_sizes(sizes: tuple[int, int, int]) -> None:
-    """The kernels can count that many sources, destinations and edges."""
+    """Raises unless the kernels can count that many sources, destinations and edges."""
     if sizes[0] > MAX_COUNT or sizes[1] > MAX_COUNT or sizes[2] > MAX_COUNT:
         raise InputError(f"message passing takes at most {MAX_COUNT} edges or nodes a relation, but got {max(sizes)}")
 
 
 def targets_written(lhs: Tensor, rhs: Tensor | None, message: Message) -> list[int]:
-    """Those that the call or any of its derivatives writes to, which decide the formats that it needs."""
+    """The targets that the call or any of its derivatives writes to. They decide the formats that it needs."""
     targets = [message.out_target]
     if lhs.requires_grad and torch.is_grad_enabled():
         targets.append(message.lhs_target)
@@ -47,7 +47,7 @@ def targets_written(lhs: Tensor, rhs: Tensor | None, message: Message) -> list[i
 
 
 def binary_reduce(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message) -> Tensor:
-    """(rows of the out target, *F), for checked operands and a graph with the formats for `targets_written`."""
+    """Passes a message on checked operands, to (rows of the out target, *F), in the formats of `targets_written`."""
     op, lhs_target, rhs_target, out_target, reduce, _, _ = message
     if op == "dot" and (lhs.dim() == 1 or lhs.shape[-1] == 1):
         op, message = "mul", Message("mul", *message[1:])
@@ -68,7 +68,7 @@ def binary_reduce(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Mess
 
 
 def _product(values: Tensor, graph: Formats) -> Tensor:
-    """Of (nnz, *F) into the destinations. Zeros are set apart, so that no gradient divides by one."""
+    """Multiplies (nnz, *F) values into the destinations. Zeros are set apart, so that no gradient divides by zero."""
     is_zero = values == 0
     others = spmm(values.masked_fill(is_zero, 1), None, graph, Message("copy", EDGE, reduce="prod"), None)
     # Each vanishing value is 0, but carries a derivative: the sum of one zero, and the product of two.

@@ -21,7 +21,7 @@ class Backend(Protocol[Parameters, Result]):
 
 
 def has_kernels(device: torch.device) -> bool:
-    """For a GPU whose driver failed, it warns once; or raises, in strict mode."""
+    """Whether the kernels run on the device. For a GPU whose driver failed it warns once, or in strict mode raises."""
     if runtime.find_driver(device) is not None:
         return True
     if (reason := runtime.why_no_driver(device)) is not None:

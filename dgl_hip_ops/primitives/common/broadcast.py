@@ -15,7 +15,7 @@ Operands = tuple[tuple[Shape, Shape], torch.dtype, int]  # their feature shapes,
 
 
 class Axes(NamedTuple):
-    """Column c of a message reads column c // stride % runs * inner + c % inner of an operand."""
+    """How an operand is broadcast: column c of a message reads its column c // stride % runs * inner + c % inner."""
 
     width: int
     stride: int
@@ -45,18 +45,18 @@ class Broadcast(NamedTuple):
     needs_expanding: bool = False  # Axes cannot describe it, so the operands must be copied out to `shape`
 
     def pack(self, program: Program, lhs_by_row: bool, rhs_by_row: bool) -> bytes:
-        """As the kernels' struct. An operand is `by_row` if it is on the rows of the CSR."""
+        """Packs it as the kernels' struct. An operand is `by_row` if it is on the rows of the CSR."""
         lhs, rhs = self.lhs.pack(program, lhs_by_row), self.rhs.pack(program, rhs_by_row)
         return program.Broadcast(width=self.width, op="mul" if self.op == "dot" else self.op, lhs=lhs, rhs=rhs)
 
     def expand(self, operand: Tensor) -> Tensor:
-        """(rows, *F) to (rows, *shape)."""
+        """Copies an operand out from (rows, *F) to (rows, *shape)."""
         aligned = operand.view(len(operand), *[1] * (len(self.shape) + 1 - operand.dim()), *operand.shape[1:])
         return aligned.expand(-1, *self.shape).contiguous()
 
 
 def operands_of(lhs: Tensor, rhs: Tensor | None) -> Operands:
-    """All that the choice of a kernel depends on. A copy counts as having its one operand twice."""
+    """The operands' feature shapes, type and misalignment, which choose the kernel. A copy's operand counts twice."""
     shape = lhs.shape[1:]
     if rhs is None:
         return (shape, shape), lhs.dtype, lhs.data_ptr() % VECTOR_BYTES
@@ -64,7 +64,7 @@ def operands_of(lhs: Tensor, rhs: Tensor | None) -> Operands:
 
 
 def _axes(operand: Shape, message: Shape) -> Axes | None:
-    """None if the operand keeps three separate groups of axes."""
+    """How an operand's columns map to the message's, or None if it keeps three separate groups of axes."""
     pairs = itertools.zip_longest(reversed(operand), reversed(message), fillvalue=1)
     groups = itertools.groupby((pair for pair in pairs if pair[1] != 1), key=lambda pair: pair[0] != 1)
     sizes = [(kept, math.prod(size for _, size in group)) for kept, group in groups]
@@ -77,7 +77,7 @@ def _axes(operand: Shape, message: Shape) -> Axes | None:
 
 
 def broadcast_of(op: str, lhs: Shape, rhs: Shape, dtype: torch.dtype, addresses: int) -> Broadcast:
-    """From the operands' feature shapes, and their addresses ORed together."""
+    """Describes how two operands broadcast, from their feature shapes and their addresses ORed together."""
     shape = tuple(torch.broadcast_shapes(lhs, rhs))
     left, right = _axes(lhs, shape), _axes(rhs, shape)
     if left is None or right is None:

@@ -15,25 +15,25 @@ _LARGEST_IDS = {torch.int32: 2**31 - 1, torch.int64: 2**63 - 1}
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    """The value is one of the choices."""
+    """Raises unless the value is one of the choices."""
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, but got {value!r}")
 
 
 def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
-    """The tensor is on that device."""
+    """Raises unless the tensor is on that device."""
     if tensor.device != device:
         raise InputError(f"{name} must be on {device}, but is on {tensor.device}")
 
 
 def check_count(name: str, count: int, dtype: torch.dtype) -> None:
-    """Ids of that type can hold the count."""
+    """Raises unless ids of that type can hold the count."""
     if not 0 <= count <= _LARGEST_IDS[dtype]:
         raise InputError(f"{name} must be from 0 to {_LARGEST_IDS[dtype]} with {dtype} ids, but is {count}")
 
 
 def narrow_ids(name: str, ids: Tensor, dtype: torch.dtype) -> Tensor:
-    """Casts integers, but never wraps one."""
+    """Casts ids to `dtype`, and raises where one would wrap."""
     if dtype is torch.int32 and ids.dtype is torch.int64 and ids.numel():
         for extreme in torch.stack(ids.aminmax()).tolist():
             if not -(2**31) <= extreme < 2**31:
@@ -42,7 +42,7 @@ def narrow_ids(name: str, ids: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def as_ids(name: str, value: Any, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Tensor:
-    """(n,), contiguous, int32 or int64. A tensor must have the type and device given; a list is converted to them."""
+    """The value as contiguous (n,) int32 or int64 ids. A tensor must have the type and device given; a list is cast."""
     ids = value
     if not isinstance(ids, Tensor):
         try:
@@ -62,7 +62,7 @@ def as_ids(name: str, value: Any, dtype: torch.dtype | None = None, device: torc
 
 
 def check_features(name: str, features: object, rows: int | None, device: torch.device) -> None:
-    """A floating-point tensor of shape (rows, *F) on that device. `rows` may be None for any number."""
+    """Raises unless `features` is a float tensor of shape (rows, *F) on that device. `rows` may be None for any."""
     if not isinstance(features, Tensor):
         raise InputError(f"{name} must be a tensor, but got {type(features).__name__}")
     if features.dtype not in FEATURE_DTYPES:
@@ -75,7 +75,7 @@ def check_features(name: str, features: object, rows: int | None, device: torch.
 
 
 def as_fanout(name: str, value: Any, replace: bool = False, rows: int = 1) -> int:
-    """The picks for each of `rows` rows, where -1 means all."""
+    """Checks and returns the number of picks for each of `rows` rows, where -1 means all."""
     fanout = int(value)
     if fanout < -1:
         raise InputError(f"{name} must be -1 or more, but is {fanout}")
@@ -85,7 +85,7 @@ def as_fanout(name: str, value: Any, replace: bool = False, rows: int = 1) -> in
 
 
 def as_edge_values(name: str, values: Tensor, edges: int, dtypes: Collection[torch.dtype] = WEIGHT_DTYPES) -> Tensor:
-    """(edges,), contiguous and detached, from a tensor with one value for each edge."""
+    """Checks that a tensor has one value for each edge, and returns it as (edges,), contiguous and detached."""
     if values.dtype not in dtypes:
         raise InputError(f"{name} must be one of {', '.join(map(str, dtypes))}, but is {values.dtype}")
     if values.shape[:1] != (edges,) or values.numel() != edges:
@@ -95,7 +95,10 @@ def as_edge_values(name: str, values: Tensor, edges: int, dtypes: Collection[tor
 
 
 def check_weights(name: str, weights: Tensor) -> None:
-    """Reads all of (edges,), and waits. The samplers check only what they visit, and call this for the message."""
+    """Raises for a negative or non-finite one of (edges,) weights. It reads them all, and waits.
+
+    The samplers check only what they visit, and call this for the message.
+    """
     if weights.dtype in (torch.bool, torch.uint8):
         return
     if len(bad := (~((weights >= 0) & weights.isfinite())).nonzero()):

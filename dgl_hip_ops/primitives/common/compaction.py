@@ -35,7 +35,7 @@ class Compaction:
         return self._tally[_TALLY_FIELDS + self.parts :].view(torch.int32)[: self._slots]
 
     def count(self, candidates: bytes) -> int:
-        """How many are kept. It waits once."""
+        """Counts the candidates that are kept. It waits once."""
         self.program.launch("count_edges", self.parts, candidates)
         kept_less_one, is_valid = self._tally[:_TALLY_FIELDS].tolist()
         if not is_valid:

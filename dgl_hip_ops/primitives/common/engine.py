@@ -15,7 +15,7 @@ from dgl_hip_ops.torch_compat import run_engine
 
 
 class _Hold:
-    """Only its lifetime counts."""
+    """A token that keeps backward passes on this thread for as long as it lives."""
 
 
 class _ThisThread(threading.local):
@@ -27,7 +27,7 @@ _asked_for: dict[int, Any] = {}  # the inputs that each running pass was given
 
 
 def stay_on_this_thread() -> object:
-    """For an autograd node to keep. While any does, `run_backward` does not leave this thread."""
+    """A token for an autograd node to keep. While any node does, `run_backward` does not leave this thread."""
     if (hold := _this_thread.hold()) is None:
         hold = _Hold()
         _this_thread.hold = weakref.ref(hold)
@@ -42,7 +42,10 @@ def is_asked_for(tensor: torch.Tensor) -> bool:
 
 
 def run_backward(*args: Any, **options: Any) -> Any:
-    """Runs a backward pass, on this thread if it goes through our operators. The handover can cost as much as it."""
+    """Runs a backward pass through our operators on the calling thread.
+
+    torch hands it to another, which on a small graph can cost as much as the pass.
+    """
     _asked_for[id(args)] = args[4] if len(args) > 4 else options.get("inputs", ())
     try:
         if _this_thread.hold() is None or is_set("DGL_HIP_OPS_AUTOGRAD_THREADS"):

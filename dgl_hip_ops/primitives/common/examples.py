@@ -10,7 +10,7 @@ MANY = 135_000  # enough entries for the launches that small inputs do without
 
 
 def skewed_ids(count: int = EDGES, dtype: torch.dtype = torch.int64) -> Tensor:
-    """(count,), below NODES. A fifth of them are 0."""
+    """(count,) random ids below NODES. A fifth of them are 0."""
     return (torch.rand(count) ** 4 * NODES).to(dtype)
 
 
@@ -21,16 +21,16 @@ def _csr(rows: Tensor, cols: Tensor) -> Csr:
 
 
 def skewed_csr(dtype: torch.dtype = torch.int64) -> Csr:
-    """NODES x NODES, with EDGES entries."""
+    """A random NODES x NODES matrix with EDGES entries and a hub."""
     return _csr(skewed_ids(EDGES, dtype), skewed_ids(EDGES, dtype))
 
 
 def skewed_graph(dtype: torch.dtype = torch.int64, nnz: int = EDGES) -> Formats:
-    """NODES x NODES, in every format."""
+    """A random NODES x NODES relation with a hub, in every format."""
     src, dst = skewed_ids(nnz, dtype), skewed_ids(nnz, dtype)
     return Formats(NODES, NODES, nnz, _csr(src, dst), _csr(dst, src), src, dst)
 
 
 def features(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Small whole numbers, so that rounding never decides an argmax."""
+    """Random features that are small whole numbers, so that rounding never decides an argmax."""
     return torch.randint(1, 8, shape).to(dtype)

@@ -15,7 +15,7 @@ class IdTable(NamedTuple):
 
 
 def id_table(tuning: Tuning, ids: int, limit: int) -> IdTable:
-    """For at most `ids` different ids below `limit`. Its size never depends on a large `limit`."""
+    """Sizes a table for at most `ids` different ids below `limit`. Its size never depends on a large `limit`."""
     if limit <= min(max(4 * ids, tuning.direct_table_slots), 2**31 - 2):
         slots = limit + 2 - limit % 2
         return IdTable(slots, False, "u32", slots // 2)

@@ -110,7 +110,7 @@ def _calls_of_draw(draw: int, count: int) -> tuple[int, int]:
 
 
 def take_calls_with(draw: int, count: int) -> tuple[int, int]:
-    """As `take_calls`, but either `seed` or the seed of the generator that gave `draw` alone makes the keys repeat.
+    """Reserves keys for `count` calls. They repeat after `seed`, or after seeding the generator that gave `draw`.
 
     Until `seed` is called, the draw is the seed. After that the keys must not depend on the other
     generator's state, so a new draw takes the next calls, and a repeated draw gets its own again.
@@ -119,7 +119,7 @@ def take_calls_with(draw: int, count: int) -> tuple[int, int]:
 
 
 def take_calls_with_torch(count: int) -> tuple[int, int]:
-    """`take_calls_with` a draw from torch's generator."""
+    """Reserves keys for `count` calls, which repeat after `seed` or after torch.manual_seed. See `take_calls_with`."""
     return take_calls_with(int(torch.empty((), dtype=torch.int64, device="cpu").random_()), count)
 
 
@@ -136,12 +136,12 @@ def _count_child() -> None:
 
 
 def _seed_of_child() -> int:
-    """Of the one counted last. Negative counters leave the parent's own keys alone."""
+    """The seed of the child that was counted last. Negative counters leave the parent's own keys alone."""
     return derive_key(_of_process.seed, -1 - _children)
 
 
 def _start_child(value: int | None) -> "_Heir":
-    """Without a seed from its parent, a loader's worker follows the one that torch is about to give it."""
+    """Seeds a new process. Without a seed from its parent, a loader's worker follows the one that torch gives it."""
     global _lock, _era, _inherited
     _lock, _era = threading.Lock(), secrets.randbits(64)  # a thread that no longer exists may hold the old lock
     _inherited = secrets.randbits(64) if value is None else value

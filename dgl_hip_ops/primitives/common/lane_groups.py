@@ -22,7 +22,7 @@ class RowGrid(NamedTuple):
 
 
 def _across(wave: int, columns: int, sweep: int = 0) -> tuple[int, int, int]:
-    """Lane bits, the bits of a wave that are left for slices, and tiles."""
+    """Lays columns across a wave. Returns the lane bits, the bits that are left for slices, and the tiles."""
     wave_bits = wave.bit_length() - 1
     lane_bits = min(ceil_log2(sweep or columns), wave_bits)
     return lane_bits, wave_bits - lane_bits, ceil_div(columns, 1 << lane_bits)
@@ -44,7 +44,7 @@ def sweep_for(driver: Driver, csr: Csr, table_rows: int, columns: int, column_by
 def over_rows(
     driver: Driver, program: Program, csr: Csr, columns: int, lane_entries: int, gathers: bool, sweep: int = 0
 ) -> RowGrid:
-    """Groups as wide as `columns` vectors or a `sweep`, and so deep that a lane takes `lane_entries` of a mean row."""
+    """A launch over rows, in groups `columns` vectors or a `sweep` wide. A lane takes `lane_entries` of a mean row."""
     sizes = csr.indptr.shape[0] - 1, csr.nnz, csr.max_degree or csr.nnz
     return _over_rows(driver.properties, driver.tuning, program, sizes, columns, lane_entries, gathers, sweep)
 
@@ -87,7 +87,7 @@ def _over_rows(
 
 @functools.lru_cache(maxsize=256)
 def over_edges(driver: Driver, program: Program, nnz: int, columns: int, in_flight: int) -> RowGrid:
-    """A wave for each chunk of a COO, where a chunk is one batch."""
+    """A launch over a COO's edges, with a wave for each chunk. A chunk is one batch."""
     wave = driver.properties.wave
     lane_bits, spare_bits, tiles = _across(wave, columns)
     chunk_bits = spare_bits + in_flight.bit_length() - 1

@@ -45,7 +45,7 @@ def _rehearsing_mode() -> Any:
 
 
 def is_compiled() -> bool:
-    """As `is_traced`, but for `capture`."""
+    """Whether torch is tracing or compiling the operations. The dispatch mode of `capture` does not count."""
     return is_dynamo_compiling() or (is_traced() and _rehearsing_mode() is None)
 
 
@@ -63,12 +63,12 @@ def as_one_operation(name: str) -> Callable[[Function], Function]:
 
 
 def is_jit_traced() -> bool:
-    """A jit trace is replayed in any mode and must come out the same each time, so it allows for everything."""
+    """Whether torch.jit.trace is recording. A trace is replayed in any mode, so it must allow for all of them."""
     return not is_dynamo_compiling() and is_jit_tracing()
 
 
 def may_need_gradient(tensor: Tensor) -> bool:
-    """Whether this call's result could be differentiated with respect to it."""
+    """Whether this call's result could be differentiated with respect to the tensor."""
     return (tensor.requires_grad and torch.is_grad_enabled()) or is_jit_traced()
 
 
@@ -97,7 +97,7 @@ def lean_apply(function: Any) -> Callable[..., Any]:
 
 
 def _unaliased(results: list[Any], arguments: Iterable[Any]) -> list[Any]:
-    """torch.library requires that each result starts a storage of its own."""
+    """The results, copied where one does not start a storage of its own, which torch.library requires."""
     seen = {argument.untyped_storage() for argument in arguments if isinstance(argument, Tensor)}
 
     def own(result: Tensor) -> Tensor:  # a closure that called itself would be a cycle, and keep `seen` alive
@@ -155,7 +155,7 @@ class Operator(Generic[Parameters, Result]):
         return results[0] if self.results.record is None else tuple(results)
 
     def register_autograd(self, setup_context: Callable[..., None], backward: Callable[..., tuple[Any, ...]]) -> None:
-        """One formula for eager and traced calls. The operator's differentiable arguments must come first.
+        """Sets one gradient formula for eager and traced calls. The differentiable arguments must come first.
 
         `setup_context(ctx, result, *arguments)` saves what `backward(ctx, *gradients)` needs, and that returns
         the gradients of those first arguments.
@@ -194,6 +194,6 @@ def register(
 
 
 def unknown_size() -> int:
-    """For a `fake`: a size that depends on the data."""
+    """A symbolic size that depends on the data, for an operator's `fake`."""
     size: Any = torch.library.get_ctx().new_dynamic_size()
     return size

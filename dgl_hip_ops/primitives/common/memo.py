@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class TensorMemo(Generic[Value]):
-    """An entry lasts until its tensor is freed or changed in place.
+    """Remembers a value for each tensor, until that is freed or changed in place.
 
     torch does not see every change, for example one through `.data`. So an entry may spare a check, but no
     result may depend on it, and a kernel must stay in bounds whatever the tensor holds: only the error may be lost.
@@ -22,12 +22,12 @@ class TensorMemo(Generic[Value]):
         self._entries: dict[int, tuple[int, Value, object]] = {}
 
     def get(self, tensor: Tensor) -> Value | None:
-        """None if nothing is known of the tensor as it is now."""
+        """The value that was put for the tensor, or None if there is none for the tensor as it is now."""
         entry = self._entries.get(id(tensor))
         return entry[1] if entry is not None and entry[0] == version_of(tensor) else None
 
     def put(self, tensor: Tensor, value: Value) -> None:
-        """Ignores an inference tensor, whose changes torch does not count."""
+        """Remembers a value for the tensor, unless that is an inference tensor, whose changes torch does not count."""
         if not tensor.is_inference():
             entries, key = self._entries, id(tensor)
             entries[key] = (version_of(tensor), value, weakref.ref(tensor, lambda _: entries.pop(key, None)))

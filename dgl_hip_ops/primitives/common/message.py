@@ -42,7 +42,7 @@ def message_shape(op: str, lhs: Tensor, rhs: Tensor | None) -> tuple[int, ...]:
 
 
 def new_result(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, *_: object) -> Tensor:
-    """Uninitialised, and (rows of the out target, *message shape)."""
+    """An uninitialised result of shape (rows of the out target, *message shape)."""
     return lhs.new_empty((rows_at(graph, message.out_target), *message_shape(message.op, lhs, rhs)))
 
 

@@ -23,7 +23,7 @@ def derive(key: Tensor | int, counter: Tensor) -> Tensor:
 
 
 def below(bits: Tensor, bound: Tensor) -> Tensor:
-    """Integers in [0, bound): the high half of the 128-bit product."""
+    """Maps random bits to integers in [0, bound), by the high half of the 128-bit product."""
     low, high, bound_low, bound_high = bits & _LOW, _shifted(bits, 32), bound & _LOW, bound >> 32
     middle = _shifted(low * bound_low, 32).addcmul_(high, bound_low)
     carry = (middle & _LOW).addcmul_(low, bound_high)
@@ -31,7 +31,7 @@ def below(bits: Tensor, bound: Tensor) -> Tensor:
 
 
 def unit(bits: Tensor) -> Tensor:
-    """Doubles in [0, 1)."""
+    """Maps random bits to doubles in [0, 1)."""
     return _shifted(bits, 11).double() * 2.0**-53
 
 

@@ -1,4 +1,4 @@
-"""For padded tensors, of shape (capacity, *F), whose first `count` rows are real. Only the device knows `count`."""
+"""Helpers for padded tensors: (capacity, *F), whose first `count` rows are real. Only the device knows `count`."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from dgl_hip_ops.primitives.common.checks import check_device
 
 
 def check_row_count(count: Tensor, device: torch.device) -> None:
-    """The count is one int64 on that device. Its value is not read."""
+    """Raises unless the count is one int64 on that device. Its value is not read."""
     if count.dtype is not torch.int64 or count.dim():
         raise InputError(f"count must be a 0-d int64 tensor, but is {count.dtype} with shape {tuple(count.shape)}")
     check_device("count", count, device)

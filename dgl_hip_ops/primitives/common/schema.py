@@ -18,7 +18,7 @@ class Spreading(NamedTuple):
 
 
 def spreading_of(annotation: Any, name: str = "", is_optional: bool = False) -> Spreading:
-    """For the types in _SCALARS, and for optionals, lists, tuples and NamedTuples of them."""
+    """How to spread a type: one in _SCALARS, or an optional, list, tuple or NamedTuple of those."""
     inner = typing.get_args(annotation)
     if type(None) in inner:
         return spreading_of(inner[0], name, True)
@@ -33,7 +33,7 @@ def spreading_of(annotation: Any, name: str = "", is_optional: bool = False) -> 
 def record_spreading(
     record: Any, annotations: Mapping[str, Any], name: str = "", is_optional: bool = False
 ) -> Spreading:
-    """For a tuple type with those fields. Their names are prefixed with `name`."""
+    """How to spread a tuple type with those fields. Their names are prefixed with `name`."""
     fields = tuple(
         spreading_of(kind, f"{name}_{field}".lstrip("_"), is_optional) for field, kind in annotations.items()
     )
@@ -41,14 +41,14 @@ def record_spreading(
 
 
 def spread(spreading: Spreading, value: Any) -> list[Any]:
-    """An item for each declaration. A record that is None gives None for all of its fields."""
+    """Flattens a value into an item for each declaration. A record that is None gives None for all of its fields."""
     if spreading.record is None or value is None:
         return [value] * len(spreading.declarations)
     return [item for field, part in zip(spreading.fields, value, strict=True) for item in spread(field, part)]
 
 
 def gather(spreading: Spreading, items: Sequence[Any]) -> Any:
-    """Undoes `spread`."""
+    """Rebuilds a value from the items that `spread` made of it."""
     return _take(spreading, iter(items))
 
 

@@ -12,7 +12,7 @@ MAX_COUNT = 2**32 - 2
 
 
 class Csr(NamedTuple):
-    """Row r has the entries indptr[r]:indptr[r + 1]. Without `edge_ids`, an entry's edge id is its position."""
+    """A matrix whose row r has the entries indptr[r]:indptr[r + 1]. Without `edge_ids`, ids are the positions."""
 
     indptr: Tensor
     indices: Tensor

@@ -51,7 +51,7 @@ def compress_rows(rows: Tensor, num_rows: int, /) -> Tensor:
     fake=lambda indptr, nnz: indptr.new_empty(nnz), examples=lambda: [(skewed_csr().indptr, EDGES)], replayable=False
 )
 def expand_rows(indptr: Tensor, nnz: int, /) -> Tensor:
-    """(nnz,): the row of each entry."""
+    """The (nnz,) row of each entry of a CSR."""
     return backend(indptr.device, launch.expand_rows, reference.expand_rows)(indptr, nnz)
 
 

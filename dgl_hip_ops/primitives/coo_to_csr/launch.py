@@ -28,7 +28,7 @@ def _is_small(rows: Tensor, num_rows: int) -> bool:
 def _sort_small(
     rows: Tensor, cols: Tensor, edge_ids: Tensor | None, num_rows: int, num_cols: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Given `num_cols`, `cols` is the indptr of the CSR to transpose."""
+    """Sorts a small COO into a CSR in one launch. Given `num_cols`, `cols` is the indptr of a CSR to transpose."""
     driver, program, nnz = runtime.driver(rows.device), _program(rows), rows.shape[0]
     if not nnz:
         return rows.new_zeros(num_rows + 1), rows.new_empty(0), rows.new_empty(0)

@@ -17,7 +17,7 @@ from dgl_hip_ops.primitives.edge_softmax import launch, reference
 
 
 def check_logits(logits: Tensor, sizes: tuple[int, int, int], device: torch.device) -> None:
-    """They are (nnz, *F) on the device. `sizes` is the rows of each target."""
+    """Raises unless the logits are (nnz, *F) on the device. `sizes` is the rows of each target."""
     check_features("logits", logits, sizes[EDGE], device)
     message_shape("copy", logits, None)
     check_sizes(sizes)
@@ -28,13 +28,13 @@ def _fake(values: Tensor, *_: object) -> Tensor:
 
 
 def _graphs() -> Iterator[Formats]:
-    """Of a long row, and of short ones."""
+    """Example graphs: one with a long row, and one of short rows."""
     yield from (skewed_graph(), skewed_graph(nnz=20))
 
 
 @register(fake=_fake, examples=lambda: [(features(graph.nnz, 2, 1).requires_grad_(), graph) for graph in _graphs()])
 def edge_softmax(logits: Tensor, graph: Formats, /) -> Tensor:
-    """(nnz, *F) to the same, for each feature on its own. The graph needs its CSC and its COO."""
+    """The softmax of (nnz, *F) logits at each destination, feature by feature. The graph needs its CSC and its COO."""
     if not logits.numel():
         return _fake(logits)
     return backend(logits.device, launch.edge_softmax, reference.edge_softmax)(logits.contiguous(), graph)

@@ -75,7 +75,7 @@ def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tabl
 
 
 def examples() -> Iterator[tuple[Any, ...]]:
-    """Attention with dropout, a maximum, and a value for each edge. `doctor` runs them, as it does an operator's."""
+    """Yields passes for attention with dropout, a maximum, and a value for each edge. `doctor` runs them."""
     edges = 1500  # enough for a hub that is split
     for reduce, target, dtype, depth, id_dtype in (
         ("softmax", DST, torch.float32, 12, torch.int64),

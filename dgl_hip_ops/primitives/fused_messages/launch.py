@@ -50,7 +50,7 @@ def _aligned(table: Tensor) -> Tensor:
 
 
 def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
-    """See the operator."""
+    """Runs a pass in its generated kernel. `fused_messages` describes the arguments and results."""
     csr = csr_by(graph, work.side)
     driver = runtime.driver(csr.indptr.device)
     program, columns, in_flight, gathered_bytes, ints_a_chunk = _plan(driver, work, csr.indptr.dtype)

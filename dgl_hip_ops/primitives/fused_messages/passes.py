@@ -52,7 +52,7 @@ class Pass:
 
     @functools.cached_property
     def results(self) -> tuple[Output, ...]:
-        """The shape and type of each."""
+        """The term, target and type of each result: the outputs, and then the constants."""
         last = self.outputs[-1]
         constant = {"sum": (), "max": (last._replace(dtype=torch.int32),), "softmax": (last,)}[self.reduce]
         return self.outputs + constant + tuple(Output(test, EDGE, torch.bool) for test in self.tests)
@@ -93,7 +93,7 @@ def _table_gradients(seeds: list[tuple[Term, Term]]) -> dict[Term, Term]:
 def backward_passes(
     forward: Pass, is_wanted: tuple[bool, ...], is_given: tuple[bool, ...]
 ) -> list[tuple[Pass, list[Table]]]:
-    """At most a pass for each side, with the table that each of its results is a gradient of.
+    """The passes for the gradients, at most one a side, with the table that each result is a gradient of.
 
     `is_wanted` has an entry for each table, and `is_given` one for each result. The passes read the forward pass's
     tables, and after them each result's gradient or the constant. They compute the edges' values again, so they

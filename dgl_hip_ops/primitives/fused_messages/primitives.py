@@ -24,7 +24,7 @@ class Primitive(NamedTuple):
 
 
 def _rounding(dtype: torch.dtype, in_kernel: str) -> Primitive:
-    """To the nearest value of a narrower type, in which torch also holds the gradient."""
+    """The primitive that rounds to a narrower type. It rounds the gradient too, which torch holds in that type."""
     return Primitive(lambda x: x.to(dtype).to(x.dtype), in_kernel, lambda g, y, x: (apply(str(dtype), g),), 3)
 
 

@@ -28,7 +28,7 @@ def _read(term: Term, table: Tensor, ids: dict[int, Tensor]) -> Tensor:
 
 
 def _outputs(work: Pass, ids: dict[int, Tensor], numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
-    """(nnz, heads * depth) for each output, and then for each test."""
+    """Evaluates the terms on every edge: (nnz, heads * depth) for each output, and then for each test."""
     values: dict[Term, Tensor] = {}
     for term in work.terms:
         args = [values[arg] for arg in term.args]
@@ -55,7 +55,7 @@ def _attend(values: Tensor, scores: Tensor, indptr: Tensor, rows: Tensor) -> lis
 
 
 def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
-    """See the operator."""
+    """Runs a pass in torch. `fused_messages` describes the arguments and results."""
     indptr, indices, edge_ids, nnz, _ = csr_by(graph, work.side)
     rows = torch.repeat_interleave(indptr.diff(), output_size=nnz)
     edges = torch.arange(nnz, device=rows.device) if edge_ids is None else edge_ids.long()

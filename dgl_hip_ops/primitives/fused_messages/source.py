@@ -15,10 +15,10 @@ from dgl_hip_ops.runtime import Tuning
 
 MAX_TABLES, MAX_NUMBERS, MAX_RESULTS = 24, 16, 12  # the arrays of FusedArgs
 MAX_TERMS = 256
-# For values, of the 256 that a lane has on every GPU. The rest is for addresses and the compiler's temporaries.
+# The registers for values, of a lane's 256 on every GPU. The rest are for addresses and the compiler's temporaries.
 MAX_REGISTERS = 144
 _NARROWEST_WAVE = 32
-# By `_length`. AMD's compiler leaves a longer loop rolled, and then keeps the edges in flight in scratch memory.
+# In units of `_length`. AMD's compiler leaves a longer loop rolled, with the edges in flight in scratch memory.
 _MAX_UNROLLED = 768
 
 
@@ -31,7 +31,7 @@ class HeadShares(NamedTuple):
     in_flight: int = 1
 
     def registers(self, term: Term) -> int:
-        """For a lane's share of it."""
+        """The registers that a lane's share of the term takes."""
         return self.words * (
             1 if term.depth == 1 else ceil_div(term.depth, self.head_lanes * self.vector) * self.vector
         )
@@ -52,12 +52,12 @@ def state_registers(work: Pass, layout: HeadShares) -> int:
 
 
 def _fetched_registers(work: Pass, layout: HeadShares) -> int:
-    """For each edge in flight."""
+    """The registers that the loads of one edge in flight take."""
     return sum(layout.registers(term) for term in work.reads if term.detail.target not in (work.side, SHARED))
 
 
 def _peak_registers(work: Pass, layout: HeadShares) -> int:
-    """With one edge in flight. Tables and states are held throughout, and any other term until its last use."""
+    """The most registers in use, with one edge in flight. Tables and states stay, and a term until its last use."""
     live = {result.term for result in work.results}.union(work.reads)
     peak = 0
     for term in reversed(work.terms):
@@ -74,7 +74,7 @@ def _length(work: Pass, layout: HeadShares) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def fits(work: Pass) -> bool:
-    """Whether one kernel can do it without spilling registers, on any GPU."""
+    """Whether one kernel can do the pass without spilling registers, on any GPU."""
     return (
         len(work.terms) <= MAX_TERMS
         and len(work.reads) <= MAX_TABLES
@@ -85,7 +85,7 @@ def fits(work: Pass) -> bool:
 
 
 def shares_of(work: Pass, wave: int, tuning: Tuning) -> HeadShares:
-    """For a pass that fits.
+    """Chooses how a head is shared among lanes, and how many edges are in flight, for a pass that fits.
 
     All lanes of a head repeat what is computed once a head, so it gets half as many if registers are to spare.
     """
@@ -145,7 +145,7 @@ def _outputs(work: Pass, names: dict[Term, str]) -> tuple[list[str], list[str]]:
 
 
 def parameters(work: Pass, layout: HeadShares) -> dict[str, str | int]:
-    """All of the kernel file's, but for index_t. Its table slots are positions in `work.reads`."""
+    """The kernel file's parameters for a pass, all but index_t. Its table slots are positions in `work.reads`."""
     names = {term: f"v{number}" for number, term in enumerate(work.terms)}
     reducers, writes = _outputs(work, names)
     code = {

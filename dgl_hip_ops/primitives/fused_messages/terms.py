@@ -25,7 +25,7 @@ class Table(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Term:
-    """Made by the functions below, which give equal terms as one object. An argument of depth 1 broadcasts."""
+    """One step of an expression. The functions below make equal terms one object. Arguments of depth 1 broadcast."""
 
     op: str  # "table", "number", "literal", "sum", or a name in PRIMITIVES
     args: tuple["Term", ...]
@@ -84,13 +84,13 @@ def literal(value: float) -> Term:
 
 
 def apply(op: str, *operands: Operand) -> Term:
-    """A primitive, feature by feature."""
+    """The term that applies a primitive to the operands, feature by feature."""
     args = tuple(x if isinstance(x, Term) else literal(x) for x in operands)
     return _term(op, args, max(arg.depth for arg in args), None)
 
 
 def where(condition: Term, chosen: Operand, otherwise: Operand) -> Term:
-    """As torch.where."""
+    """The term that is `chosen` where the condition holds and `otherwise` elsewhere, as torch.where."""
     return apply("where", condition, chosen, otherwise)
 
 

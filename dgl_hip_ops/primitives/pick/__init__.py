@@ -41,7 +41,7 @@ class Ragged(NamedTuple):
 
 
 def ragged(counts: Tensor) -> Ragged:
-    """Groups of (n,) sizes. It waits for their total."""
+    """Lays groups of (n,) sizes end to end. It waits for their total."""
     offsets = running_sum(counts)
     groups = torch.repeat_interleave(counts, output_size=int(offsets[-1]))
     places = torch.arange(len(groups), device=counts.device).sub_(offsets.index_select(0, groups))
@@ -78,14 +78,14 @@ class Candidates:
         return self._begins.index_select(0, groups).add_(places)
 
     def subset(self, groups: Tensor) -> "Candidates":
-        """Those groups alone."""
+        """The candidates of those groups alone."""
         types = None if self.types is None else self.types[groups]
         return Candidates(self.degrees[groups], self.keys[groups], types, self._begins[groups], self._edge_ids)
 
 
 @dataclass(frozen=True)
 class Picker:
-    """How many entries to pick from each group, and which.
+    """A way of sampling: how many entries to pick from each group, and which.
 
     `count(candidates)` returns an int64 count for each group. `pick(candidates, counts)` returns
     that many places for each, group after group, where a group's places are 0..degree-1.
@@ -126,7 +126,7 @@ def row_wise_pick(csr: Csr, rows: Tensor, picker: Picker, key: int) -> Picks:
 def row_wise_per_etype_pick(
     csr: Csr, rows: Tensor, type_starts: Tensor, picker: Picker, key: int, sorted_by_type: bool
 ) -> Picks:
-    """As row_wise_pick, from each type of a row on its own. An edge's type is the last that starts by its id."""
+    """Picks from each edge type of each of (n,) rows on its own. An edge's type is the last that starts by its id."""
     whole = _row_candidates(csr, rows, key)
     type_count, positions = len(type_starts), whole.entries.groups
     entries, edge_ids = whole.locate(positions, whole.entries.places), whole.edge_ids

@@ -31,7 +31,7 @@ def _capped(available: Tensor, fanout: int, replace: bool) -> Tensor:
 
 
 def uniform(fanout: int, replace: bool) -> Picker:
-    """Every subset is equally likely. It costs O(fanout) a group, and picks what sample_rows.cu does."""
+    """A picker for which every subset is equally likely. It costs O(fanout) a group, and agrees with sample_rows.cu."""
 
     def pick(candidates: Candidates, counts: Tensor) -> Tensor:
         offsets, _, places = ragged(counts)
@@ -57,7 +57,7 @@ def _first_by(candidates: Candidates, order: Tensor, counts: Tensor) -> Tensor:
 
 
 def weighted(weights: Tensor, fanout: int, replace: bool) -> Picker:
-    """Successive sampling by (nnz,) weights. An edge of weight zero is never picked."""
+    """A picker that draws one entry after another by (nnz,) weights. An edge of weight zero is never picked."""
 
     def read(candidates: Candidates) -> tuple[Tensor, Tensor]:
         """Each entry's weight, and how many of each group's are positive."""
@@ -90,7 +90,7 @@ def weighted(weights: Tensor, fanout: int, replace: bool) -> Picker:
 
 
 def top(weights: Tensor, k: int, ascending: bool) -> Picker:
-    """The best k by (nnz,) weights, best first. Ties go to the earlier entry, and NaN ranks last."""
+    """A picker of the best k by (nnz,) weights, best first. Ties go to the earlier entry, and NaN ranks last."""
 
     def pick(candidates: Candidates, counts: Tensor) -> Tensor:
         values = weights[candidates.edge_ids]
@@ -103,7 +103,7 @@ def top(weights: Tensor, k: int, ascending: bool) -> Picker:
 
 
 def per_type(pickers: Sequence[Picker]) -> Picker:
-    """Types that share a picker are picked together."""
+    """A picker that uses pickers[t] for type t. Types that share a picker are picked together."""
     distinct = {picker: number for number, picker in enumerate(dict.fromkeys(pickers))}
 
     def parts(candidates: Candidates) -> Iterator[tuple[Picker, Tensor, Candidates]]:

@@ -23,7 +23,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=new_traces, examples=_examples, replayable=False)
 def random_walk(walks: Walks, relations: Relations, metapath: list[int], stops: Tensor | None, /) -> Traces:
-    """Step i is along relation metapath[i], and the first is along relation 0.
+    """Walks at random from each start. Step i is along relation metapath[i], and the first is along relation 0.
 
     `stops` is (length,) in float64: the chance that a walk ends before each step.
     """

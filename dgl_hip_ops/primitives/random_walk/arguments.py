@@ -22,7 +22,7 @@ class Walks(NamedTuple):
 
 
 class Traces(NamedTuple):
-    """A walk that has ended is filled with -1."""
+    """The nodes and edges that walks visit. A walk that has ended is filled with -1."""
 
     nodes: Tensor  # (n, length + 1)
     edges: Tensor  # (n, length), or (n, 0) if they were not asked for
@@ -30,7 +30,7 @@ class Traces(NamedTuple):
 
 
 def new_traces(walks: Walks, *_: object) -> Traces:
-    """Only `failed` is filled."""
+    """Allocates the traces of these walks. Only `failed` is initialised."""
     starts, length, count = walks.starts, walks.length, walks.starts.shape[0]
     return Traces(
         starts.new_empty((count, length + 1)), starts.new_empty((count, length * walks.with_edges)), starts.new_zeros(1)

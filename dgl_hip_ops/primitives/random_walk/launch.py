@@ -46,7 +46,7 @@ def _pack_relations(
 
 
 def random_walk(walks: Walks, relations: Relations, metapath: list[int], stops: Tensor | None) -> Traces:
-    """As the operator."""
+    """Launches the walks along a metapath. The package's `random_walk` describes the arguments."""
     device, count = walks.starts.device, walks.starts.shape[0]
     driver = runtime.driver(device)
     program, traces = _program(driver, walks), new_traces(walks)
@@ -63,7 +63,7 @@ def random_walk(walks: Walks, relations: Relations, metapath: list[int], stops: 
 
 
 def node2vec_walk(walks: Walks, relation: Relations, biases: list[float]) -> Traces:
-    """As the operator. A step may pick many times from one row, so the sums are always stored."""
+    """Launches node2vec's walks. A step may pick many times from one row, so the sums are always stored."""
     driver, (back, near, far) = runtime.driver(walks.starts.device), biases
     program, traces = _program(driver, walks), new_traces(walks)
     (packed,), _sums = _pack_relations(driver, program, relation, True)

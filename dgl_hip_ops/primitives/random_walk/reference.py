@@ -60,7 +60,7 @@ def _bits(keys: Tensor, counter: int) -> Tensor:
 
 
 def random_walk(walks: Walks, relations: Relations, metapath: list[int], stops: Tensor | None) -> Traces:
-    """As the operator."""
+    """Walks along a metapath in torch. The package's `random_walk` describes the arguments."""
     each = [_Relation(*parts) for parts in zip(*relations, strict=True)]
     traces, going = _start(walks, each[0].num_rows)
     for step, number in enumerate(metapath):
@@ -73,7 +73,7 @@ def random_walk(walks: Walks, relations: Relations, metapath: list[int], stops: 
 
 
 def node2vec_walk(walks: Walks, relation: Relations, biases: list[float]) -> Traces:
-    """As the operator."""
+    """Takes node2vec's walks in torch. The package's `node2vec_walk` describes the arguments."""
     (edges,) = (_Relation(*parts) for parts in zip(*relation, strict=True))
     traces, going = _start(walks, edges.num_rows)
     pairs = edges.rows * edges.num_rows + edges.indices

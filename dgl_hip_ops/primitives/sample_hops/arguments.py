@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class Relations(NamedTuple):
-    """A graph as the sampler follows it, from destinations to sources. The lists are by relation, but for the last."""
+    """A graph as the sampler follows it, from destinations to sources. All lists but the last are by relation."""
 
     indptr: list[Tensor]  # of the CSC
     indices: list[Tensor]
@@ -28,7 +28,7 @@ class HopRule(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Nodes are numbered within their type by first appearance, so each hop's are a prefix of the next one's."""
+    """The sampled hops. Each type's nodes are numbered by first appearance, so a hop's are a prefix of the next's."""
 
     nodes: list[Tensor]  # by type
     node_counts: Tensor  # (hops + 1, types) on the host, the seeds first

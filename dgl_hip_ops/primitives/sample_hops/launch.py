@@ -32,7 +32,7 @@ _plans = WeakIdKeyDictionary()
 
 
 def _capacity(count: int) -> int:
-    """Rounded up by at most a quarter, so that batches of varying size share a few plans."""
+    """The count rounded up by at most a quarter, so that batches of varying size share a few plans."""
     step = 1 << max(count.bit_length() - 3, 5)
     return ceil_div(count, step) * step
 
@@ -78,7 +78,7 @@ def _plan_for(driver: runtime.Driver, graph: Relations, seeds: list[Tensor | Non
 
 
 def _exclusion(graph: Relations, excluded: list[Tensor | None]) -> Tensor | None:
-    """As the kernel takes them. Clamping keeps ids that are out of range from meeting real ones."""
+    """The excluded edges as the kernel's sorted keys. Clamping keeps ids out of range from meeting real ones."""
     count = len(excluded)
     parts = [
         ids.long() if count == 1 else ids.long().clamp(-1, graph.indices[relation].shape[0]) * count + relation
@@ -89,7 +89,7 @@ def _exclusion(graph: Relations, excluded: list[Tensor | None]) -> Tensor | None
 
 
 def _allocate(graph: Relations, rule: HopRule, counts: list[int], max_apart: int) -> tuple[list[Tensor], ...]:
-    """The nodes, from the last hop backwards, and each job's rows, columns and edge ids, for the reported counts.
+    """Allocates the nodes, last hop first, and each job's rows, columns and edge ids, for the reported counts.
 
     A caller may keep any of them without the others. Only the structure of a hop of many relations is one buffer.
     """
@@ -109,7 +109,7 @@ def _allocate(graph: Relations, rule: HopRule, counts: list[int], max_apart: int
 
 
 def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample | None:
-    """See the operator. None if there is no layout, the kernels do not take the weights, or a value or bound is bad."""
+    """Samples all hops with one wait. None for no layout, weights that the kernels refuse, or a bad value or bound."""
     indptr = graph.indptr[0]
     driver = runtime.driver(indptr.device)
     if (found := _plan_for(driver, graph, seeds, rule)) is None:

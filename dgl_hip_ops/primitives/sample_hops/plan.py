@@ -62,7 +62,7 @@ def _expected(graph: Relations, seeds: Sequence[int], rule: HopRule, jobs: Seque
 
 
 def lay_out(driver: Driver, graph: Relations, seed_capacities: Sequence[int], rule: HopRule) -> HopSchedule | None:
-    """For at most that many seeds of each type. None if the worst case is too large, or too far from the usual one."""
+    """Plans for at most that many seeds a type. None if the worst case is too large, or too far from the usual one."""
     relations, limits, step = range(len(graph.indptr)), graph.num_nodes, driver.tuning.hop_tile_step
     hops, max_tiles = (
         len(rule.fanouts) // len(relations),

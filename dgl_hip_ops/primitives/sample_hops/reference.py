@@ -1,4 +1,4 @@
-"""The same sample hop by hop, by sample_rows and relabel. It waits in each, and names a bad value that it meets."""
+"""Samples hop by hop, by sample_rows and relabel, as the kernel would. It waits in each, and names a bad value."""
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ def _pick(graph: Relations, relation: int, rows: Tensor, rule: HopRule, hop: int
 
 
 def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample:
-    """See the operator."""
+    """Samples one hop after another. The package's `sample_hops` describes the arguments."""
     hops, no_ids = len(rule.fanouts) // len(graph.indptr), graph.indptr[0].new_empty(0)
     nodes = [no_ids if ids is None else ids for ids in seeds]
     counts, expanded = [[len(ids) for ids in nodes]], [0] * len(nodes)

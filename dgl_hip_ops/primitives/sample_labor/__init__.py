@@ -38,7 +38,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 def sample_labor(
     csr: Csr, rows: Tensor, weights: Tensor | None, num_cols: int, fanout: int, rounds: int, noise: Noise, /
 ) -> LaborPicks:
-    """About `fanout` (1 or more) entries from each of (n,) rows, by (nnz,) weights, which it checks as it visits them.
+    """Picks about `fanout` (1 or more) entries from each of (n,) rows, by (nnz,) weights, checked as it visits them.
 
     Negative `rounds` means until the expected number of nodes stops falling. It waits once, and once more for each
     round after the first.

@@ -19,7 +19,7 @@ class LaborPicks(NamedTuple):
 
 
 def run_rounds(rounds: int, one_round: Callable[[], Tensor]) -> None:
-    """Importance sampling. `one_round` returns the nodes' priorities; it stops when they keep no fewer nodes."""
+    """Runs rounds of importance sampling until they keep no fewer nodes. `one_round` returns the nodes' priorities."""
     expected = math.inf
     for left in reversed(range(_MAX_ROUNDS if rounds < 0 else min(rounds, _MAX_ROUNDS))):
         priorities = one_round()

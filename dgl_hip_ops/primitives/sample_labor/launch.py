@@ -17,7 +17,7 @@ from dgl_hip_ops.primitives.sample_labor.definitions import LaborPicks, run_roun
 def sample_labor(
     csr: Csr, rows: Tensor, weights: Tensor | None, num_cols: int, fanout: int, rounds: int, noise: Noise
 ) -> LaborPicks:
-    """As the operator."""
+    """Launches LABOR's rounds and picks. The package's `sample_labor` describes the arguments."""
     driver, count = runtime.driver(rows.device), rows.shape[0]
     starts = offsets.launch(rows, csr.indptr.shape[0] - 1, csr.indptr, -1)
     # Only a hashed table needs its size, and so a wait.

@@ -54,7 +54,7 @@ class _Neighborhoods:
 def sample_labor(
     csr: Csr, rows: Tensor, weights: Tensor | None, num_cols: int, fanout: int, rounds: int, noise: Noise
 ) -> LaborPicks:
-    """As the operator."""
+    """Samples by LABOR in torch. The package's `sample_labor` describes the arguments."""
     every = whole_rows(csr, rows, "nodes")
     found = torch.ones_like(every.cols, dtype=torch.float64) if weights is None else weights[every.edge_ids].double()
     if not bool(((found >= 0) & found.isfinite()).all()):

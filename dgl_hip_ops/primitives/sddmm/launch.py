@@ -16,7 +16,7 @@ from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Formats, csr_by
 
 
 class _Plan(NamedTuple):
-    """All that follows from the operands' shapes and types."""
+    """The program and launch shape of an SDDMM, which follow from the operands' shapes and types."""
 
     program: runtime.Program
     broadcast: Broadcast
@@ -62,7 +62,7 @@ def _plan(
 
 @functools.lru_cache(maxsize=1024)
 def _wide_sides(operands: Operands, message: Message, from_bytes: int) -> list[int]:
-    """Of a message that gathers twice, the sides whose operand has at least so many bytes a row."""
+    """The sides whose operand has at least `from_bytes` a row, if the message gathers twice. Otherwise none."""
     (shapes, dtype, _), sides = operands, (message.lhs_target, message.rhs_target)
     if message.op == "copy" or EDGE in sides:
         return []
@@ -81,7 +81,7 @@ def _side_to_follow(operands: Operands, graph: Formats, message: Message, from_b
 
 
 def sddmm(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, mask: Tensor | None) -> Tensor:
-    """See the operator."""
+    """Launches an SDDMM, along a CSR or the COO. The package's `sddmm` describes the arguments."""
     driver, operands = runtime.driver(lhs.device), operands_of(lhs, rhs)
     side = _side_to_follow(operands, graph, message, driver.tuning.row_order_from_bytes)
     if message.op == "dot" and message.lhs_target == side and rhs is not None:  # the kernel keeps rhs in registers

@@ -43,7 +43,7 @@ class Messages:
         return table[self.ids[target]]
 
     def tiles(self, multiple: int = 1) -> Iterator[Tensor]:
-        """(nnz, some columns) at a time, each a multiple of `multiple` wide."""
+        """Yields the messages as (nnz, some columns) at a time, each a multiple of `multiple` wide."""
         op, lhs_target, rhs_target, *_ = self._message
         step = max(TILE_VALUES // (len(self.edge_ids) * multiple), 1) * multiple
         for start in range(0, math.prod(self.shape), step):
@@ -57,7 +57,7 @@ class Messages:
 
 
 def sddmm(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, mask: Tensor | None) -> Tensor:
-    """See the operator."""
+    """Computes an SDDMM in torch. The package's `sddmm` describes the arguments."""
     side = None if graph.dst is not None else DST if graph.csc is not None else SRC
     messages = Messages(lhs, rhs, graph, message, mask, side)
     shape = tuple(messages.shape)

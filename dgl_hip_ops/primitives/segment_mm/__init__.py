@@ -23,7 +23,7 @@ def _is_worth_a_call_each(rows: Tensor, outer: int, segments: int) -> bool:
 
 
 def _uses_kernels(rows: Tensor, outer: int, offsets: Tensor, order: Tensor | None) -> bool:
-    """With the offsets on the host, torch can multiply instead. A recording must, since it cannot upload them."""
+    """Whether our kernel multiplies. With offsets on the host torch can, and in a recording must: it cannot upload."""
     if not has_kernels(rows.device):
         return False
     if offsets.device == rows.device:
@@ -39,7 +39,7 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @register(fake=lambda rows, matrices, *_: rows.new_empty((rows.shape[0], matrices.shape[2])), examples=_examples)
 def segment_product(rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tensor | None, /) -> Tensor:
-    """(n, D2): the (n, D1) rows order[offsets[s]:offsets[s + 1]] times matrix s of (R, D1, D2), each in its own row.
+    """Multiplies the (n, D1) rows order[offsets[s]:offsets[s + 1]] by matrix s of (R, D1, D2), row for row: (n, D2).
 
     The (R + 1,) offsets are int64, on the device or the host. Without an `order`, segments are consecutive rows.
     """
@@ -102,7 +102,7 @@ def _check_factors(rows: Tensor, matrices: Tensor) -> None:
 
 
 def segment_mm(rows: Tensor, matrices: Tensor, lengths: Tensor) -> Tensor:
-    """The i-th run of lengths[i] of the (n, D1) rows is multiplied by matrices[i] of (R, D1, D2)."""
+    """Multiplies the i-th run of lengths[i] of the (n, D1) rows by matrices[i] of (R, D1, D2)."""
     _check_factors(rows, matrices)
     if lengths.shape != matrices.shape[:1]:
         raise InputError(f"seglen_a must have a length for each of {len(matrices)} matrices, but has {len(lengths)}")
@@ -111,7 +111,7 @@ def segment_mm(rows: Tensor, matrices: Tensor, lengths: Tensor) -> Tensor:
 
 
 def gather_mm(rows: Tensor, matrices: Tensor, types: Tensor) -> Tensor:
-    """Row i of (n, D1) is multiplied by matrices[types[i]] of (R, D1, D2)."""
+    """Multiplies row i of (n, D1) by matrices[types[i]] of (R, D1, D2)."""
     _check_factors(rows, matrices)
     if types.shape != rows.shape[:1]:
         raise InputError(f"idx_b must have an id for each of {len(rows)} rows, but has shape {tuple(types.shape)}")

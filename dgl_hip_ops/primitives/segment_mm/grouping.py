@@ -37,7 +37,7 @@ def checked_limit(types: Tensor) -> int | None:
 
 
 def check_types(types: Tensor, count: int) -> None:
-    """Waits only the first time that it sees these types. A recording cannot wait: its warm-up has checked."""
+    """Raises unless types are below `count`. It waits once for a tensor, and a recording relies on its warm-up."""
     if checked_limit(types) != count and not is_capturing(types.device):
         build_to_keep(check_ranges, [("idx_b", types, count)])
         _checked.put(types, _Checked(count, None))
@@ -49,7 +49,7 @@ def _fake(types: Tensor, count: int, _: bool) -> tuple[Tensor, Tensor]:
 
 @register(fake=_fake, examples=lambda: [(skewed_ids(), NODES, False)])
 def group_by_type(types: Tensor, count: int, with_guess: bool, /) -> tuple[Tensor, Tensor]:
-    """From (n,) types below `count`: the (count + 1,) int64 offsets, and the rows in order.
+    """Groups rows by (n,) types below `count`. Returns the (count + 1,) int64 offsets, and the rows in order.
 
     The guess, if one is asked for, is the offsets that these types had when they were first seen.
     """

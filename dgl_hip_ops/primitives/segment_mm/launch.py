@@ -18,7 +18,7 @@ def _program(rows: Tensor, order: Tensor | None) -> runtime.Program:
 def segment_product(
     rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tensor | None, out: Tensor | None = None
 ) -> Tensor:
-    """Rows of a given `out` that are in no segment stay as they are."""
+    """Launches the product of each segment with its matrix. Rows of a given `out` in no segment stay as they are."""
     program, count, (segments, inner, outer) = _program(rows, order), rows.shape[0], matrices.shape
     rows, matrices, offsets = rows.contiguous(), matrices.contiguous(), to_device(offsets, rows.device)
     out = rows.new_empty((count, outer)) if out is None else out

@@ -13,7 +13,7 @@ def _segments(offsets: Tensor, order: Tensor | None) -> Iterator[slice | Tensor]
 
 
 def segment_product(rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tensor | None) -> Tensor:
-    """See the operator."""
+    """Multiplies each segment's rows by its matrix, with one torch.mm each."""
     out = rows.new_empty((rows.shape[0], matrices.shape[2]))
     for segment, matrix in zip(_segments(offsets, order), matrices.unbind(), strict=True):
         if order is None:
@@ -24,7 +24,7 @@ def segment_product(rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tens
 
 
 def segment_outer(rows: Tensor, others: Tensor, offsets: Tensor, order: Tensor | None) -> Tensor:
-    """See the operator."""
+    """Multiplies each segment's transposed rows by its rows of `others`, with one torch.mm each."""
     out = rows.new_empty((offsets.shape[0] - 1, rows.shape[1], others.shape[1]))
     for segment, matrix in zip(_segments(offsets, order), out.unbind(), strict=True):
         torch.mm(rows[segment].T, others[segment], out=matrix)

@@ -19,7 +19,7 @@ _WEIGHTED_SUM_GRADIENT = Message("mul", DST, EDGE, SRC)
 
 
 class Plan(NamedTuple):
-    """All that follows from the operands' shapes and types."""
+    """The program and launch shape of an SpMM, which follow from the operands' shapes and types."""
 
     driver: runtime.Driver
     program: runtime.Program
@@ -86,7 +86,7 @@ def _plan(
 
 
 def plan_for(lhs: Tensor, rhs: Tensor | None, csr: Csr, message: Message, form: str = "", reducer: str = "") -> Plan:
-    """For contiguous operands that are not empty. `form` and `reducer` are the kernel's; by default the message's."""
+    """Plans an SpMM of contiguous, non-empty operands. The kernel's `form` and `reducer` default to the message's."""
     return _plan(runtime.driver(lhs.device), message, operands_of(lhs, rhs), csr.indptr.dtype, form, reducer)
 
 
@@ -126,7 +126,7 @@ def run(plan: Plan, lhs: Tensor, rhs: Tensor | None, csr: Csr, **fields: Tensor 
 def spmm(
     lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, mask: Tensor | None, argmax: Tensor | None
 ) -> Tensor:
-    """See the operator. Fills `argmax` if it is given."""
+    """Launches an SpMM, and fills `argmax` if it is given. The package's `spmm` describes the rest."""
     csr, form = csr_by(graph, message.out_target), ""
     if mask is not None:
         form = "COPY_ARGMAX" if message.op == "copy" and message.lhs_target == DST else "ARGMAX_ONLY"

@@ -11,7 +11,7 @@ from dgl_hip_ops.primitives.sddmm.reference import Messages
 
 
 def reduce_rows(values: Tensor, indptr: Tensor, reduce: str, start: float) -> Tensor:
-    """(nnz, *F) in a CSR's order to (rows, *F). Unlike index_add, this has a fixed order on a GPU."""
+    """Reduces (nnz, *F) values in a CSR's order to (rows, *F). Unlike index_add, this has a fixed order on a GPU."""
     return torch.segment_reduce(values, reduce, offsets=indptr, unsafe=True, initial=start)
 
 
@@ -26,7 +26,7 @@ def first_maximum(values: Tensor, indptr: Tensor, rows: Tensor | None) -> tuple[
 def spmm(
     lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, mask: Tensor | None, argmax: Tensor | None
 ) -> Tensor:
-    """See the operator. Fills `argmax` if it is given."""
+    """Computes an SpMM in torch, and fills `argmax` if it is given. The package's `spmm` describes the rest."""
     side, reduce = message.out_target, message.reduce
     messages, indptr = Messages(lhs, rhs, graph, message, mask, side), csr_by(graph, side).indptr
     edge_or_none = torch.nn.functional.pad(messages.edge_ids, (0, 1), value=-1).int()

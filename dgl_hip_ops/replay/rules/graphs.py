@@ -1,4 +1,4 @@
-"""Our own operators. Spare edges join spare nodes, so message passing on a padded graph needs no mask."""
+"""The rules for our own operators. Spare edges join spare nodes, so message passing needs no mask."""
 
 from typing import Any
 
@@ -37,14 +37,14 @@ def _outer_products(padding: Padding, operation: Operation) -> Any:
 
 
 def batch_sizes(padding: Padding, lengths: Tensor) -> tuple[Tensor, int] | None:
-    """If the tensor holds the sizes of a batch's graphs: the buffer that it was made from, and their sum."""
+    """If the tensor holds the sizes of a batch's graphs, the buffer that it was made from and their sum; else None."""
     found = padding.noted(lengths).get("lengths")
     return found if found is not None and lengths.shape == found[0].shape else None
 
 
 @rule("segment_offsets")
 def _offsets(padding: Padding, operation: Operation) -> Any:
-    """Takes only a batch's own sizes, in which the spare rows belong to spare segments."""
+    """Computes offsets, but only of a batch's own sizes, in which the spare rows belong to spare segments."""
     if (found := batch_sizes(padding, operation["lengths"])) is None or found[1] != operation["rows"]:
         raise operation.refusal()
     return operation.run(lengths=found[0])

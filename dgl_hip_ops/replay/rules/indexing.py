@@ -11,7 +11,7 @@ from dgl_hip_ops.replay.rules.table import Operation, rule
 
 
 def _is_closed(padding: Padding, index: Tensor, length: int) -> bool:
-    """Whether it is one end of a graph's edges, and so leads from spare rows only to spare rows."""
+    """Whether the index is one end of a graph's edges, and so leads from spare rows only to spare rows."""
     return padding.noted(index).get("ids") == (index.shape, length)
 
 

@@ -59,7 +59,7 @@ def _triangle(padding: Padding, operation: Operation) -> Any:
 
 @rule("nll_loss_forward nll_loss_backward")
 def _nll_loss(padding: Padding, operation: Operation) -> Any:
-    """Has the spare rows ignored. The classes may be padded too, as in a contrastive loss."""
+    """Runs nll_loss with the spare rows ignored. The classes may be padded too, as in a contrastive loss."""
     _must_be_prefixes(padding, operation, operation["self"].shape[-1:])
     return operation.run(target=padding.filled(operation["target"], operation["ignore_index"]))
 

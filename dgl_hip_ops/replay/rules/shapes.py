@@ -24,7 +24,7 @@ def _squeeze(padding: Padding, operation: Operation) -> Any:
 
 @rule("view _unsafe_view _reshape_alias")
 def _reshape(padding: Padding, operation: Operation) -> Any:
-    """The result's axes take the operand's factors in turn. Only a number can be split."""
+    """Reshapes, and gives the result's axes the operand's factors in turn. Only an unpadded factor can be split."""
     factors = list(product([factor for length in operation["self"].shape for factor in padding.axis(length)]))
     result = operation.run()
     for length in result.shape if result.numel() else ():
@@ -44,7 +44,7 @@ def _reshape(padding: Padding, operation: Operation) -> Any:
 
 @rule("as_strided")
 def _strided(padding: Padding, operation: Operation) -> Any:
-    """autograd makes these for a view that was changed in place. The padded axes must stay where they are."""
+    """Runs as_strided if the padded axes stay where they are. autograd calls it for a view changed in place."""
     result = operation.run()
     before, after = ({(x.shape[dim], x.stride(dim)) for dim in padding.dims(x)} for x in (operation["self"], result))
     shift = result.storage_offset() - operation["self"].storage_offset()
@@ -141,7 +141,7 @@ def _piece(padding: Padding, operation: Operation, length: int, start: int, end:
 
 @rule("slice")
 def slices(padding: Padding, operation: Operation) -> Any:
-    """Slices. The first rows of a longer tensor are a window: its spare rows are real, and may not be written."""
+    """Takes a slice. A longer tensor's first rows are a window: its spare rows are real, and may not be written."""
     x, end = operation["self"], _END if operation["end"] is None else operation["end"]
     length, start = x.shape[operation["dim"]], operation["start"] or 0
     if not {length, start, end} & {*padding.axes, *padding.proposed}:

@@ -31,7 +31,7 @@ class Operation:
 
     @property
     def tensors(self) -> list[Tensor]:
-        """Its operands, the main one first."""
+        """The operation's tensor operands, the main one first."""
         nested = [x if isinstance(x, list | tuple) else [x] for x in self.arguments.values()]
         return [x for items in nested for x in items if isinstance(x, Tensor)]
 

@@ -1,4 +1,4 @@
-"""Several hops of sampling from a GraphBolt graph, with nodes numbered within their types."""
+"""Samples several hops from a typed CSC, with nodes numbered within their types."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from dgl_hip_ops.sampling.typed_csc.topology import Schema, Topology
 
 
 def prepare(topology: Topology, device: torch.device, fanouts: Fanouts, is_labor: bool) -> Graph:
-    """The form of the graph that `sample` takes. It is built once."""
+    """The form of the graph that `sample` takes for these fanouts. It is built once."""
     by_type = topology.schema and not is_labor and _counts_by_type(fanouts, topology.schema)
     return topology.by_relation(device) if by_type else topology.homogeneous(device)
 
@@ -31,7 +31,7 @@ def sample(
     weights: Tensor | None,
     noises: Sequence[Noise] | None,
 ) -> Hops:
-    """`seeds` is by node type. A hop has one fanout for each edge type, or one for all together.
+    """Samples hops from `seeds`, by node type. A hop has one fanout for each edge type, or one for all together.
 
     `weights` is (edges,), and `noises`, one a hop, ask for LABOR. Edge ids are positions in the graph's CSC.
     """
@@ -49,7 +49,7 @@ def sample(
 
 
 def _counts_by_type(fanouts: Fanouts, schema: Schema) -> bool:
-    """False if several edge types into one node type compete for a fanout."""
+    """Whether edge types can be sampled apart, which is unless several into one node type compete for a fanout."""
     share_a_destination = len({destination for _, destination in schema.endpoints}) < len(schema.endpoints)
     return not (share_a_destination and any(len(of_hop) == 1 and of_hop[0] > 0 for of_hop in fanouts))
 
@@ -84,7 +84,7 @@ def _numbered_together(seeds: PerType, schema: Schema) -> Tensor | None:
 
 
 def _split_by_type(hops: Hops, topology: Topology, schema: Schema) -> Hops:
-    """From a sample of the homogeneous graph, with one wait. Nodes and edges keep their order within each type."""
+    """Splits a sample of the homogeneous graph by type, with one wait. Nodes and edges keep their order in each."""
     (nodes,), types, relations = hops.nodes, len(schema.counts), len(schema.endpoints)
     offsets, type_per_edge = (topology.field(name, nodes.device) for name in ("node_type_offset", "type_per_edge"))
     assert offsets is not None and type_per_edge is not None

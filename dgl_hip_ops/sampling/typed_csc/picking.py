@@ -1,4 +1,4 @@
-"""GraphBolt's ways to pick edges from a CSC. Seeds are (rows,), and every result is grouped by seed."""
+"""Picks one hop's edges from a typed CSC, as GraphBolt does. Seeds are (rows,), and results are grouped by seed."""
 
 from collections.abc import Callable, Sequence
 
@@ -29,9 +29,10 @@ def sample(
     noise: Noise | None = None,
     allowed: EdgeFilter | None = None,
 ) -> Picks:
-    """One fanout counts over all edge types together; several count by `types`. Both it and `weights` are (edges,).
+    """Picks edges into each seed. One fanout counts over all edge types together; several count by `types`.
 
-    With `noise`, each seed takes the neighbours whose noise over weight is least (LABOR).
+    `types` and `weights` are (edges,). With `noise`, each seed takes the neighbours whose noise over weight is least
+    (LABOR).
     """
     fanouts = [as_fanout("a fanout", fanout, replace, len(seeds)) for fanout in fanouts]
     if len(fanouts) == 1 and noise is None and allowed is None:

@@ -1,4 +1,4 @@
-"""A GraphBolt graph's edges, checked and in the forms that the samplers take.
+"""The edges of a typed CSC, such as GraphBolt's graph, checked and in the forms that the samplers take.
 
 GraphBolt numbers the nodes of all types together, and stores one CSC with a type for each edge. An edge's id is its
 position there. The arrays are on a GPU, in pinned host memory that a GPU reads in place, or on the CPU.
@@ -41,7 +41,7 @@ class Schema(NamedTuple):
 
 
 class Topology:
-    """Builds each form on first use, and again after a write to the arrays."""
+    """The samplers' forms of a typed CSC. Each is built on first use, and again after a write to the arrays."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields, self._forms = fields, dict[object, Any]()
@@ -74,7 +74,7 @@ class Topology:
 
     @functools.cached_property
     def schema(self) -> Schema | None:
-        """None if the edges have no types."""
+        """The graph's checked node and edge types, or None if its edges have no types."""
         if self._fields["type_per_edge"] is None:
             return None
         node_types, edge_types = (_names_by_id(self._fields, name) for name in ("node_type_to_id", "edge_type_to_id"))
@@ -147,7 +147,7 @@ class Topology:
         return form
 
     def _stored(self) -> Csr:
-        """With one type of id, as the kernels need. The long array is converted only if the ids do not fit."""
+        """The stored CSC with one id type, as kernels need. The long array is converted only if the ids do not fit."""
         edges = len(self._indices)
         dtype = self._indices.dtype if edges < 2**31 else torch.int64
         return Csr(self._indptr.to(dtype), self._indices.to(dtype), None, edges)
@@ -161,7 +161,7 @@ def _names_by_id(fields: Fields, name: str) -> list[str]:
 
 
 def _check_edge_types(indptr: Tensor, indices: Tensor, type_per_edge: Tensor, schema: Schema) -> None:
-    """Each edge must join the node types that its own type names."""
+    """Raises unless each edge joins the node types that its own type names."""
     endpoints, offsets = indices.new_tensor(schema.endpoints), indices.new_tensor(schema.offsets[1:])
     for destination, (first, last) in enumerate(itertools.pairwise(indptr[schema.offsets].tolist())):
         for start in range(first, last, _EDGES_CHECKED_AT_ONCE):

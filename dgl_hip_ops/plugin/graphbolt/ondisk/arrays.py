@@ -35,7 +35,7 @@ def read_array(folder: Path, entry: Entry, counts: Counts | None = None) -> Tens
 
 
 def _count(counts: Counts, name: str | None) -> int:
-    """How many there are of a type. No name means all, as does any name in a graph without types."""
+    """The count of nodes or edges of a type. No name means all, as does any name in a graph without types."""
     if name is None or None in counts:
         return sum(counts.values())
     if name not in counts:
@@ -50,7 +50,7 @@ def _end_counts(nodes: Counts, name: str | None) -> list[int]:
 
 
 def _check_ids(ids: np.ndarray, count: int) -> None:
-    """Raises unless all are the ids of some of `count` nodes. Whole floats will do where they are exact."""
+    """Raises unless every id is that of one of `count` nodes. Whole floats will do where they are exact."""
     if ids.dtype.kind not in "iuf":
         raise ValueError(f"it holds {ids.dtype} values, not node ids. For a mask, save mask.nonzero()[0]")
     bad = (ids < 0) | (ids >= count)

@@ -1,4 +1,4 @@
-"""Moving a batch, less the work that would cost more than sampling on a GPU does."""
+"""Moves a batch to a device, without the work that would cost more than sampling on a GPU does."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -24,7 +24,7 @@ def _moved(value: Any, device: torch.device) -> Any:
 
 @replaces(FAST_PATH, "dgl.graphbolt:MiniBatch.to")
 def move_batch(stock: Any, batch: Any, device: torch.device, non_blocking: bool = False) -> Any:
-    """Moves the same fields as stock, which evaluates every property to list them, and so builds the blocks twice."""
+    """Moves a batch's fields to a device. Stock evaluates every property to list them, and so builds blocks twice."""
     names: Iterable[str] = vars(batch)
     if batch.seed_nodes is not None and batch.compacted_node_pairs is None:
         names = (*_MODEL_INPUTS, "seed_nodes") if batch.labels is None else _MODEL_INPUTS
@@ -38,7 +38,7 @@ def move_batch(stock: Any, batch: Any, device: torch.device, non_blocking: bool 
 
 @replaces(FAST_PATH, "dgl.graphbolt:CopyTo.__iter__")
 def moved_batches(stock: Any, stage: Any) -> Iterator[Any]:
-    """Moves each batch, without torch's bookkeeping around it."""
+    """Moves each batch to the device. Stock adds torch's bookkeeping around each."""
     if stage.extra_attrs is not None:
         yield from stock(stage)
         return

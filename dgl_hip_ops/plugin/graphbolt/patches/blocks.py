@@ -52,7 +52,7 @@ def _template(etypes: tuple[str, ...], sources: tuple[str, ...], destinations: t
 
 
 def _narrow(cscs: list[Any]) -> None:
-    """As in stock, blocks have 32-bit ids and the subgraphs keep the converted arrays. They are converted together."""
+    """Converts the CSCs' arrays to 32-bit ids, all together. As in stock, the subgraphs keep the converted arrays."""
     arrays = [ids for csc in cscs for ids in (csc.indptr, csc.indices)]
     if any(ids.dtype is not torch.int32 or not ids.is_contiguous() for ids in arrays):
         narrowed = torch.cat(arrays).int().split_with_sizes([ids.numel() for ids in arrays])
@@ -61,7 +61,7 @@ def _narrow(cscs: list[Any]) -> None:
 
 
 def _block(subgraph: Any, cscs: dict[str, Any], with_node_ids: bool) -> Any:
-    """None if the subgraph's sizes have changed since it was sampled."""
+    """The DGLBlock of a subgraph, or None if its sizes have changed since it was sampled."""
     sources = _by_type(subgraph.original_row_node_ids, _UNTYPED_NODE)
     destinations = _by_type(subgraph.original_column_node_ids, _UNTYPED_NODE)
     edge_ids = _by_type(subgraph.original_edge_ids, _UNTYPED_EDGE)
@@ -94,7 +94,7 @@ def _block(subgraph: Any, cscs: dict[str, Any], with_node_ids: bool) -> Any:
 
 @replaces(FAST_PATH, "dgl.graphbolt:MiniBatch.blocks")
 def blocks(stock: Any, batch: Any) -> Any:
-    """Makes the blocks of a batch that was sampled on a GPU, without a wait. Stock makes and checks any other's."""
+    """Makes a batch's blocks without a wait if it was sampled on a GPU. Stock, which makes the rest, waits for each."""
     subgraphs = batch.sampled_subgraphs or []
     layers = [_by_type(subgraph.sampled_csc, _UNTYPED_EDGE) for subgraph in subgraphs]
     cscs = [csc for layer in layers for csc in layer.values()]

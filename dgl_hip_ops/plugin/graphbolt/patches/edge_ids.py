@@ -1,4 +1,4 @@
-"""The edges of a graph without original edge ids go by their places in its CSC, as in later releases.
+"""Gives the edges of a graph without original edge ids their places in its CSC as ids, as later releases do.
 
 Stock gives them no ids, and then fetches none of their features.
 """
@@ -16,7 +16,7 @@ from dgl_hip_ops.patching import CORRECTION, adds, replaces
 
 @replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_sampled_subgraph")
 def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
-    """Splits the places by edge type, as stock does with original ids alone."""
+    """Converts a sample, and splits its edges' places in the CSC by type. Stock splits only original edge ids."""
     subgraph = stock(graph, sample)
     if isinstance(cscs := subgraph.sampled_csc, dict) and isinstance(places := subgraph.original_edge_ids, Tensor):
         etypes = sorted(cscs, key=graph.edge_type_to_id.get)
@@ -68,7 +68,7 @@ def _sampled_graph(datapipe: Any) -> Any:
 
 @replaces(CORRECTION, "dgl.graphbolt:FeatureFetcher.__init__")
 def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
-    """Reads the features of typed edges by their places, if they have no other ids."""
+    """Has the fetcher read typed edges' features by their places in the CSC, if they have no ids. Stock reads none."""
     stock(fetcher, *args, **options)
     graph = _sampled_graph(fetcher) if isinstance(fetcher.edge_feature_keys, dict) else None
     if graph is not None and gb.ORIGINAL_EDGE_ID not in (graph.edge_attributes or ()):
@@ -77,14 +77,14 @@ def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
 
 @adds(CORRECTION, "dgl.graphbolt:FeatureFetcher.reset")
 def reset(fetcher: Any) -> None:
-    """Begins an epoch, before which the graph may have changed."""
+    """Forgets the places of each type's edges when an epoch begins, since the graph may have changed."""
     if isinstance(fetcher.feature_store, _StoreByPlace):
         fetcher.feature_store.places.clear()
 
 
 @replaces(CORRECTION, "dgl.graphbolt:FeatureFetcher._read_data")
 def read_features(stock: Any, fetcher: Any, batch: Any, stream: Any) -> Any:
-    """Raises if a sampler of the user's own has dropped the edge ids. Stock leaves the edge features out."""
+    """Reads a batch's features, and raises if a user's sampler dropped the edge ids. Stock omits the edge features."""
     if fetcher.edge_feature_keys and any(layer.original_edge_ids is None for layer in batch.sampled_subgraphs or ()):
         raise RuntimeError("edge features need the subgraphs' original_edge_ids, which their sampler did not pass on")
     return stock(fetcher, batch, stream)

@@ -13,7 +13,7 @@ from dgl_hip_ops.primitives.select_edges import unlisted_keys
 
 
 def _pair_keys(src: Tensor, dst: Tensor) -> Tensor:
-    """(n,) in int64. GraphBolt has asserted that the ids may be taken to fit in 32 bits."""
+    """One int64 key for each of n pairs. GraphBolt has asserted that the ids may be taken to fit in 32 bits."""
     return torch.add(dst.long(), src.long(), alpha=1 << 32)
 
 

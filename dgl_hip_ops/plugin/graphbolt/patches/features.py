@@ -46,7 +46,10 @@ def read_cached(stock: Any, feature: Any, ids: Tensor | None = None) -> Any:
 
 @replaces(CORRECTION, "dgl.graphbolt:GPUCachedFeature.update")
 def update_cached(stock: Any, feature: Any, value: Tensor, ids: Tensor | None = None) -> None:
-    """Writes rows. A whole new table empties the cache, and may have another shape, as in layer-wise inference."""
+    """Writes rows, and drops them from the cache.
+
+    A whole new table empties the cache, and may have another shape, as in layer-wise inference.
+    """
     feature._fallback_feature.update(value, ids)
     if ids is None:
         feature._feature._cache = torch.ops.graphbolt.gpu_cache((feature.cache_size, *value.shape[1:]), value.dtype)
@@ -56,7 +59,7 @@ def update_cached(stock: Any, feature: Any, value: Tensor, ids: Tensor | None = 
 
 @adds(MISSING, "dgl.graphbolt:gpu_cached_feature")
 def gpu_cached_feature(fallback_features: Any, max_cache_size_in_bytes: int) -> Any:
-    """Wraps a feature in a GPU cache of that size. The features of a dict share the bytes equally."""
+    """Wraps a feature in a GPU cache of that size, as in later releases. A dict's features share the bytes equally."""
     if isinstance(fallback_features, dict):
         share = max_cache_size_in_bytes // max(len(fallback_features), 1)
         return {key: gpu_cached_feature(feature, share) for key, feature in fallback_features.items()}

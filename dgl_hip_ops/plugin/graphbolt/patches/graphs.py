@@ -14,7 +14,7 @@ from dgl_import_repair import StoredGraph
 
 # Both hold nothing but plain state, so torch.load may build them with weights_only=True.
 torch.serialization.add_safe_globals([gb.FusedCSCSamplingGraph, CscGraph])
-# Only one class can hold a name there, and a file that is being read may need both the graph's and its stand-in.
+# torch.load allows one class for a name, and a file that is being read may need both the graph's and its stand-in.
 torch.serialization.add_safe_globals([(gb.FusedCSCSamplingGraph, "GraphBolt's graph"), (StoredGraph, "its stand-in")])
 
 
@@ -42,5 +42,5 @@ def from_dglgraph(stock: Any, g: Any, is_homogeneous: bool, include_original_edg
 
 @adds(CORRECTION, "dgl.graphbolt.impl.legacy_dataset:from_dglgraph")
 def of_legacy_dataset(g: Any, is_homogeneous: bool) -> Any:
-    """Keeps the edge ids if there are edge features, since those stay in the order of `g`."""
+    """Converts a data set's graph, with its edge ids if it has edge features, since those stay in their old order."""
     return gb.from_dglgraph(g, is_homogeneous, any(g.edges[etype].data for etype in g.canonical_etypes))

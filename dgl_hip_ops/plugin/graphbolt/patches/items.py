@@ -17,13 +17,13 @@ from dgl_hip_ops.primitives.common import keys
 
 
 def _drawn_seed() -> int:
-    """Repeats after `gb.seed`, and as in later releases after seeding NumPy."""
+    """Draws a sampler's seed. It repeats after `gb.seed`, and as in later releases after seeding NumPy."""
     return keys.derive_key(*keys.take_calls_with(int(np.random.randint(2**63, dtype=np.int64)), 1))
 
 
 @replaces(CORRECTION, "dgl.graphbolt:ItemSampler.__init__")
 def make_sampler(stock: Any, sampler: Any, *args: Any, seed: int | None = None, **options: Any) -> None:
-    """Takes the seed that later releases added. Stock's order follows no seed at all."""
+    """Makes an item sampler, with the `seed` argument of later releases. Stock's order follows no seed at all."""
     stock(sampler, *args, **options)
     is_drawn = seed is None and sampler._shuffle
     sampler._seed, sampler._epoch = _drawn_seed() if is_drawn else int(seed or 0), 0
@@ -41,14 +41,14 @@ def make_distributed_sampler(stock: Any, sampler: Any, *args: Any, seed: int | N
 
 
 def follow_seed(sampler: Any) -> None:
-    """Starts a sampler that drew its own seed anew, if `gb.seed` was called since. Workers keep their parent's."""
+    """Draws a sampler's seed anew, if it drew its own and `gb.seed` was called since. Workers keep their parent's."""
     if sampler._era not in (None, keys.era()) and not get_worker_info():
         sampler._seed, sampler._epoch, sampler._era = _drawn_seed(), 0, keys.era()
 
 
 @adds(CORRECTION, "dgl.graphbolt:ItemSampler.set_seed")
 def set_seed(sampler: Any, seed: int) -> None:
-    """Counts an epoch. torch's own DataLoader calls this before each, whose new workers would repeat the last one."""
+    """Counts an epoch when torch's DataLoader begins one. Otherwise its new workers would repeat the last epoch."""
     if not get_worker_info():
         follow_seed(sampler)
         sampler._epoch += 1
@@ -95,7 +95,7 @@ def batch_stream(stock: Any, sampler: Any, items: Any) -> Any:
 
 
 def collate_stream(items: Any, stock: Any = gb.ItemSampler._collate) -> Any:
-    """Sorts the types. Stock has them in a set's order, which changes from run to run and the samples with it."""
+    """Collates items with their types sorted. Stock has a set's order, which varies between runs, as the samples do."""
     batch = stock(items)
     return {name: batch[name] for name in sorted(batch)} if isinstance(batch, dict) else batch
 

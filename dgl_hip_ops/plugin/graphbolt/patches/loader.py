@@ -18,7 +18,7 @@ from dgl_hip_ops.torch_compat import stages_of
 
 @replaces(MISSING, "dgl.graphbolt:FeatureFetcher.__init__")
 def make_fetcher(stock: Any, fetcher: Any, *args: Any, overlap_fetch: bool = True, **options: Any) -> None:
-    """Takes `overlap_fetch`, which later releases have here and not in the loader."""
+    """Accepts `overlap_fetch`, which later releases have here and not in the loader."""
     stock(fetcher, *args, **options)
     fetcher.overlap_fetch = overlap_fetch
 
@@ -41,7 +41,7 @@ def make_loader(
     overlap_graph_fetch: bool,
     max_uva_threads: int,
 ) -> None:
-    """Overlaps fetching only where that gains. The sampler reads a pinned graph's edges where they lie."""
+    """Makes a loader that overlaps fetching only where that gains. The sampler reads a pinned graph where it lies."""
     fetchers = find_dps(traverse_dps(datapipe), gb.FeatureFetcher)
     may_overlap = overlap_feature_fetch and not num_workers and torch.cuda.is_initialized()  # pinning opens the GPU
     gains = may_overlap and any(fetcher.overlap_fetch and _reads_over_the_bus(fetcher) for fetcher in fetchers)
@@ -58,9 +58,9 @@ def all_batches(loader: Any) -> Iterator[Any]:
 
 @adds(FAST_PATH, "dgl.graphbolt:MiniBatchTransformer.__iter__")
 def transformed_batches(stage: Any) -> Iterator[Any]:
-    """Without torch's bookkeeping around every batch, which takes longer than most stages do.
+    """Yields each batch transformed. Stock adds torch's bookkeeping, which takes longer than most stages do.
 
-    A stage may run ahead in the loader's thread. So it draws apart from the rest of the program, or no seed would hold.
+    The stage draws random numbers of its own: it may run ahead in the loader's thread, where no seed would hold.
     """
     stage.reset()
     run = keys.branch().run
@@ -70,5 +70,5 @@ def transformed_batches(stage: Any) -> Iterator[Any]:
 
 @adds(CORRECTION, "dgl.graphbolt:Bufferer.reset")
 def reset(bufferer: Any) -> None:
-    """Begins an epoch. Stock begins it with the batch that was waiting when the last one was cut short."""
+    """Empties the buffer when an epoch begins. Stock begins with the batch left from an epoch that was cut short."""
     bufferer.buffer.clear()

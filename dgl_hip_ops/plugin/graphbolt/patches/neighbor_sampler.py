@@ -74,7 +74,7 @@ class SampleHops:
         return batch
 
     def _subgraphs(self, found: Hops, native: CscGraph, device: torch.device) -> list[Any]:
-        """The outermost hop first."""
+        """The gb.SampledSubgraphImpl of each hop, the outermost first."""
         fields, schema = native.fields, native.topology.schema
         node_types, edge_types, endpoints = schema[:3] if schema else ([], [], ((0, 0),))
 
@@ -106,7 +106,7 @@ class SampleHops:
 
 
 def _with_dtypes(found: Hops, node_dtype: torch.dtype, indptr_dtype: torch.dtype) -> Hops:
-    """A sample has the graph's two types of id, and the samplers may have used others."""
+    """Casts the hops to the graph's two types of id, since the samplers may have used others."""
     first = found.edges[0][0]
     if found.nodes[0].dtype is first.cols.dtype is node_dtype and first.rows.dtype is indptr_dtype:
         return found
@@ -118,7 +118,7 @@ def _with_dtypes(found: Hops, node_dtype: torch.dtype, indptr_dtype: torch.dtype
 
 
 def seeds_by_type(seeds: Any, node_types: list[str] | None) -> list[Tensor | None]:
-    """Raises unless the seeds are a dict by some of those types, or a tensor where there are no types."""
+    """The seeds of each node type. Raises unless they are a dict by some of those types, or a tensor if untyped."""
     if isinstance(seeds, dict) != bool(node_types) or (node_types and seeds.keys() - node_types):
         expected = f"a dict with keys among {node_types}" if node_types else "a tensor"
         found = f"have the keys {list(seeds)}" if isinstance(seeds, dict) else "are a tensor"
@@ -138,7 +138,10 @@ def sampling_stages(
     deduplicate: bool,
     sampler: Any,
 ) -> Any:
-    """Samples all hops in one stage. A user's own sampler, and sampling without deduplication, keep stock's stages."""
+    """Samples all hops in one stage. Stock chains two stages a hop, and each waits for the GPU.
+
+    A user's own sampler, and sampling without deduplication, keep stock's stages.
+    """
     stage.graph, method = graph, getattr(sampler, "__func__", None)
     is_labor = method is gb.FusedCSCSamplingGraph.sample_layer_neighbors
     if not (deduplicate and len(fanouts) and (is_labor or method is gb.FusedCSCSamplingGraph.sample_neighbors)):
@@ -152,6 +155,6 @@ def sampling_stages(
 def make_layer_sampler(
     stock: Any, stage: Any, *args: Any, layer_dependency: bool = False, batch_dependency: int = 1, **options: Any
 ) -> None:
-    """Takes the two arguments that later releases added."""
+    """Accepts `layer_dependency` and `batch_dependency`, which later releases added."""
     stage.noise = LaborNoise(layer_dependency, batch_dependency)
     stock(stage, *args, **options)

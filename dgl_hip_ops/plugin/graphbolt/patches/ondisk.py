@@ -18,7 +18,10 @@ def preprocess(
     force_preprocess: bool | None = None,
     auto_cast_to_optimal_dtype: bool = True,
 ) -> str:
-    """Checks and converts a data set's files, and returns the path of the new metadata.yaml."""
+    """Checks and converts a data set's files, and returns the path of the new metadata.yaml.
+
+    Stock checks little, and can overwrite its sources.
+    """
     if not os.path.isdir(dataset_dir):
         return stock(dataset_dir)  # raises
     keeps_ids, narrows = bool(include_original_edge_id), bool(auto_cast_to_optimal_dtype)

@@ -1,4 +1,4 @@
-"""From a batch's `seeds` to the nodes that it samples from, their times, and its negative pairs."""
+"""Turns a batch's `seeds` into the nodes that it samples from, their times, and its negative pairs."""
 
 import collections
 import functools
@@ -16,9 +16,9 @@ from dgl_hip_ops.primitives.common import keys
 
 @replaces(FAST_PATH, "dgl.graphbolt:SubgraphSampler._preprocess")
 def preprocess(stock: Any, batch: Any) -> Any:
-    """Samples from seeds that are nodes as they are, as in later releases.
+    """Takes seeds that are nodes as they are, as later releases do. Stock numbers them anew.
 
-    That saves a wait, and keeps the model's output in line with the labels if a seed repeats.
+    Skipping that saves a wait, and keeps the model's output in line with the labels if a seed repeats.
     """
     seeds = batch.seeds
     has_only_seeds = seeds is not None and batch.seed_nodes is None and batch.node_pairs is None
@@ -30,7 +30,7 @@ def preprocess(stock: Any, batch: Any) -> Any:
 
 
 def seed_positions(batch: Any) -> Any:
-    """Numbers seeds that are nodes, once a program asks. They come first among a batch's nodes."""
+    """Gives the positions of seeds that are nodes only once a program asks. They come first among a batch's nodes."""
 
     def positions(ids: Tensor) -> Tensor:
         return torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
@@ -44,7 +44,7 @@ sets(FAST_PATH, "dgl.graphbolt:MiniBatch.compacted_seeds", _compacted_seeds, see
 
 
 def _times_of_rows(times: Tensor, rows: int, indexes: Tensor | None) -> Tensor:
-    """(rows,). Negatives follow the positive seeds, and each has the time of the one that it was drawn for."""
+    """The (rows,) time of each seed. Negatives follow the positives, each with the time of the one it was drawn for."""
     times = times.flatten()
     if len(times) == rows:
         return times
@@ -56,7 +56,7 @@ def _times_of_rows(times: Tensor, rows: int, indexes: Tensor | None) -> Tensor:
 
 
 def _types_of_columns(name: str, seeds: Tensor) -> list[str]:
-    """From an edge type, or from a node type for each column, as in "user:item:shop"."""
+    """The node type of each column of seeds, from an edge type, or from a name such as "user:item:shop"."""
     columns, parts = seeds.shape[1] if seeds.dim() == 2 else 1, name.split(":")
     types = parts if len(parts) == columns else parts[::2]
     if seeds.dim() > 2 or len(types) != columns:
@@ -66,7 +66,7 @@ def _types_of_columns(name: str, seeds: Tensor) -> list[str]:
 
 @replaces(CORRECTION, "dgl.graphbolt:SubgraphSampler._seeds_preprocess")
 def nodes_of_links(stock: Any, batch: Any) -> tuple[Any, Any, Any]:
-    """The nodes in seeds of shape (n, ends), their times if any, and the seeds as positions among those nodes.
+    """Finds the nodes in seeds of shape (n, ends), their times if any, and the seeds as positions among those nodes.
 
     Stock gives the ends of untyped links each other's times, and takes no typed links of more than two ends.
     """
@@ -96,7 +96,7 @@ def nodes_of_links(stock: Any, batch: Any) -> tuple[Any, Any, Any]:
 
 @adds(CORRECTION, "dgl.graphbolt:UniformNegativeSampler.reset")
 def reset(stage: Any) -> None:
-    """Begins an epoch, which seeds generators of its own."""
+    """Drops the sampler's generators when an epoch begins, so that each epoch seeds its own."""
     stage._generators = {}
 
 
@@ -112,7 +112,7 @@ def _random_nodes(stage: Any, etype: Any, sources: Tensor) -> Tensor:
 
 @replaces(CORRECTION, "dgl.graphbolt:UniformNegativeSampler._sample_with_etype")
 def sample_negatives(stock: Any, stage: Any, pairs: Any, etype: Any = None, use_seeds: bool = False) -> Any:
-    """Negative destinations for `node_pairs`; for `seeds`, all pairs, their labels and the positive pair of each.
+    """Draws negative destinations for `node_pairs`. For `seeds` it gives all pairs, labels and each one's positive.
 
     Stock draws from torch's generator, for which the loader's thread races with the model, so no seed repeats it.
     The labels are floats, as in later releases, since tutorials hand them straight to the loss.

@@ -25,7 +25,7 @@ for _list in ("_large_datasets", "_all_datasets"):
 
 @replaces(MISSING, "dgl.graphbolt:CopyTo.__init__")
 def make_copier(stock: Any, *args: Any, non_blocking: bool = False) -> None:
-    """Takes a later release's hint on how to schedule the work, which never changes a result."""
+    """Accepts and ignores `non_blocking`, a later release's hint on scheduling, which never changes a result."""
     stock(*args)
 
 
@@ -39,7 +39,7 @@ def make_neighbor_sampler(
     asynchronous: bool = False,
     **options: Any,
 ) -> None:
-    """Takes a later release's hints on how to schedule the work, which never change a result."""
+    """Accepts and ignores a later release's hints on how to schedule the work, which never change a result."""
     stock(*args, **options)
 
 
@@ -57,7 +57,7 @@ def all_nodes_set(stock: Any, dataset: Any, graph: Any) -> Any:
 @adds(MISSING, "dgl.graphbolt:SeedEdgesExcluder")
 @functional_datapipe("exclude_seed_edges")
 class SeedEdgesExcluder(gb.MiniBatchTransformer):
-    """The stage that removes a batch's seed edges from its subgraphs."""
+    """Removes a batch's seed edges from its subgraphs, as the stage of later releases does."""
 
     def __init__(
         self,
@@ -113,9 +113,9 @@ def _edge_index(csc: Any) -> Tensor:
 
 @adds(MISSING, "dgl.graphbolt:SampledSubgraph.to_pyg")
 def to_pyg(subgraph: Any, x: Any) -> tuple[Any, Any, Any]:
-    """What a PyG layer takes, given the sources' features: (x, the destinations' x), edge_index and size.
+    """Gives what a PyG layer takes, from the sources' features x: (x, the destinations' x), edge_index and size.
 
-    In a heterogeneous subgraph, each is a dict by type.
+    In a heterogeneous subgraph, each is a dict by type. Only later releases have this method.
     """
     cscs = subgraph.sampled_csc
     if isinstance(x, Tensor):

@@ -13,7 +13,7 @@ from dgl_hip_ops.primitives.validate import check_ranges
 
 @replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_homogeneous_nodes")
 def number_together(stock: Any, graph: Any, nodes: dict[str, Any], timestamps: Any = None) -> Any:
-    """Raises for a node beyond its type's, which stock takes for another type's, and for a time too many or few."""
+    """Checks typed seeds and their count of times. Stock takes a node beyond its type's range for another type's."""
     seeds_by_type(nodes, list(graph.node_type_to_id or ()))
     counts = graph.num_nodes
     for name, ids in nodes.items():
@@ -34,7 +34,7 @@ def prepare(stock: Any, node_type_to_id: Any, batch: Any) -> Any:
 
 @replaces(CORRECTION, "dgl.graphbolt:TemporalNeighborSampler.sample_subgraphs")
 def sample_earlier(stock: Any, stage: Any, seeds: Any, times: Any) -> Any:
-    """Raises for seeds of an unknown type, which stock drops. Stock also needs int64 seeds beside the graph."""
+    """Samples by time. Stock needs int64 seeds beside the graph, and drops those of an unknown type, where we raise."""
     graph = stage.graph
     if not graph.indices.is_cpu:
         seeds, times = dgl.utils.recursive_apply([seeds, times], gb.base.apply_to, graph.indices.device)

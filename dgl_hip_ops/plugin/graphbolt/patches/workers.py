@@ -52,14 +52,14 @@ def make_wrapper(stock: Any, wrapper: Any, datapipe: Any, num_workers: int, pers
 
 
 def release_workers(wrappers: list[Any]) -> None:
-    """Stops them. Stages refer to themselves, and left to the cycle collector each worker would take 5 s."""
+    """Stops the wrappers' workers. Stages refer to themselves, and left to the cycle collector each would take 5 s."""
     for wrapper in wrappers:
         stop_workers(wrapper.dataloader)
 
 
 @replaces(FAST_PATH, "dgl.graphbolt.dataloader:MultiprocessingWrapper.__iter__")
 def sampled_batches(stock: Any, wrapper: Any) -> Iterator[Any]:
-    """Yields an epoch's batches. Without workers, a second torch DataLoader would only add its costs."""
+    """Yields an epoch's batches. Stock uses a second torch DataLoader even without workers, where it only costs."""
     if not wrapper.dataloader.num_workers:
         yield from wrapper.datapipe
         return

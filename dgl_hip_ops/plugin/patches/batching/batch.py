@@ -34,7 +34,7 @@ def _cat_sizes(parts: list[Tensor]) -> Tensor:
 
 
 def _join(frames: Sequence[Any], keys: Any, name: str, into: Any) -> None:
-    """As in DGL, a graph without rows need not have the features."""
+    """Concatenates the frames' features into `into`. As in DGL, a graph without rows need not have them."""
     if keys is None or not any([frame._columns for frame in frames]):
         return
     frames = [frame for frame in frames if frame._num_rows] or frames
@@ -44,7 +44,7 @@ def _join(frames: Sequence[Any], keys: Any, name: str, into: Any) -> None:
     )
     if is_all(keys) and is_alike:
         into.update({key: torch.cat([column.data for column in parts]) for key, parts in columns.items()})
-    else:  # DGL's makes a dict of schemes for each graph, and has the errors
+    else:  # DGL makes a dict of schemes for each graph, and has the errors
         into.update(_batch_feat_dicts(frames, keys, name))
 
 
@@ -60,7 +60,7 @@ def _are_alike(graphs: Sequence[Any]) -> bool:
 
 @replaces(FAST_PATH, "dgl.batch:batch")
 def batch(stock: Any, graphs: Any, ndata: Any, edata: Any) -> Any:
-    """Joins GPU graphs in one launch. DGL's asks each graph for its sizes, and launches for each."""
+    """Joins GPU graphs in one launch. DGL asks each graph for its sizes, and launches once for each."""
     has_keys = all(keys is None or is_all(keys) or isinstance(keys, list) for keys in (ndata, edata))
     if not (len(graphs) and device_graph(graphs[0]) and has_keys and _are_alike(graphs)):
         return stock(graphs, ndata, edata)

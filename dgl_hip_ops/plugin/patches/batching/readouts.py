@@ -17,7 +17,7 @@ def _can_broadcast(g: Any, values: Tensor) -> bool:
 
 @replaces(FAST_PATH, "dgl.readout:broadcast_nodes", traceable=True)
 def broadcast_nodes(stock: Any, g: Any, graph_feat: Tensor, *, ntype: Any) -> Any:
-    """Repeats each graph's row for its nodes. DGL's waits for the number of nodes, which the graph knows."""
+    """Repeats each graph's row for its nodes. DGL waits for the number of nodes, which the graph knows."""
     if not _can_broadcast(g, graph_feat):
         return stock(g, graph_feat, ntype=ntype)
     return readouts.broadcast(graph_feat, g.batch_num_nodes(ntype).contiguous(), g.num_nodes(ntype))
@@ -25,7 +25,7 @@ def broadcast_nodes(stock: Any, g: Any, graph_feat: Tensor, *, ntype: Any) -> An
 
 @replaces(FAST_PATH, "dgl.readout:broadcast_edges", traceable=True)
 def broadcast_edges(stock: Any, g: Any, graph_feat: Tensor, *, etype: Any) -> Any:
-    """Repeats each graph's row for its edges. DGL's waits for the number of edges, which the graph knows."""
+    """Repeats each graph's row for its edges. DGL waits for the number of edges, which the graph knows."""
     if not _can_broadcast(g, graph_feat):
         return stock(g, graph_feat, etype=etype)
     return readouts.broadcast(graph_feat, g.batch_num_edges(etype).contiguous(), g.num_edges(etype))
@@ -33,10 +33,7 @@ def broadcast_edges(stock: Any, g: Any, graph_feat: Tensor, *, etype: Any) -> An
 
 @replaces(FAST_PATH, "dgl.readout:_topk_on")
 def top_rows(stock: Any, g: Any, kind: str, feat: str, k: int, descending: bool, sortby: Any, of_type: Any) -> Any:
-    """Picks each graph's k best rows.
-
-    DGL's waits twice for the largest graph, and pads wrongly after a graph without rows.
-    """
+    """Picks each graph's k best rows. DGL waits twice for the largest graph, and pads wrongly after an empty one."""
     values = None if device_graph(g) is None else getattr(g, kind)[of_type].data[feat]
     if values is None or values.dim() != 2 or not values.is_floating_point():
         return stock(g, kind, feat, k, descending, sortby, of_type)

@@ -12,7 +12,7 @@ from dgl_hip_ops.primitives.segment_reduce import known_totals, note_total
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.set_batch_num_nodes", "dgl.heterograph:DGLGraph.set_batch_num_edges")
 def set_sizes(stock: Any, g: Any, val: Any) -> None:
-    """Sets a batch's sizes, and reads their total. DGL's never does, which would leave that wait to the layers."""
+    """Sets a batch's sizes, and reads their total. DGL never does, which would leave that wait to the layers."""
     stock(g, val)
     if device_graph(g) is not None:
         for sizes in (*(g._batch_num_nodes or {}).values(), *(g._batch_num_edges or {}).values()):
@@ -30,10 +30,7 @@ def _batch_of_one(g: Any, count: int) -> Tensor:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.batch_num_nodes", traceable=True)
 def batch_num_nodes(stock: Any, g: Any, ntype: Any) -> Any:
-    """Gives the nodes of each graph in a batch.
-
-    For a lone graph, DGL's copies the number from the host, which waits.
-    """
+    """Gives the node count of each graph in a batch. For a lone graph, DGL copies it from the host, which waits."""
     if g._batch_num_nodes is None and device_graph(g) is not None:
         g._batch_num_nodes = {name: _batch_of_one(g, g.num_nodes(name)) for name in g.ntypes}
     return stock(g, ntype)
@@ -41,10 +38,7 @@ def batch_num_nodes(stock: Any, g: Any, ntype: Any) -> Any:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.batch_num_edges", traceable=True)
 def batch_num_edges(stock: Any, g: Any, etype: Any) -> Any:
-    """Gives the edges of each graph in a batch.
-
-    For a lone graph, DGL's copies the number from the host, which waits.
-    """
+    """Gives the edge count of each graph in a batch. For a lone graph, DGL copies it from the host, which waits."""
     if g._batch_num_edges is None and device_graph(g) is not None:
         g._batch_num_edges = {name: _batch_of_one(g, g.num_edges(name)) for name in g.canonical_etypes}
     return stock(g, etype)

@@ -26,7 +26,7 @@ Starts = list[list[int]]  # where each graph of a batch starts and the last ends
 
 
 def _with_starts(g: Any, take: Callable[[Starts, Tensor | None], Any]) -> Any:
-    """What `take` makes of a batch's starts. None leaves the call to DGL, as if the sizes do not add up.
+    """Calls `take` with where a batch's graphs start. None leaves the call to DGL, as when the sizes do not add up.
 
     A batch is sliced many times, so they are remembered. `take` then gets how far the sizes have drifted since, and
     refuses any drift in the wait that it makes anyway.
@@ -73,7 +73,7 @@ def _all_graphs(g: Any, starts: Starts, drift: Tensor | None) -> list[Any]:
 
 @replaces(FAST_PATH, "dgl.batch:unbatch")
 def unbatch(stock: Any, g: Any, node_split: Any, edge_split: Any) -> Any:
-    """Splits a batch with one wait. DGL's builds and checks each graph on its own, with two waits."""
+    """Splits a batch with one wait. DGL builds and checks each graph on its own, with two waits."""
     is_usual = node_split is None and edge_split is None and device_graph(g) is not None and has_sorted_types(g)
     graphs = _with_starts(g, functools.partial(_all_graphs, g)) if is_usual else None
     return stock(g, node_split, edge_split) if graphs is None else graphs
@@ -95,7 +95,7 @@ def _one_graph(g: Any, gid: int, store_ids: bool, rows: Starts, drift: Tensor | 
 
 @replaces(FAST_PATH, "dgl.batch:slice_batch")
 def slice_batch(stock: Any, g: Any, gid: Any, store_ids: bool) -> Any:
-    """Cuts one graph out of a batch with one wait. DGL's waits twice for each type."""
+    """Cuts one graph out of a batch with one wait. DGL waits twice for each type."""
     part = _with_starts(g, functools.partial(_one_graph, g, gid, store_ids)) if type(gid) is int else None
     return stock(g, gid, store_ids) if part is None else part
 

@@ -1,1 +1,1 @@
-"""dgl.data."""
+"""Patches of dgl.data: the built-in data sets, and CSVDataset."""

@@ -1,4 +1,4 @@
-"""DGL's own data sets, on current libraries."""
+"""Repairs DGL's own data sets for current libraries."""
 
 from dgl_hip_ops.patching import REPAIR, edits
 from dgl_hip_ops.versions import has_dgl_2
@@ -9,7 +9,7 @@ edits(
     "Counts the classes with NumPy 2.4, which will not make an int of an array of one value.",
     {"int(max(DS_graph_labels) + 1)": "int(DS_graph_labels.max() + 1)"},
 )
-# Older versions have no option for the name.
+# Older versions of NetworkX have no option for that name, so the edit gives the data both.
 edits(
     REPAIR,
     "dgl.data.ppi:PPIDataset.process",

@@ -14,7 +14,7 @@ def _set_labels(dataset: Any) -> None:
 
 @replaces(CORRECTION, "dgl.data.csv_dataset:CSVDataset.process")
 def process(stock: Any, dataset: Any) -> None:
-    """Reads the files. DGL's takes empty rows for nodes and 0,25 for a list, and fails on a lone edge."""
+    """Reads the files. DGL takes empty rows for nodes and 0,25 for a list, and fails on a lone edge."""
     from dgl_hip_ops.plugin.csv_dataset import graphs  # it needs pydantic, which is slow to import
 
     dataset.graphs, dataset.data = graphs.read(dataset)
@@ -23,13 +23,13 @@ def process(stock: Any, dataset: Any) -> None:
 
 @replaces(CORRECTION, "dgl.data.csv_dataset:CSVDataset.has_cache")
 def has_cache(stock: Any, dataset: Any) -> bool:
-    """Whether the stored graphs are those of the files. DGL's trusts any that it finds."""
+    """Tells whether the stored graphs are those of the files. DGL trusts any that it finds."""
     return cache.is_current(dataset)
 
 
 @replaces(CORRECTION, "dgl.data.csv_dataset:CSVDataset.save")
 def save(stock: Any, dataset: Any) -> None:
-    """Stores the graphs and what they were made from. DGL's can leave half a file."""
+    """Stores the graphs and what they were made from. DGL can leave half a file."""
     if dataset.graphs is None:
         stock(dataset)  # raises
     cache.save(dataset)
@@ -37,7 +37,7 @@ def save(stock: Any, dataset: Any) -> None:
 
 @replaces(CORRECTION, "dgl.data.csv_dataset:CSVDataset.load")
 def load(stock: Any, dataset: Any) -> None:
-    """Opens the stored graphs. DGL's gives their boolean features as bytes."""
+    """Opens the stored graphs. DGL gives their boolean features as bytes."""
     stock(dataset)
     cache.restore_booleans(dataset)
     _set_labels(dataset)
@@ -46,7 +46,7 @@ def load(stock: Any, dataset: Any) -> None:
 edits(
     CORRECTION,
     "dgl.data.csv_dataset:CSVDataset.__init__",
-    "Names meta.yaml in its errors.",
+    "Names meta.yaml in the errors from reading it. DGL's checks of its fields do not.",
     {
         "load_yaml_with_sanity_check(meta_yaml_path)": "naming(meta_yaml_path)(load_yaml_with_sanity_check)"
         "(meta_yaml_path)"
@@ -56,7 +56,7 @@ edits(
 edits(
     CORRECTION,
     "dgl.data.csv_dataset_base:load_yaml_with_sanity_check",
-    "Names the field at fault, and decodes the file by YAML's rules. DGL's goes by the locale.",
+    "Names the field at fault, and decodes the file by YAML's rules. DGL goes by the locale.",
     {
         '"Validation Error for YAML fields. Details are shown above."': "str(e)",
         "open(yaml_file)": 'open(yaml_file, "rb")',

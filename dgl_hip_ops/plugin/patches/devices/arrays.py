@@ -24,7 +24,7 @@ def to_array(stock: Any, tensor: Tensor) -> Any:
 
 @replaces(MISSING, "dgl.backend:zerocopy_from_dgl_ndarray")
 def from_array(stock: Any, array: Any) -> Any:
-    """Takes the tensor out of a stand-in. DGL's would export it through DLPack."""
+    """Takes the tensor out of a stand-in. DGL would export it through DLPack."""
     return array.tensor if type(array) is DeviceArray else stock(array)
 
 
@@ -47,17 +47,14 @@ def from_capsule(stock: Any, dltensor: Any) -> Any:
 
 @replaces(MISSING, "dgl._ffi.object:ObjectBase.__init_handle_by_constructor__")
 def construct(stock: Any, instance: Any, constructor: Any, *args: Any) -> None:
-    """Builds one of libdgl's objects, past the router.
+    """Builds one of libdgl's objects from host copies of its arguments, past the router.
 
-    DGL's casts `constructor` to a C function unchecked, so it must not be given a routed one.
+    DGL casts `constructor` to a C function unchecked, so it must not be given a routed one.
     """
     stock(instance, getattr(constructor, "stock", constructor), *lower(args))
 
 
 @replaces(MISSING, "dgl._api_internal:_Value")
 def box(stock: Any, value: Any) -> Any:
-    """Copies a stand-in to the host for one of libdgl's containers.
-
-    Those bypass the router, as when tensors are saved.
-    """
+    """Copies a stand-in to the host for one of libdgl's containers, which bypass the router, as when saving tensors."""
     return stock(lower(value))

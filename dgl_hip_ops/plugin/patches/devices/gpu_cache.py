@@ -1,4 +1,4 @@
-"""dgl.cuda.GPUCache, on a RowCache."""
+"""Supplies dgl.cuda.GPUCache, on a RowCache."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def make_cache(stock: Any, cache: Any, num_items: int, num_feats: int, idtype: t
 
 @replaces(MISSING, f"{_CACHE}.query")
 def query_cache(stock: Any, cache: Any, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Looks keys up: gives the (keys, feats) values, and the positions and keys of the misses."""
+    """Gives the (keys, feats) values, and the positions and keys of the misses. Only DGL's CUDA build has the cache."""
     values, missing, missing_keys = cache._rows.query(keys.to(cache.idtype))
     cache.total_queries += len(keys)
     cache.total_miss += len(missing)
@@ -29,5 +29,5 @@ def query_cache(stock: Any, cache: Any, keys: Tensor) -> tuple[Tensor, Tensor, T
 
 @replaces(MISSING, f"{_CACHE}.replace")
 def fill_cache(stock: Any, cache: Any, keys: Tensor, values: Tensor) -> None:
-    """Stores the (keys, feats) values in place of older ones."""
+    """Stores the (keys, feats) values in place of older ones. Only DGL's CUDA build has the cache."""
     cache._rows.replace(keys, values.reshape(len(keys), cache._width))

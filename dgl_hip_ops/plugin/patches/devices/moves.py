@@ -18,7 +18,10 @@ from dgl_hip_ops.runtime.streams import to_device
 
 
 def _lazily_on(frame: Any, device: Any, options: dict[str, Any]) -> Any:
-    """A copy from pageable memory has read it by the time it returns, so it need not wait for the GPU."""
+    """A copy of the frame whose columns move to `device` when they are read.
+
+    A copy from pageable memory has read it by the time it returns, so it need not wait for the GPU.
+    """
     columns = {}
     for name, column in frame._columns.items():
         is_pageable = isinstance(values := getattr(column, "storage", None), Tensor) and not values.is_pinned()
@@ -38,10 +41,7 @@ def _uploaded(sizes: dict[Any, Tensor] | None, device: torch.device) -> dict[Any
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.to")
 def move(stock: Any, g: Any, device: Any, **options: Any) -> Any:
-    """Uploads a graph without a wait, and totals its batch sizes while they are on the host.
-
-    DGL's waits for each copy.
-    """
+    """Uploads a graph without a wait, and totals its batch sizes on the host. DGL waits for each copy."""
     if device is None:
         return g
     if device_graph(g) is not None or DGLContext.STR2MASK.get((target := torch.device(device)).type) != GPU:
@@ -67,7 +67,7 @@ def copy_to(stock: Any, index: Any, ctx: Any) -> Any:
 def host_tensor(stock: Any, index: Any, ctx: Any) -> Tensor:
     """Gives an index as a tensor on the device that is asked for.
 
-    DGL's files a tensor as the CPU's even if torch made it on a default GPU, and then libdgl reads it.
+    DGL files a tensor as the CPU's even if torch made it on a default GPU, and then libdgl reads it.
     """
     tensor: Tensor = stock(index, ctx)
     return tensor.cpu() if ctx is None else tensor

@@ -36,7 +36,7 @@ def pinned_copy(stock: Any, index: Any) -> Any:
 
 @replaces(MISSING, f"{_INDEX}.unpin_memory_")
 def unpin_graph(stock: Any, index: Any) -> Any:
-    """Ends a graph's pins. libdgl does not know of them."""
+    """Unpins a graph. libdgl does not know of our pins."""
     vars(index).pop("_pinned", None)
     return index
 
@@ -89,7 +89,7 @@ def pin_tensor(stock: Any, tensor: Tensor) -> _PinnedTensor:
 
 @replaces(CORRECTION, "dgl.frame:Column.pin_memory_")
 def pin_column(stock: Any, column: Any) -> None:
-    """Pins a feature, or a copy of one that is mapped from a file. DGL's fails on that."""
+    """Pins a feature, or a copy of one that is mapped from a file. DGL fails on that."""
     if isinstance(values := column.data, Tensor) and values.is_cpu:
         column.storage = pinnable(values)
     stock(column)

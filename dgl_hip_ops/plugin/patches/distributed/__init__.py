@@ -1,1 +1,1 @@
-"""dgl.distributed and dgl.partition."""
+"""Patches of dgl.distributed and dgl.partition: partitions, machines that share a host, and tensors."""

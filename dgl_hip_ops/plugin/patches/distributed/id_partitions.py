@@ -1,4 +1,4 @@
-"""NDArrayPartition. One by range is the (parts + 1,) tensor of its bounds; one by remainder is libdgl's object."""
+"""Supplies NDArrayPartition on a GPU. One by range is its (parts + 1,) bounds; one by remainder is libdgl's object."""
 
 from typing import Any
 

@@ -29,7 +29,7 @@ def _become(machine: int, local_machines: list[int]) -> None:
 
 @replaces(CORRECTION, "dgl.distributed.kvstore:KVServer.__init__")
 def start_server(stock: Any, server: Any, *rest: Any) -> None:
-    """Starts a server, and notes its machine. DGL's does not put that in the names of its shared memory."""
+    """Starts a server, and notes its machine. DGL does not put that in the names of its shared memory."""
     stock(server, *rest)
     _become(server._machine_id, _local_machines(server._server_namebook))
 

@@ -35,10 +35,7 @@ def write_rows(stock: Any, tensor: Any, idx: Any, val: Tensor) -> None:
 
 @replaces(CORRECTION, f"{_BOOK}.nid2partid", f"{_BOOK}.eid2partid")
 def partitions_of(stock: Any, book: Any, ids: Any, type_name: Any) -> Any:
-    """Finds the partition of ids on any device.
-
-    DGL 2.1 makes a NumPy array of the ids without moving them to the CPU.
-    """
+    """Finds the partition of ids on any device. DGL 2.1 hands them to NumPy without moving them to the CPU."""
     return stock(book, _host_ids(ids), type_name)
 
 

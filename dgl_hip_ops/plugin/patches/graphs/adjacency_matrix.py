@@ -1,4 +1,4 @@
-"""`g.adj()`, without sorting the edges anew for each matrix."""
+"""Makes `g.adj()` without sorting the edges anew for each matrix."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ _STANDS_IN = not dgl_import_repair.has_library("dgl.sparse")  # or the library k
 
 
 def _copy_of(relation: Adjacency) -> Adjacency:
-    """With all its formats, unless a write may have made them disagree."""
+    """Copies a relation with all its formats, or with only its COO if a write may have made them disagree."""
     is_lent = any([lent_arrays(relation, name) for name in FORMATS])
     names = ["coo"] if is_lent else [name for name in FORMATS if has_format(relation, name)]
     return copy_formats(relation, names, Tensor.clone)
@@ -61,7 +61,10 @@ def _pattern(index: Any, etype: int, shape: tuple[int, int]) -> Any:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.adj")
 def adj(stock: Any, g: Any, etype: Any, eweight_name: str | None) -> Any:
-    """Copies a relation once for all its matrices. DGL's copies each time, and fails on `eweight_name` of one type."""
+    """Gives the adjacency matrix, from one copy of the relation for all calls.
+
+    DGL copies it each time, and fails on `eweight_name` in a graph of one type.
+    """
     from dgl.sparse import SparseMatrix, from_coo  # loaded on first use
 
     from dgl_hip_ops.plugin.sparse.matrix import Matrix

@@ -32,7 +32,7 @@ def _as_ids(name: str, ids: Tensor, idtype: Any, first: Tensor) -> Tensor:
 
 
 def _index(pairs: Mapping[str, Any], endpoints: Endpoints, counts: Sequence[Any], idtype: Any) -> DeviceIndex:
-    """Of each relation's (src, dst), under the prefix that an error gives them. A type's node count may be None."""
+    """Builds an index from each relation's (src, dst), keyed by its prefix in errors. A node count may be None."""
     names = [f"{prefix}{end}" for prefix in pairs for end in ("src", "dst")]
     given = [ids for pair in pairs.values() for ids in pair]
     arrays = [_as_ids(name, ids, idtype, given[0]) for name, ids in zip(names, given, strict=True)]
@@ -51,7 +51,7 @@ def _index(pairs: Mapping[str, Any], endpoints: Endpoints, counts: Sequence[Any]
 
 @replaces(FAST_PATH, "dgl.convert:graph")
 def graph_from_data(stock: Any, data: Any, *, num_nodes: Any, idtype: Any, device: Any, **flags: bool) -> Any:
-    """Builds a graph with one wait. DGL's waits twice to count the nodes."""
+    """Builds a graph with one wait. DGL waits twice to count the nodes."""
     if not _is_gpu_pair(data, idtype):
         return stock(data, num_nodes=num_nodes, idtype=idtype, device=device, **flags)
     # The whole call costs little more than its wait, so it goes without the lists that several relations need.
@@ -81,10 +81,7 @@ def _typed_index(data: Mapping[Any, Any], sources: dict[str, Any], destinations:
 
 @replaces(FAST_PATH, "dgl.convert:heterograph")
 def heterograph(stock: Any, data: Any, num_nodes_dict: Any, idtype: Any, device: Any) -> Any:
-    """Builds a graph of any number of relations with one wait.
-
-    DGL's waits twice for each relation, and makes a graph of each.
-    """
+    """Builds a graph of any number of relations with one wait. DGL waits twice for each, and makes a graph of each."""
     if not _are_gpu_pairs(data, idtype):
         return stock(data, num_nodes_dict, idtype, device)
     types = _numbered({name for relation in data for name in relation[::2]}, num_nodes_dict)
@@ -94,7 +91,7 @@ def heterograph(stock: Any, data: Any, num_nodes_dict: Any, idtype: Any, device:
 
 @replaces(FAST_PATH, "dgl.convert:create_block")
 def create_block(stock: Any, data: Any, num_src: Any, num_dst: Any, idtype: Any, device: Any, *more: Any) -> Any:
-    """Builds a block with one wait. DGL's waits twice for each relation, and makes a graph of each."""
+    """Builds a block with one wait. DGL waits twice for each relation, and makes a graph of each."""
     typed, counts = data, [num_src, num_dst]
     if type(data) is tuple:
         typed, counts = {("_N", "_E", "_N"): data}, [{"_N": n} if type(n) is int else n for n in counts]
@@ -108,10 +105,7 @@ def create_block(stock: Any, data: Any, num_src: Any, num_dst: Any, idtype: Any,
 
 @replaces(FAST_PATH, "dgl.convert:to_homogeneous")
 def to_homogeneous(stock: Any, g: Any, ndata: Any, edata: Any, store_type: bool, return_count: bool) -> Any:
-    """Joins all types into one, without a wait.
-
-    DGL's takes five launches for each relation, and checks the edges again.
-    """
+    """Joins all types into one, without a wait. DGL takes five launches a relation, and checks the edges again."""
     if (graph := device_graph(g)) is None or g.is_block:
         return stock(g, ndata, edata, store_type, return_count)
     counts = list(graph.num_nodes), [relation.num_edges for relation in graph.relations]

@@ -22,7 +22,7 @@ from dgl_hip_ops.primitives.validate import id_stats
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.clone")
 def clone(stock: Any, g: Any) -> Any:
-    """Copies a graph's frames, and shares its structure. DGL's builds that anew, though nothing ever changes it."""
+    """Copies a graph's frames, and shares its structure. DGL builds that anew, though nothing ever changes it."""
     if device_graph(g) is None:
         return stock(g)
     made = copy.copy(g)
@@ -43,7 +43,7 @@ def _grow(g: Any, graph: Graph, frame: Any, count: int, data: Any) -> None:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.add_nodes")
 def add_nodes(stock: Any, g: Any, num: Any, data: Any, ntype: Any) -> None:
-    """Adds nodes without a wait. DGL's builds the graph anew, which would check its edges again."""
+    """Adds nodes without a wait. DGL builds the graph anew, which would check its edges again."""
     if (graph := device_graph(g)) is None or g.is_block or num <= 0:
         return stock(g, num, data, ntype)
     number, count = g.get_ntype_id(ntype), operator.index(num)
@@ -52,10 +52,7 @@ def add_nodes(stock: Any, g: Any, num: Any, data: Any, ntype: Any) -> None:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.add_edges")
 def add_edges(stock: Any, g: Any, u: Any, v: Any, data: Any, etype: Any) -> None:
-    """Adds edges with one wait.
-
-    DGL's waits for the largest id of each side, and the new graph would check the old edges again.
-    """
+    """Adds edges with one wait. DGL waits for each side's largest id, and would check the old edges again."""
     if (graph := device_graph(g)) is None or g.is_block:
         return stock(g, u, v, data, etype)
     u, v, number = graph.as_ids("u", u), graph.as_ids("v", v), g.get_etype_id(etype)
@@ -71,7 +68,7 @@ def add_edges(stock: Any, g: Any, u: Any, v: Any, data: Any, etype: Any) -> None
 
 @replaces(FAST_PATH, "dgl.transforms.functional:add_self_loop")
 def add_self_loop(stock: Any, g: Any, edge_feat_names: Any, fill_data: Any, etype: Any) -> Any:
-    """Adds a loop at each node, without a wait. DGL's waits to check the ids of the loops, which it made itself."""
+    """Adds a loop at each node, without a wait. DGL waits to check the ids of the loops, which it made itself."""
     if (graph := device_graph(g)) is not None:
         source, destination = graph.endpoints[number := g.get_etype_id(etype)]
         if source == destination and graph.num_nodes[source] and not (edge_feat_names or g._edge_frames[number]):
@@ -87,7 +84,7 @@ def add_self_loop(stock: Any, g: Any, edge_feat_names: Any, fill_data: Any, etyp
 def add_reverse_edges(
     stock: Any, g: Any, readonly: Any, copy_ndata: bool, copy_edata: bool, ignore_bipartite: bool, exclude_self: bool
 ) -> Any:
-    """Adds the reverse of each edge. DGL's makes the edge ids on the host, and waits five times."""
+    """Adds the reverse of each edge. DGL makes the edge ids on the host, and waits five times."""
     graph = device_graph(g)
     if graph is None or readonly is not None or any(s != d for s, d in graph.endpoints) or not has_sorted_types(g):
         return stock(g, readonly, copy_ndata, copy_edata, ignore_bipartite, exclude_self)
@@ -104,7 +101,7 @@ def add_reverse_edges(
 def remove_edges(stock: Any, g: Any, eids: Any, etype: Any, store_ids: bool) -> None:
     """Removes edges with one wait.
 
-    DGL's takes a dozen steps to list the edges that stay, and a negative id there is fatal to the GPU.
+    DGL takes a dozen steps to list the edges that stay, and a negative id there is fatal to the GPU.
     """
     if (graph := device_graph(g)) is None or not (eids := graph.as_ids("eids", eids)).shape[0]:
         return stock(g, eids, etype, store_ids)
@@ -121,14 +118,14 @@ def remove_edges(stock: Any, g: Any, eids: Any, etype: Any, store_ids: bool) -> 
 
 @replaces(FAST_PATH, "dgl.utils.internal:compensate")
 def other_ids(stock: Any, ids: Tensor, origin_ids: Tensor) -> Any:
-    """Lists the nodes that `remove_nodes` keeps. DGL's uploads two numbers, and does not check the ids."""
+    """Lists the nodes that `remove_nodes` keeps. DGL uploads two numbers, and does not check the ids."""
     return stock(ids, origin_ids) if ids.is_cpu else drop_edges(origin_ids, origin_ids, ids.contiguous(), "nids")[2]
 
 
 edits(
     CORRECTION,
     "dgl.heterograph:DGLGraph.clone",
-    "Clones a block. It has each type name on both sides, which DGL's merges as it looks types up by name.",
+    "Clones a block. It has each type name on both sides, which DGL merges as it looks types up by name.",
     {
         "graph_index.from_edge_list(meta_edges, True)": "self._graph.metagraph",
         "self.num_nodes(c_ntype) for c_ntype in self.ntypes": "self._graph.num_nodes(ntid)"

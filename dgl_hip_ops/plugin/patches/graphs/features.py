@@ -30,12 +30,12 @@ def _scope(g: Any) -> Iterator[None]:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.local_scope", traceable=True)
 def local_scope(stock: Any, g: Any) -> Any:
-    """Gives a graph copies of its frames for the length of a block. DGL's checks every column again."""
+    """Gives a graph copies of its frames within a `with` block. DGL checks every column again."""
     return _scope(g) if type(g._graph) is DeviceIndex else stock(g)
 
 
 def _was_stored(index: Any, frame: Any, ids: Any, data: Any) -> bool:
-    """Stores one whole feature that fits. Anything else is left to DGL, and so are the errors."""
+    """Stores one whole feature that fits, and returns whether it did. DGL does the rest, and has the errors."""
     if type(index) is not DeviceIndex or ids is not ALL or type(data) is not dict or len(data) != 1:
         return False
     ((name, values),) = data.items()
@@ -50,13 +50,13 @@ def _was_stored(index: Any, frame: Any, ids: Any, data: Any) -> bool:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph._set_n_repr", traceable=True)
 def set_node_features(stock: Any, g: Any, ntid: int, u: Any, data: Any) -> None:
-    """Stores a node feature. DGL's checks the feature's device and length twice, through several calls."""
+    """Stores a node feature. DGL checks the feature's device and length twice, through several calls."""
     if not _was_stored(g._graph, g._node_frames[ntid], u, data):
         stock(g, ntid, u, data)
 
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph._set_e_repr", traceable=True)
 def set_edge_features(stock: Any, g: Any, etid: int, edges: Any, data: Any) -> None:
-    """Stores an edge feature. DGL's checks the feature's device and length twice, through several calls."""
+    """Stores an edge feature. DGL checks the feature's device and length twice, through several calls."""
     if not _was_stored(g._graph, g._edge_frames[etid], edges, data):
         stock(g, etid, edges, data)

@@ -86,7 +86,7 @@ def reverse(graph: Graph) -> Graph:
 
 @handles("DGLHeteroAsNumBits")
 def with_id_bits(graph: Graph, bits: int) -> Graph:
-    """Converts a graph's ids."""
+    """Converts a graph's ids to 32 or 64 bits."""
     return graph.as_dtype(torch.int32 if bits == 32 else torch.int64)
 
 

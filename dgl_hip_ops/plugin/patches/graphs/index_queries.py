@@ -1,4 +1,4 @@
-"""The same queries on a graph's index, which DGL's own functions call."""
+"""Answers libdgl's queries about nodes and edges on a GPU graph's index. DGL's own functions call these."""
 
 from typing import Any
 

@@ -17,7 +17,7 @@ from dgl_hip_ops.primitives.common.sparse import DST, SRC
 def has_nodes(stock: Any, g: Any, vid: Any, ntype: Any) -> Any:
     """Tells which ids are those of nodes.
 
-    DGL's asks the GPU even about one number, as `successors` and `predecessors` do in every call.
+    DGL asks the GPU even about one number, as `successors` and `predecessors` do in every call.
     """
     if (graph := device_graph(g)) is not None:
         if type(vid) is int and vid >= 0:
@@ -29,7 +29,7 @@ def has_nodes(stock: Any, g: Any, vid: Any, ntype: Any) -> Any:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.find_edges")
 def find_edges(stock: Any, g: Any, eid: Any, etype: Any) -> Any:
-    """Finds the ends of some edges, with one wait. DGL's waits for the least id, and again for the largest."""
+    """Finds the ends of some edges, with one wait. DGL waits for the least id, and again for the largest."""
     if (graph := device_graph(g)) is None or "coo" not in graph.allowed:
         return stock(g, eid, etype)
     return queries.find_edges(graph.relations[g.get_etype_id(etype)], graph.as_ids("eid", eid))[:2]
@@ -37,7 +37,7 @@ def find_edges(stock: Any, g: Any, eid: Any, etype: Any) -> Any:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.has_edges_between")
 def has_edges_between(stock: Any, g: Any, u: Any, v: Any, etype: Any) -> Any:
-    """Tells which pairs are edges, with one wait. DGL's waits four times to check the nodes."""
+    """Tells which pairs are edges, with one wait. DGL waits four times to check the nodes."""
     if (graph := device_graph(g)) is None:
         return stock(g, u, v, etype)
     found = queries.has_edges_between(graph, g.get_etype_id(etype), graph.as_ids("u", u), graph.as_ids("v", v))
@@ -48,7 +48,7 @@ def has_edges_between(stock: Any, g: Any, u: Any, v: Any, etype: Any) -> Any:
 def edge_ids(stock: Any, g: Any, u: Any, v: Any, return_uv: bool, etype: Any) -> Any:
     """Finds the edges between pairs, with one wait.
 
-    DGL's waits four times to check the nodes, and once more for pairs that are no edges.
+    DGL waits four times to check the nodes, and once more for pairs that are no edges.
     """
     if (graph := device_graph(g)) is None:
         return stock(g, u, v, return_uv, etype)
@@ -68,19 +68,19 @@ def _incident_edges(stock: Any, side: int, g: Any, nodes: Any, form: str, etype:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.in_edges")
 def in_edges(stock: Any, g: Any, v: Any, form: str, etype: Any) -> Any:
-    """Lists the edges into some nodes. DGL's passes four arrays through its own array type."""
+    """Lists the edges into some nodes. DGL passes four arrays through its own array type."""
     return _incident_edges(stock, DST, g, v, form, etype)
 
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.out_edges")
 def out_edges(stock: Any, g: Any, u: Any, form: str, etype: Any) -> Any:
-    """Lists the edges out of some nodes. DGL's waits twice to check the nodes."""
+    """Lists the edges out of some nodes. DGL waits twice to check the nodes."""
     return _incident_edges(stock, SRC, g, u, form, etype)
 
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.all_edges", traceable=True)
 def all_edges(stock: Any, g: Any, form: str, order: str | None, etype: Any) -> Any:
-    """Gives the ends of all edges. DGL's makes the edge ids, only for `g.edges()` to drop them."""
+    """Gives the ends of all edges. DGL makes the edge ids, only for `g.edges()` to drop them."""
     if form == "uv" and order == "eid" and (graph := device_graph(g)) is not None:
         return tuple(lent(graph, g.get_etype_id(etype), "coo"))
     return stock(g, form, order, etype)
@@ -97,22 +97,19 @@ def _degrees(stock: Any, side: int, g: Any, nodes: Any, etype: Any) -> Any:
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.in_degrees", traceable=True)
 def in_degrees(stock: Any, g: Any, v: Any, etype: Any) -> Any:
-    """Counts the edges into nodes.
-
-    For all nodes, DGL's passes a range of ids, and checking those would wait for the GPU.
-    """
+    """Counts the edges into nodes. For all nodes, DGL passes a range of ids, and checking those would wait."""
     return _degrees(stock, DST, g, v, etype)
 
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.out_degrees", traceable=True)
 def out_degrees(stock: Any, g: Any, u: Any, etype: Any) -> Any:
-    """Counts the edges out of nodes. DGL's waits twice to check the nodes, even if they are all."""
+    """Counts the edges out of nodes. DGL waits twice to check the nodes, even if they are all."""
     return _degrees(stock, SRC, g, u, etype)
 
 
 @replaces(CORRECTION, "dgl.utils.checks:prepare_tensor")
 def prepare_tensor(stock: Any, g: Any, data: Any, name: str) -> Any:
-    """Makes checked ids of a list. DGL's casts to int32 without looking, so a large one wraps."""
+    """Makes checked ids of a list. DGL casts to int32 without looking, so a large one wraps."""
     if not isinstance(data, Tensor) and (graph := device_graph(g)) is not None:
         return graph.as_ids(name, data)
     return stock(g, data, name)
@@ -121,6 +118,6 @@ def prepare_tensor(stock: Any, g: Any, data: Any, name: str) -> Any:
 edits(
     CORRECTION,
     "dgl.heterograph:DGLGraph.edge_ids",
-    "Names one of several pairs that are no edges. DGL's fails as it writes the message.",
+    "Names one of several pairs that are no edges. DGL fails as it writes the message.",
     {"F.nonzero_1d(is_neg_one)": "F.nonzero_1d(is_neg_one)[:1]"},
 )

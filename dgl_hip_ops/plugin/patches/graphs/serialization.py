@@ -14,10 +14,7 @@ _INDEX = "dgl.heterograph_index"
 
 @replaces(CORRECTION, "dgl.data.graph_serialize:save_graphs")
 def save_graphs(stock: Any, filename: str, g_list: Any, labels: Any, formats: Any) -> Any:
-    """Writes graphs from any device.
-
-    DGL's would count as a round trip, though any build needs them on the host for this.
-    """
+    """Writes graphs from any device. Any build needs them on the host for this, so it counts as no round trip."""
     return stock(filename, g_list if gpu_of(g_list) is None else moved(g_list, torch.device("cpu")), labels, formats)
 
 

@@ -19,7 +19,7 @@ from dgl_hip_ops.primitives.common.sparse import DST, SRC
 
 
 def _graph_for(g: Any, given: Any, types: Sequence[Any]) -> Graph | None:
-    """None leaves the call to DGL, which has the errors for a block and for ids that name no type."""
+    """The GPU graph, or None to leave the call to DGL, which has the errors for a block and for ids of no type."""
     graph = device_graph(g)
     return graph if graph is not None and not g.is_block and (len(types) == 1 or isinstance(given, Mapping)) else None
 
@@ -39,7 +39,7 @@ def _by_type(graph: Graph, name: str, given: Any, types: Sequence[Any]) -> list[
 
 @replaces(FAST_PATH, "dgl.subgraph:node_subgraph")
 def node_subgraph(stock: Any, g: Any, nodes: Any, **options: Any) -> Any:
-    """Keeps the edges among some nodes. DGL's spends its time in Python, on all but the largest graphs."""
+    """Keeps the edges among some nodes. DGL spends its time in Python, on all but the largest graphs."""
     if (graph := _graph_for(g, nodes, g.ntypes)) is None:
         return stock(g, nodes, **options)
     part = subgraphs.node_subgraph(graph, _by_type(graph, "nodes", nodes, g.ntypes))
@@ -50,7 +50,7 @@ def node_subgraph(stock: Any, g: Any, nodes: Any, **options: Any) -> Any:
 
 @replaces(FAST_PATH, "dgl.subgraph:edge_subgraph")
 def edge_subgraph(stock: Any, g: Any, edges: Any, **options: Any) -> Any:
-    """Keeps some edges. DGL's spends its time in Python, on all but the largest graphs."""
+    """Keeps some edges. DGL spends its time in Python, on all but the largest graphs."""
     if (graph := _graph_for(g, edges, g.etypes)) is None:
         return stock(g, edges, **options)
     if isinstance(edges, Mapping):
@@ -65,7 +65,7 @@ def _side_of(function: Any) -> int:
 
 @replaces(FAST_PATH, "dgl.subgraph:in_subgraph", "dgl.subgraph:out_subgraph")
 def incident_subgraph(stock: Any, g: Any, nodes: Any, **options: Any) -> Any:
-    """Keeps the edges into or out of some nodes. DGL's spends its time in Python, on all but the largest graphs."""
+    """Keeps the edges into or out of some nodes. DGL spends its time in Python, on all but the largest graphs."""
     if (graph := _graph_for(g, nodes, g.ntypes)) is None:
         return stock(g, nodes, **options)
     given = _by_type(graph, "nodes", nodes, g.ntypes)
@@ -77,7 +77,7 @@ def incident_subgraph(stock: Any, g: Any, nodes: Any, **options: Any) -> Any:
 def khop_subgraph(stock: Any, g: Any, nodes: Any, k: int, **options: Any) -> Any:
     """Keeps what lies within k hops of some nodes.
 
-    DGL's sorts every hop, and expands a node again at each hop that reaches it.
+    DGL sorts every hop, and expands a node again at each hop that reaches it.
     """
     if (graph := _graph_for(g, nodes, g.ntypes)) is None:
         return stock(g, nodes, k, **options)
@@ -93,7 +93,7 @@ def khop_subgraph(stock: Any, g: Any, nodes: Any, k: int, **options: Any) -> Any
 
 @replaces(FAST_PATH, "dgl.transforms.functional:compact_graphs")
 def compact_graphs(stock: Any, graphs: Any, always_preserve: Any, copy_ndata: bool, copy_edata: bool) -> Any:
-    """Drops the nodes that are isolated in all the graphs. DGL's spends its time in Python, on all but the largest."""
+    """Drops the nodes that are isolated in all the graphs. DGL spends its time in Python, on all but the largest."""
     given = graphs if isinstance(graphs, list | tuple) else [graphs]
     kinds = {(graph := device_graph(g)) and not g.is_block and (graph.device, graph.id_dtype, *g.ntypes) for g in given}
     if len(kinds) != 1 or not all(kinds) or always_preserve is not None:

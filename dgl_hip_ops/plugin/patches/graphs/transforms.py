@@ -41,7 +41,7 @@ def _merged_edge_frames(g: Any, simple: transforms.Simplified, aggregator: str) 
 def to_simple(
     stock: Any, g: Any, return_counts: Any, writeback_mapping: bool, copy_ndata: bool, copy_edata: bool, aggregator: str
 ) -> Any:
-    """Merges parallel edges. DGL's refuses a GPU graph."""
+    """Merges parallel edges. DGL refuses a GPU graph."""
     if (graph := device_graph(g)) is None:
         return stock(g, return_counts, writeback_mapping, copy_ndata, copy_edata, aggregator)
     if g.is_block:
@@ -62,7 +62,7 @@ def to_simple(
 
 @replaces(FAST_PATH, "dgl.transforms.functional:line_graph")
 def line_graph(stock: Any, g: Any, backtracking: bool, shared: bool) -> Any:
-    """Makes the graph whose nodes are the edges. DGL's goes through the CPU."""
+    """Makes the graph whose nodes are the edges. DGL goes through the CPU."""
     if (graph := device_graph(g)) is None or not g.is_homogeneous:
         return stock(g, backtracking, shared)
     index = DeviceIndex(transforms.line_graph(graph, backtracking))
@@ -90,6 +90,6 @@ edits(
 edits(
     CORRECTION,
     "dgl.transforms.functional:reorder_graph",
-    "Takes the order of a GPU graph's edges as a list. DGL's leaves that on the CPU.",
+    "Takes the order of a GPU graph's edges as a list. DGL leaves that on the CPU.",
     {"F.tensor(edges_perm)": "F.tensor(edges_perm).to(rg.device)"},
 )

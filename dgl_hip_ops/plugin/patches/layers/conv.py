@@ -1,4 +1,4 @@
-"""Convolutions and encoders on a current torch, and on graphs without edges or destinations."""
+"""Repairs convolutions and encoders for a current torch, and for graphs without edges or destinations."""
 
 from dgl_hip_ops.patching import CORRECTION, REPAIR, edits
 
@@ -23,7 +23,7 @@ for _layer in ("gatconv:GATConv", "gatv2conv:GATv2Conv", "edgegatconv:EdgeGATCon
         },
     )
 
-# Such a graph has no least edge type, and user-defined functions do not run on it.
+# A graph without edges has no least edge type, and user-defined functions do not run on it.
 edits(
     CORRECTION,
     f"{_CONV}.gatedgraphconv:GatedGraphConv.forward",
@@ -57,6 +57,6 @@ edits(
 edits(
     CORRECTION,
     "dgl.nn.pytorch.gt.lap_pos_encoder:LapPosEncoder.forward",
-    "Masks a copy. DGL's overwrites the output of a ReLU, which its backward pass needs.",
+    "Masks a copy. DGL overwrites the output of a ReLU, which its backward pass needs.",
     {"pos_encoding[empty_mask[:, :, 1]] = 0": "pos_encoding = pos_encoding.masked_fill(empty_mask[:, :, 1:], 0)"},
 )

@@ -1,4 +1,4 @@
-"""The explainers, on a current NumPy and on GPU graphs."""
+"""Repairs the explainers for a current NumPy, and for GPU graphs."""
 
 from dgl_hip_ops.patching import CORRECTION, REPAIR, edits
 

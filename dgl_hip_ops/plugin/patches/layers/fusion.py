@@ -16,10 +16,10 @@ from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.torch_compat import compiled_call_of, has_hooks, hide_from_dynamo, tree_map_only
 
 _CONV = "dgl.nn.pytorch.conv"
-# Their last argument is get_attention.
+# The layers whose last argument is get_attention.
 _ATTENTION = ("DotGatConv", "EdgeGATConv", "GATConv", "GATv2Conv")
 _OTHERS = ("AGNNConv", "EdgeConv", "EGNNConv", "GINEConv", "HGTConv", "RelGraphConv")
-_ONLY_SCORES = ("AGNNConv", "DotGatConv", "GATConv")  # on the edges, so there is less to gain
+_ONLY_SCORES = ("AGNNConv", "DotGatConv", "GATConv")  # their only edge values are scores, so fusion gains less
 # The backward pass of these may read their arguments again, where torch's would not.
 _REREADS = ("AGNNConv", "EdgeConv", "EGNNConv")
 # The parts that are given edge values, or run while one waits.
@@ -39,7 +39,7 @@ _LIBRARIES = ("torch.nn.modules.", "dgl.nn.")
 
 
 def _is_plain(part: torch.nn.Module) -> bool:
-    """Whether it runs only torch's or DGL's own code, uncompiled, and leaves its input as it is."""
+    """Whether a module runs only torch's or DGL's own code, uncompiled, and leaves its input as it is."""
     modules = type(part).__module__, str(getattr(part.forward, "__module__", ""))
     is_altered = compiled_call_of(part) or vars(part).get("inplace")
     return not is_altered and all([name.startswith(_LIBRARIES) for name in modules])
@@ -63,7 +63,7 @@ def _gains(layer: Any, g: Any) -> bool:
 
 @hide_from_dynamo
 def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
-    """A subclass's own message function is the user's code, and is fused only as any other is."""
+    """Runs a layer fused, where safe and worthwhile. A subclass's own message function is fused only as a user's is."""
     is_the_users = not getattr(layer, "message", stock).__module__.startswith("dgl.")
     if is_the_users or scope.mode() is scope.Mode.OFF:
         return stock(layer, g, *rest, **options)
@@ -79,7 +79,7 @@ def _fused(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
 
 @replaces(FAST_PATH, *[f"{_CONV}.{layer.lower()}:{layer}.forward" for layer in (*_ATTENTION, *_OTHERS)], traceable=True)
 def forward(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
-    """Runs a layer with its edge values fused. DGL's stores a tensor of edges x features at each step."""
+    """Runs a layer with its edge values fused. DGL stores a tensor of edges x features at each step."""
     if type(getattr(g, "_graph", None)) is DeviceIndex:
         relation = g._graph.graph.relations[0]
         leaves_the_graph = scope.is_better_uncompiled(relation) and _gains(layer, g)
@@ -89,7 +89,7 @@ def forward(stock: Any, layer: Any, g: Any, *rest: Any, **options: Any) -> Any:
 
 
 def _weights(linear: Any) -> Tensor:
-    """A TypedLinear's, as (types, blocks, inputs, outputs)."""
+    """A TypedLinear's weights, as (types, blocks, inputs, outputs)."""
     if linear.regularizer == "bdd":
         return linear.get_weight().view(linear.num_types, -1, linear.submat_in, linear.submat_out)
     return linear.get_weight()[:, None]
@@ -97,7 +97,7 @@ def _weights(linear: Any) -> Tensor:
 
 @replaces(FAST_PATH, "dgl.nn.pytorch.linear:TypedLinear.forward", traceable=True)
 def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: bool) -> Any:
-    """Multiplies each source's row once for each type. DGL's multiplies each edge's copy of it."""
+    """Multiplies each source's row once for each type. DGL multiplies each edge's copy of it."""
     value = None if is_compiled() else open_value(x)
     if value is None or value.op != "table" or value.shape != (linear.in_size,):
         return stock(linear, x, x_type, sorted_by_type)
@@ -113,7 +113,7 @@ def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: b
 def hgt_message(stock: Any, layer: Any, edges: Any) -> Any:
     """Computes the keys and values of all heads together.
 
-    DGL's takes the heads one by one, and looks up each edge's prior, whose gradient is slow to scatter.
+    DGL takes the heads one by one, and looks up each edge's prior, whose gradient is slow to scatter.
     """
     types = edges.data["etype"]
     is_ours = type(edges) is AllEdges and not is_compiled()

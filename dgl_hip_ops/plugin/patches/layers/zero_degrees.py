@@ -1,6 +1,6 @@
-"""DGL's convolutions look for a node without in-edges at every call.
+"""Answers once for each GPU graph whether it has a node without in-edges.
 
-That waits for the GPU, and breaks a compiled graph. So on a GPU graph they ask here, and the answer is kept.
+DGL's convolutions look at every call, which waits for the GPU and breaks a compiled graph.
 """
 
 from typing import Any
@@ -28,7 +28,7 @@ torch.fx.has_side_effect(torch.ops.dgl_hip_ops.check_in_degrees.default)  # or i
 
 
 def has_zero_in_degree(g: Any) -> Any:
-    """As `(g.in_degrees() == 0).any()`. Compiled code cannot branch on it, so there it raises by itself."""
+    """Whether some node has no in-edges. Compiled code cannot branch on that, so there it raises by itself."""
     graph = device_graph(g)
     if graph is None or len(graph.relations) > 1 or graph.allowed == ("csr",):
         return (g.in_degrees() == 0).any()

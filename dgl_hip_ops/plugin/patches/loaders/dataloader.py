@@ -23,7 +23,7 @@ _LOADER = "dgl.dataloading.dataloader"
 
 @replaces(FAST_PATH, f"{_LOADER}:TensorizedDataset.shuffle", f"{_LOADER}:DDPTensorizedDataset.shuffle")
 def shuffle(stock: Any, dataset: Any) -> None:
-    """Shuffles many ids on their GPU, with a seed from NumPy. DGL's shuffles on the host, at 26 ns an id."""
+    """Shuffles many ids on their GPU, with a seed from NumPy. DGL shuffles on the host, at 26 ns an id."""
     ids = dataset._id_tensor
     if ids.is_cpu or len(ids) < tuning_of(ids.device).shuffle_on_device_from:
         return stock(dataset)
@@ -36,7 +36,7 @@ def shuffle(stock: Any, dataset: Any) -> None:
 
 @replaces(FAST_PATH, f"{_LOADER}:CollateWrapper.__call__")
 def collate(stock: Any, collator: Any, items: Any) -> Any:
-    """Samples a batch. DGL's then takes the parent's features out of it, to pass it between processes."""
+    """Samples a batch. DGL then takes the parent's features out of it, to pass it between processes."""
     if device_graph(collator.g) is None:
         return stock(collator, items)
     if isinstance(items, Tensor):
@@ -46,14 +46,14 @@ def collate(stock: Any, collator: Any, items: Any) -> Any:
 
 @replaces(FAST_PATH, "dgl.dataloading.base:BlockSampler.assign_lazy_features")
 def assign_lazy_features(stock: Any, sampler: Any, result: Any) -> Any:
-    """Marks the features to prefetch, if there are any. DGL's visits every frame of every block anyway."""
+    """Marks the features to prefetch, if there are any. DGL visits every frame of every block anyway."""
     if sampler.prefetch_node_feats or sampler.prefetch_labels or sampler.prefetch_edge_feats:
         return stock(sampler, result)
     return tuple(result)
 
 
 def _is_ready(item: Any, device: torch.device) -> bool:
-    """Whether there is nothing in it to fetch or to move."""
+    """Whether a batch has nothing in it to fetch or to move."""
     if type(item) in (tuple, list, dict):
         return all(_is_ready(part, device) for part in (item.values() if type(item) is dict else item))
     if isinstance(item, Tensor):
@@ -66,10 +66,7 @@ def _is_ready(item: Any, device: torch.device) -> bool:
 
 @replaces(FAST_PATH, f"{_LOADER}:_PrefetchingIter.__next__")
 def next_batch(stock: Any, batches: Any) -> Any:
-    """Gives the next batch.
-
-    DGL's walks the batch three times to fetch and move features, even when all are in place.
-    """
+    """Gives the next batch. DGL walks it three times to fetch and move features, even when all are in place."""
     loader = batches.dataloader
     if batches.use_thread or batches.stream is not None or device_graph(loader.graph) is None:
         return stock(batches)
@@ -102,7 +99,7 @@ def _batches_by_type(typed_ids: Tensor, keys: list[Any], size: int, drop_last: b
 
 @replaces(FAST_PATH, f"{_LOADER}:_TensorizedDatasetIter.__next__")
 def next_ids(stock: Any, ids: Any) -> Any:
-    """Splits the ids by type once an epoch. DGL's sorts and waits for the GPU in every batch."""
+    """Splits the ids by type once an epoch. DGL sorts and waits for the GPU in every batch."""
     if ids.mapping_keys is None or ids.dataset.is_cpu:
         return stock(ids)
     if len(ids.mapping_keys) == 1:
@@ -114,10 +111,7 @@ def next_ids(stock: Any, ids: Any) -> Any:
 
 @replaces(CORRECTION, "dgl.dataloading.dataloader:create_tensorized_dataset")
 def make_dataset(stock: Any, *options: Any) -> Any:
-    """Keeps the order of the ids in shared memory for persistent workers.
-
-    Under DDP, DGL's leaves them the first epoch's.
-    """
+    """Shares the order of the ids with persistent workers. Under DDP, DGL leaves them with the first epoch's order."""
     dataset, has_persistent_workers = stock(*options), options[-1]
     if has_persistent_workers:
         dataset._indices.share_memory_()
@@ -127,7 +121,7 @@ def make_dataset(stock: Any, *options: Any) -> Any:
 edits(
     CORRECTION,
     f"{_LOADER}:_divide_by_worker",
-    "Deals the batches out in turn, as torch collects them. DGL's gives a worker a run, which mixes up the order.",
+    "Deals the batches out in turn, as torch collects them. DGL gives a worker a run, which mixes up the order.",
     {
         "dataset[start:end]": "dataset[torch.arange(num_samples, device=dataset.device) // batch_size"
         " % worker_info.num_workers == worker_info.id]"

@@ -1,4 +1,4 @@
-"""dgl.utils.Filter, which excludes edges from a sample. A filter is the tensor of its ids."""
+"""Supplies dgl.utils.Filter on a GPU. It excludes edges from a sample, and is just the tensor of their ids."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""The several hops of NeighborSampler, LaborSampler and ShaDowKHopSampler."""
+"""Samples the several hops of NeighborSampler, LaborSampler and ShaDowKHopSampler on a GPU."""
 
 import copy
 from typing import Any
@@ -19,7 +19,7 @@ from dgl_hip_ops.sampling.neighbors import Rule
 
 
 def _samples_as_dgl_does(g: Any, method: str = "sample_neighbors") -> bool:
-    """False for a graph class with a sampler of its own, which must then be called."""
+    """Whether g is no block and has DGL's own sampling method. A subclass's own method must be called."""
     return getattr(getattr(g, method), "__func__", None) is getattr(dgl.DGLGraph, method) and not g.is_block
 
 
@@ -38,7 +38,7 @@ def _sample_hops(sampler: Any, g: Any, graph: Graph, seeds: Any, exclude_eids: A
 def sample_shadow(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
     """Finds the nodes of all hops at once, and then their subgraph.
 
-    DGL's makes a frontier and a block for each hop, only to learn the nodes.
+    DGL makes a frontier and a block for each hop, only to learn the nodes.
     """
     graph = graph_for(g, seed_nodes)
     if graph is None or sampler.output_device is not None or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
@@ -52,7 +52,7 @@ def sample_shadow(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
 
 @replaces(FAST_PATH, "dgl.dataloading.neighbor_sampler:NeighborSampler.sample_blocks")
 def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
-    """Samples all hops with one wait. DGL's goes hop by hop, with several waits and a frontier graph for each."""
+    """Samples all hops with one wait. DGL goes hop by hop, with several waits and a frontier graph for each."""
     graph = graph_for(g, seed_nodes)
     if graph is None or sampler.edge_dir != "in" or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
         return stock(sampler, g, seed_nodes, exclude_eids)
@@ -75,7 +75,7 @@ def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
 
 
 def _advance_seed(sampler: Any) -> None:
-    """DGL's own `set_seed`, on NumPy's views of its two counters. On tensors it takes a tenth of a batch's time."""
+    """Calls DGL's `set_seed` on NumPy views of its two counters. On tensors it takes a tenth of a batch's time."""
     tensors = sampler.cnt, sampler.random_seed
     sampler.cnt, sampler.random_seed = [state.numpy() if state.is_cpu else state for state in tensors]
     try:
@@ -96,7 +96,7 @@ def _seed_in_worker(sampler: Any) -> None:
 def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
     """Samples each hop straight into a block.
 
-    DGL's makes a frontier graph for each hop, and loses the importances of a graph with several relations.
+    DGL makes a frontier graph for each hop, and loses the importances of a graph with several relations.
     """
     graph = graph_for(g, seed_nodes)
     is_usual = sampler.edge_dir == "in" and sampler.output_device is None and hasattr(sampler, "cnt")  # not in DGL 1

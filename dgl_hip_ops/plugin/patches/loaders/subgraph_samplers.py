@@ -1,9 +1,9 @@
-"""SAINTSampler and ClusterGCNSampler."""
+"""Makes SAINTSampler and ClusterGCNSampler work on GPU graphs, and with a current NumPy."""
 
 from dgl_hip_ops.patching import CORRECTION, FAST_PATH, REPAIR, edits
 
 _SAINT, _CLUSTERS = "dgl.dataloading.graphsaint:SAINTSampler", "dgl.dataloading.cluster_gcn:ClusterGCNSampler"
-_AS_THE_GRAPH = "Gives its ids the graph's type and device. DGL's makes them int64 on the CPU."
+_AS_THE_GRAPH = "Gives its ids the graph's type and device. DGL makes them int64 on the CPU."
 
 edits(
     CORRECTION,
@@ -17,7 +17,7 @@ edits(
 edits(
     FAST_PATH,
     f"{_SAINT}.edge_sampler",
-    "Draws edges on the GPU. DGL's copies a probability for every edge to the host, in each batch.",
+    "Draws edges on the GPU. DGL copies a probability for every edge to the host, in each batch.",
     {
         "choice(len(prob), size=self.budget, prob=prob)": "choice(len(prob), size=self.budget, prob=prob)"
         " if prob.is_cpu else torch.searchsorted((sums := prob.double().cumsum(0))[:-1],"

@@ -1,4 +1,4 @@
-"""dgl.ops.edge_softmax."""
+"""Runs dgl.ops.edge_softmax on our kernel."""
 
 from typing import Any
 
@@ -24,10 +24,7 @@ def _softmax_graph(graph: Graph, eids: Any, norm_by: str) -> Graph:
 
 @replaces(FAST_PATH, "dgl.backend:edge_softmax", traceable=True)
 def edge_softmax(stock: Any, gidx: Any, logits: Tensor, eids: Any, norm_by: str) -> Any:
-    """Normalises the logits at each node.
-
-    On a GPU DGL's takes five unfused steps, and does not check the number of logits.
-    """
+    """Normalises the logits at each node. On a GPU, DGL takes five unfused steps and does not check their number."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, logits, eids, norm_by)
     return softmax_by_destination(only_relation(_softmax_graph(gidx.graph, eids, norm_by)), autocast(logits))
@@ -37,7 +34,7 @@ def edge_softmax(stock: Any, gidx: Any, logits: Tensor, eids: Any, norm_by: str)
 def edge_softmax_hetero(stock: Any, gidx: Any, eids: Any, norm_by: str, *logits: Tensor) -> Any:
     """Normalises the logits at each node, over all relations.
 
-    DGL's takes five unfused steps, and does not check the number of logits.
+    DGL takes five unfused steps, and does not check the number of logits.
     """
     if type(gidx) is not DeviceIndex:
         return stock(gidx, eids, norm_by, *logits)

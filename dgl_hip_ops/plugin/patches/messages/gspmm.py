@@ -1,5 +1,6 @@
-"""gspmm and gsddmm, in dgl.ops and in DGL's back end. They replace its autograd functions, whose second derivatives
-are wrong.
+"""Runs gspmm and gsddmm, in dgl.ops and in DGL's back end, on our operators.
+
+They replace DGL's autograd functions, whose second derivatives are wrong.
 """
 
 from typing import Any
@@ -16,7 +17,7 @@ from dgl_hip_ops.primitives.common.message import TARGETS
 
 @replaces(CORRECTION, "dgl.backend:gspmm", traceable=True)
 def gspmm(stock: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
-    """Reduces messages into their destinations. DGL's sends the gradient of a max over no messages to node 0."""
+    """Reduces messages into their destinations. DGL sends the gradient of a max over no messages to node 0."""
     if type(gidx) is not DeviceIndex:
         return stock(gidx, op, reduce_op, lhs_data, rhs_data)
     return pass_messages(*call_of(gidx.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op)))
@@ -35,7 +36,7 @@ def gsddmm(stock: Any, gidx: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_tar
 
 @replaces(FAST_PATH, "dgl.ops.spmm:gspmm", traceable=True)
 def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
-    """Reduces messages in one launch. DGL's makes a mean from a sum and five more launches."""
+    """Reduces messages in one launch. DGL makes a mean from a sum and five more launches."""
     if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
         return pass_messages(*call_of(g._graph.graph, op, lhs_data, rhs_data, "u", "e", str(reduce_op)))
     return stock(g, op, reduce_op, lhs_data, rhs_data)
@@ -43,10 +44,7 @@ def public_gspmm(stock: Any, g: Any, op: str, reduce_op: str, lhs_data: Any, rhs
 
 @replaces(FAST_PATH, "dgl.ops.sddmm:gsddmm", traceable=True)
 def public_gsddmm(stock: Any, g: Any, op: str, lhs_data: Any, rhs_data: Any, lhs_target: str, rhs_target: str) -> Any:
-    """Computes a message for each edge.
-
-    DGL's first reshapes the operands, which the kernels broadcast by themselves.
-    """
+    """Computes a message for each edge. DGL first reshapes the operands, which our kernels broadcast by themselves."""
     if type(g._graph) is DeviceIndex and len(g._graph.graph.relations) == 1:
         return pass_messages(*call_of(g._graph.graph, op, lhs_data, rhs_data, lhs_target, rhs_target, None))
     return stock(g, op, lhs_data, rhs_data, lhs_target, rhs_target)
@@ -56,7 +54,7 @@ def public_gsddmm(stock: Any, g: Any, op: str, lhs_data: Any, rhs_data: Any, lhs
 def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *operands: Any) -> Any:
     """Reduces the messages of all relations.
 
-    DGL's raises for an empty relation, and its second derivative of max drops a term.
+    DGL raises for an empty relation, and its second derivative of max drops a term.
     """
     if type(g) is not DeviceIndex:
         return stock(g, op, reduce_op, lhs_len, *operands)
@@ -67,7 +65,7 @@ def gspmm_hetero(stock: Any, g: Any, op: str, reduce_op: str, lhs_len: int, *ope
 
 @replaces(CORRECTION, "dgl.backend:gsddmm_hetero", traceable=True)
 def gsddmm_hetero(stock: Any, g: Any, op: str, lhs_len: int, lhs_target: str, rhs_target: str, *operands: Any) -> Any:
-    """Computes a message for each edge of all relations. DGL's raises for an empty relation."""
+    """Computes a message for each edge of all relations. DGL raises for an empty relation."""
     if type(g) is not DeviceIndex:
         return stock(g, op, lhs_len, lhs_target, rhs_target, *operands)
     message = as_message(op, lhs_target, rhs_target, None, True)
@@ -78,7 +76,7 @@ def gsddmm_hetero(stock: Any, g: Any, op: str, lhs_len: int, lhs_target: str, rh
 
 @replaces(CORRECTION, "dgl.core:data_dict_to_list", traceable=True)
 def features_by_type(stock: Any, graph: Any, data_dict: Any, func: Any, target: str) -> Any:
-    """Lists a feature by node type. DGL's looks for a block's destination types among its source types."""
+    """Lists a feature by node type. DGL looks for a block's destination types among its source types."""
     if type(graph._graph) is not DeviceIndex or target == "e" or not isinstance(data_dict, dict):
         return stock(graph, data_dict, func, target)
     used = {pair[TARGETS[target]] for pair in graph._graph.graph.endpoints}

@@ -1,4 +1,4 @@
-"""Messages into some of a graph's nodes, and over each relation in turn."""
+"""Passes messages into some of a graph's nodes, or over each relation in turn: pull, push and multi_update_all."""
 
 import collections
 from typing import Any
@@ -24,7 +24,7 @@ from dgl_hip_ops.primitives.sample_rows import whole_rows
 
 
 def _are_built_in(functions: Any) -> bool:
-    """Whether it is a built-in message function and a built-in reducer of its messages, and no more."""
+    """Whether `functions` are a built-in message function and a built-in reducer of its messages, and no more."""
     return (
         type(functions) is tuple
         and functions[2:] in ((), (None,))
@@ -43,7 +43,7 @@ def _reduce(relation: Adjacency, frames: tuple[Any, Any, Any], function: Any, re
 def multi_update_all(stock: Any, g: Any, etype_dict: Any, cross_reducer: Any, apply_node_func: Any) -> None:
     """Reduces each relation's messages, and then combines the relations.
 
-    DGL's makes a graph of each relation, and searches all relations for each.
+    DGL makes a graph of each relation, and searches all relations for each.
     """
     graph = device_graph(g)
     if graph is None or apply_node_func is not None or not all(map(_are_built_in, etype_dict.values())):
@@ -65,10 +65,7 @@ def multi_update_all(stock: Any, g: Any, etype_dict: Any, cross_reducer: Any, ap
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.pull")
 def pull(stock: Any, g: Any, v: Any, message_func: Any, reduce_func: Any, apply_node_func: Any, etype: Any) -> None:
-    """Reduces messages into some nodes, from their rows of the CSC.
-
-    DGL's sorts and renumbers both ends of the edges.
-    """
+    """Reduces messages into some nodes, from their rows of the CSC. DGL sorts and renumbers both ends of the edges."""
     graph = device_graph(g)
     if graph is not None and _are_built_in((message_func, reduce_func, apply_node_func)):
         v, number = graph.as_ids("v", v), g.get_etype_id(etype)
@@ -90,7 +87,7 @@ def pull(stock: Any, g: Any, v: Any, message_func: Any, reduce_func: Any, apply_
 def graph_of_edges(stock: Any, g: Any, u: Tensor, v: Tensor, eid: Tensor, recv_nodes: Tensor | None) -> Any:
     """Makes the graph that `send_and_recv`, `push` and `pull` compute on.
 
-    DGL's makes a table of all nodes for each side, and waits for its size.
+    DGL makes a table of all nodes for each side, and waits for its size.
     """
     if device_graph(g) is None or not u.shape[0]:
         return stock(g, u, v, eid, recv_nodes)

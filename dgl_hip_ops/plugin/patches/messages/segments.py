@@ -20,7 +20,7 @@ from dgl_hip_ops.primitives.validate import check_ranges
 
 @replaces(CORRECTION, "dgl.ops.segment:segment_reduce", traceable=True)
 def segment_reduce(stock: Any, seglen: Tensor, value: Tensor, reducer: str) -> Any:
-    """Reduces runs of rows, given their lengths. DGL's reads out of bounds if the lengths do not sum to the rows."""
+    """Reduces runs of rows, given their lengths. DGL reads out of bounds if the lengths do not sum to the rows."""
     if value.is_cpu:
         return stock(seglen, value, reducer)
     if not isinstance(seglen, Tensor):
@@ -36,7 +36,7 @@ def reduce_by_offsets(stock: Any, op: str, x: Tensor, offsets: Tensor) -> Any:
 
 @replaces(CORRECTION, "dgl.backend:scatter_add")
 def scatter_add(stock: Any, x: Tensor, idx: Tensor, m: int) -> Any:
-    """Sums rows into groups. DGL's writes out of bounds for a bad index."""
+    """Sums rows into groups. DGL writes out of bounds for a bad index."""
     if x.is_cpu:
         return stock(x, idx, m)
     groups = as_ids("idx", idx)
@@ -46,7 +46,7 @@ def scatter_add(stock: Any, x: Tensor, idx: Tensor, m: int) -> Any:
 
 @replaces(FAST_PATH, "dgl.ops.segment:segment_softmax", traceable=True)
 def segment_softmax(stock: Any, seglen: Any, value: Tensor) -> Any:
-    """Normalises runs of rows. DGL's takes a dozen steps, and waits in each of its two repeats."""
+    """Normalises runs of rows. DGL takes a dozen steps, and waits in each of its two repeats."""
     if value.is_cpu or not isinstance(seglen, Tensor):
         return stock(seglen, value)
     if torch.is_autocast_enabled("cuda") and value.dtype in (torch.float16, torch.bfloat16):

@@ -1,4 +1,4 @@
-"""The kernels of dgl._sparse_ops, on which programs build autograd functions of their own."""
+"""Supplies the kernels of dgl._sparse_ops, on which programs build autograd functions of their own."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from dgl_hip_ops.primitives.spmm import spmm_argmax
 
 
 def _operands(op: str, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Without gradients or autocast. A copy's operand is on the left."""
+    """The two operands, detached and not autocast. A copy's operand is on the left."""
     return (rhs if op == "copy_rhs" else lhs).detach(), None if op.startswith("copy") else rhs.detach()
 
 

@@ -1,4 +1,4 @@
-"""update_all and apply_edges.
+"""Runs update_all and apply_edges on a GPU graph, straight from its frames.
 
 On one relation, DGL makes a second graph and several views for each call, which on a small graph costs as
 much as the operator.
@@ -33,7 +33,7 @@ _BUILT_IN = (BinaryMessageFunction, CopyMessageFunction)
 
 
 def _simple_graph(g: Any, function: Any, etype: Any) -> Graph | None:
-    """The graph, if it is on a GPU and has one relation. DGL warns of a user's function on no edges, so that is its."""
+    """The GPU graph if it has one relation, or None. Also None for a user's function on no edges, since DGL warns."""
     if type(g._graph) is not DeviceIndex or etype is not None or len(g._graph.graph.endpoints) != 1:
         return None
     graph = g._graph.graph
@@ -48,7 +48,7 @@ def _on_all_edges(g: Any, graph: Graph, function: Any, reducer: str | None) -> C
 
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.apply_edges", traceable=True)
 def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
-    """Computes a feature for every edge. DGL's makes a second graph and several views of it for each call."""
+    """Computes a feature for every edge. DGL makes a second graph and several views of it for each call."""
     if edges is not ALL or (graph := _simple_graph(g, func, etype)) is None:
         stock(g, func, edges, etype)
     elif type(func) in _BUILT_IN:
@@ -59,17 +59,14 @@ def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
 
 @replaces(FAST_PATH, "dgl.core:invoke_edge_udf", traceable=True)
 def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, orig_eid: Any) -> Any:
-    """Calls a user's edge function on deferred features.
-
-    DGL's gathers whatever the function reads, which leaves nothing to fuse.
-    """
+    """Calls a user's edge function on deferred features. DGL gathers what it reads, which leaves nothing to fuse."""
     if eid is ALL and (simple := _simple_graph(graph, func, None)) is not None and defers(simple.relations[0]):
         return func(AllEdges(graph, True, orig_eid))
     return stock(graph, eid, etype, func, orig_eid=orig_eid)
 
 
 def _call_deferred(messages: Callable[[], Tensor]) -> Tensor | Value:
-    """If code that no watch could see refuses a deferred tensor, the function gets a second call with real ones."""
+    """Calls a message function on deferred tensors, and again on real ones if code that no watch saw refuses them."""
     try:
         return call_deferring(messages) if scope.mode() in (scope.Mode.DEFAULT, scope.Mode.ONE_CALL) else messages()
     except RuntimeError as error:
@@ -87,7 +84,7 @@ def _reduce_fused(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
 
 
 def _reduce_messages(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
-    """For a user's message function."""
+    """Calls a user's message function on all edges and reduces its messages, fused where that gains."""
     relation = graph.relations[0]
     if scope.is_better_uncompiled(relation) or scope.mode_for(relation) is not scope.Mode.OFF:
         return _reduce_fused(g, graph, function, reducer)
@@ -97,10 +94,7 @@ def _reduce_messages(g: Any, graph: Graph, function: Any, reducer: Any) -> Tenso
 
 @replaces(FAST_PATH, "dgl.core:message_passing", traceable=True)
 def message_passing(stock: Any, g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:
-    """Reduces a user's messages, fused where that gains. Each relation of `multi_update_all` comes this way.
-
-    DGL's stores them first.
-    """
+    """Reduces a user's messages, fused where that gains, also for `multi_update_all`. DGL stores them first."""
     is_plain = type(rfunc) is SimpleReduceFunction and type(mfunc) not in _BUILT_IN and afunc is None
     if is_plain and (graph := _simple_graph(g, mfunc, None)) is not None:
         return {rfunc.out_field: _reduce_messages(g, graph, mfunc, rfunc)}
@@ -111,7 +105,7 @@ def message_passing(stock: Any, g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> A
 def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any, etype: Any) -> None:
     """Reduces the messages of all edges into their destinations.
 
-    DGL's makes a second graph and several views for each call, and misplaces the result on a typed block.
+    DGL makes a second graph and several views for each call, and misplaces the result on a typed block.
     """
     reduces = type(reduce_func) is SimpleReduceFunction
     graph = _simple_graph(g, message_func, etype) if reduces and apply_node_func is None else None
@@ -139,7 +133,7 @@ def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_no
 
 
 def _update_block(g: Any, message_func: Any, reduce_func: Any, apply_node_func: Any) -> None:
-    """Over several relations of a block, DGL stores the result on the sources."""
+    """Runs update_all on a block of several relations, and stores the result on the destinations, not the sources."""
     if apply_node_func is not None:
         raise InputError("apply_node_func needs an etype on a block of several relations; or call multi_update_all")
     totals = core.message_passing(g, message_func, reduce_func, None)[reduce_func.out_field]

@@ -1,4 +1,4 @@
-"""A user's reduce function, which gets the nodes of each degree in turn."""
+"""Calls a user's reduce function on the nodes of each degree in turn."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from dgl_hip_ops.primitives.common.sparse import DST
 
 
 def _mailboxes(values: Tensor, buckets: queries.Buckets) -> Iterator[Tensor]:
-    """(nodes, degree, *F) for each bucket. A gather's gradient has a row for every edge, so training gathers once."""
+    """Each bucket's (nodes, degree, *F) messages. Training gathers once, as a gather's gradient spans all edges."""
     sizes = [degree * count for degree, count in buckets.counts.items()]
     if values.requires_grad and torch.is_grad_enabled():
         parts = iter(values.index_select(0, buckets.edge_ids).unsafe_split_with_sizes(sizes))  # may be changed in place
@@ -29,7 +29,7 @@ def _mailboxes(values: Tensor, buckets: queries.Buckets) -> Iterator[Tensor]:
 def reduce_by_degree(stock: Any, g: Any, func: Any, msgdata: Any, *, orig_nid: Tensor | None) -> Any:
     """Calls a user's reducer on the nodes of each degree, with two waits in all.
 
-    DGL's waits three times for each degree, and sorts the edges on the host.
+    DGL waits three times for each degree, and sorts the edges on the host.
     """
     if (graph := device_graph(g)) is None or not (relation := graph.relations[0]).num_edges:
         return stock(g, func, msgdata, orig_nid=orig_nid)

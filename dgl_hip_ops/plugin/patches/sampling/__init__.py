@@ -1,1 +1,1 @@
-"""dgl.sampling, dgl.to_block and dgl.seed."""
+"""Patches of dgl.sampling, dgl.to_block and dgl.seed."""

@@ -40,7 +40,7 @@ def sample_labors(
 
 @replaces(CORRECTION, "dgl.sampling.labor:_sample_labors")
 def with_known_prob(stock: Any, g: Any, nodes: Any, fanout: Any, edge_dir: str, prob: Any, *options: Any) -> Any:
-    """Refuses a `prob` that names no feature. DGL's then samples uniformly."""
+    """Refuses a `prob` that names no feature. DGL then samples uniformly."""
     if isinstance(prob, str | Tensor) and graph_for(g, nodes) is not None:
         arguments.check_has_feature(g, prob)
     return stock(g, nodes, fanout, edge_dir, prob, *options)

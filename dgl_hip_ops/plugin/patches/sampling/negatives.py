@@ -29,5 +29,5 @@ def negative_pairs(
 
 @replaces(CORRECTION, "dgl.dataloading.negative_sampler:GlobalUniform._generate")
 def non_edges_for_batch(stock: Any, sampler: Any, g: Any, eids: Tensor, canonical_etype: Any) -> Any:
-    """Draws a batch's negative pairs onto its device. For a pinned graph DGL's leaves them on the host."""
+    """Draws a batch's negative pairs onto its device. For a pinned graph DGL leaves them on the host."""
     return tuple(ids.to(eids.device) for ids in stock(sampler, g, eids, canonical_etype))

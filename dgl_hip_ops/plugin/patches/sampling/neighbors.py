@@ -24,10 +24,7 @@ from dgl_hip_ops.sampling.neighbors import Rule
 
 @replaces(CORRECTION, "dgl.sampling.neighbor:sample_neighbors")
 def sample_neighbors(stock: Any, g: Any, nodes: Any, fanout: Any, *options: Any) -> Any:
-    """Samples one hop.
-
-    DGL's samples uniformly if `prob` is misspelt, sorts the caller's `exclude_edges`, and copies frames twice.
-    """
+    """Samples one hop. DGL ignores a misspelt `prob`, sorts the caller's `exclude_edges`, and copies frames twice."""
     if (graph := graph_for(g, nodes)) is None:
         return stock(g, nodes, fanout, *options)
     edge_dir, prob, replace, copy_ndata, copy_edata, _dist_training, exclude_edges, output_device = options
@@ -82,7 +79,7 @@ def _joined_weights(graph: Graph, starts: list[int], prob: Any) -> Tensor | None
 def sample_etype_neighbors(
     stock: Any, g: Any, nodes: Any, etype_offset: Any, fanout: Tensor, edge_dir: str, prob: Any, *options: Any
 ) -> Any:
-    """Samples with a fanout for each type of edge. DGL's refuses a GPU graph."""
+    """Samples with a fanout for each type of edge. DGL refuses a GPU graph."""
     if (graph := device_graph(g)) is None:
         return stock(g, nodes, etype_offset, fanout, edge_dir, prob, *options)
     *exclude_edges, replace, copy_ndata, copy_edata, etype_sorted, _dist_training, output_device = options
@@ -104,7 +101,7 @@ def sample_etype_neighbors(
 
 @replaces(CORRECTION, "dgl.sampling.neighbor:select_topk")
 def select_topk(stock: Any, g: Any, k: Any, weight: str, nodes: Any, edge_dir: str, *options: Any) -> Any:
-    """Picks each node's k best edges. DGL's refuses a GPU graph."""
+    """Picks each node's k best edges. DGL refuses a GPU graph."""
     if (graph := device_graph(g)) is None:
         return stock(g, k, weight, nodes, edge_dir, *options)
     ascending, copy_ndata, copy_edata, output_device = options

@@ -1,4 +1,4 @@
-"""dgl.to_block."""
+"""Runs dgl.to_block on a GPU graph."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +36,7 @@ def _destinations(graph: Graph, node_type: int) -> Tensor:
 
 @replaces(FAST_PATH, "dgl.transforms.to_block:to_block")
 def to_block(stock: Any, g: Any, dst_nodes: Any, include_dst_in_src: bool, src_nodes: Any) -> Any:
-    """Renumbers a graph into a block. DGL's works out the block's types and copies its frames anew in each call."""
+    """Renumbers a graph into a block. DGL works out the block's types and copies its frames anew in each call."""
     if (graph := arguments.device_graph(g)) is None:
         return stock(g, dst_nodes, include_dst_in_src, src_nodes)
     if g.is_block:

@@ -27,14 +27,14 @@ def random_walk(
 ) -> Any:
     """Walks at random along a metapath.
 
-    DGL's passes seven arrays through its own array type, and walks uniformly if `prob` is misspelt.
+    DGL passes seven arrays through its own array type, and walks uniformly if `prob` is misspelt.
     """
     graph = graph_for(g, nodes)
     if (
         graph is None
         or (metapath is None and (length is None or len(graph.relations) > 1 or len(graph.num_nodes) > 1))
         or not (restart_prob is None or isinstance(restart_prob, float | Tensor))
-    ):  # DGL has errors for the last two
+    ):  # DGL raises for a missing metapath and for such a restart_prob
         return stock(
             g, nodes, metapath=metapath, length=length, prob=prob, restart_prob=restart_prob, return_eids=return_eids
         )
@@ -50,7 +50,7 @@ def random_walk(
 def node2vec_random_walk(
     stock: Any, g: Any, nodes: Any, p: float, q: float, walk_length: int, prob: Any, return_eids: bool
 ) -> Any:
-    """Walks with node2vec's bias. DGL's refuses a GPU graph."""
+    """Walks with node2vec's bias. DGL refuses a GPU graph."""
     if (graph := graph_for(g, nodes)) is None:
         return stock(g, nodes, p, q, walk_length, prob, return_eids)
     starts = graph.as_ids("nodes", nodes.to(graph.device) if isinstance(nodes, Tensor) else nodes)
@@ -62,7 +62,7 @@ def node2vec_random_walk(
 
 @replaces(CORRECTION, "dgl.sampling.randomwalks:pack_traces")
 def pack_traces(stock: Any, traces: Any, types: Any) -> Any:
-    """Joins walks without their padding. DGL's refuses GPU tensors."""
+    """Joins walks without their padding. DGL refuses GPU tensors."""
     if not isinstance(traces, Tensor) or not isinstance(types, Tensor) or traces.is_cpu:
         return stock(traces, types)
     if traces.dim() != 2 or types.shape not in (traces.shape, traces.shape[1:]):
