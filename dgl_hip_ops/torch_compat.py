@@ -10,6 +10,7 @@ import importlib
 import itertools
 import operator
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -192,7 +193,7 @@ is_jit_tracing, jit_trace, set_jit_trace = map(resolve, _TRACER) if _has_tracer 
 # Modules and loaders
 
 MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-MODULE_MEMBERS = PARAMETERS, BUFFERS, SUBMODULES = "_parameters", "_buffers", "_modules"
+MODULE_MEMBERS = PARAMETERS, _, SUBMODULES = "_parameters", "_buffers", "_modules"
 for _name in MODULE_HOOKS:
     _is_there(FUSION, f"torch.nn:Module().{_name}")
     _is_there(FUSION, f"torch.nn.modules.module:_global{_name}")
@@ -207,6 +208,14 @@ def has_hooks(modules: list[torch.nn.Module]) -> bool:
     """Whether any hook runs around one of these modules."""
     everywhere = vars(torch.nn.modules.module)
     return any([everywhere[f"_global{name}"] or any([vars(x)[name] for x in modules]) for name in MODULE_HOOKS])
+
+
+def reread_rnn_weights(rnn: Any) -> dict[str, Any]:
+    """Has a recurrent layer list its parameters anew, without moving them. Returns the attributes as they were."""
+    before = {name: vars(rnn)[name] for name in ("_flat_weights", "_flat_weight_refs")}
+    rnn._flat_weights = [getattr(rnn, name) for name in rnn._flat_weights_names]
+    rnn._flat_weight_refs = list(map(weakref.ref, rnn._flat_weights))
+    return before
 
 
 def next_unlabelled(batches: Any) -> Any:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from dgl_hip_ops.runtime import Program
 from tests.support.device import accelerator
 from tests.support.host_driver import simulated_kernels
 
@@ -25,6 +26,19 @@ def kernel_device(device):
     """The GPU, or else the simulated device on the simulated kernels."""
     with contextlib.nullcontext() if device.type == "cuda" else simulated_kernels(device, 64):
         yield device
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The names of the kernels that have been launched."""
+    names = set()
+
+    def noting(launch):
+        return lambda program, name, *rest: names.add(name) or launch(program, name, *rest)
+
+    for method in ("launch", "launch_in_parts"):
+        monkeypatch.setattr(Program, method, noting(getattr(Program, method)))
+    return names
 
 
 @pytest.fixture(params=["cpu", "gpu"])

@@ -15,6 +15,7 @@ from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from integration.helpers import assert_same, random_graph
 from integration.patches.test_layers import LAYERS, D, E, N, outputs_and_gradients
 from tests.support.device import accelerator
+from tests.support.tools import needs_jit_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -87,6 +88,7 @@ def test_a_compiled_layer_still_refuses_a_node_without_in_edges(backend):
 
 
 @pytest.mark.parametrize("name", COMMON)
+@needs_jit_trace
 def test_a_jit_trace_gives_the_eager_result_on_other_inputs(name):
     g = ours(dgl.add_self_loop(random_graph()))
     layer = COMMON[name]().to(g.device).requires_grad_(False)

@@ -35,8 +35,7 @@ def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) 
         return 2 * sum([part.shape[-1] for part in x.args if gains(part, may_skip)]) >= x.shape[-1]
     if x.op != "pointwise" or x.detail.formula not in (formulas.add, formulas.sub) or x.dtype is torch.float64:
         return False
-    driver = runtime.find_driver(x.relation.device)
-    cost = (driver.tuning if driver else runtime.Tuning).edges_a_double_row
+    cost = runtime.tuning_of(x.relation.device).edges_a_double_row
     return all([arg.op == "table" and arg.shape == x.shape and gains(arg, may_skip, cost) for arg in x.args])
 
 

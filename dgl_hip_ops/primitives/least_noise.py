@@ -10,6 +10,7 @@ from dgl_hip_ops import runtime
 from dgl_hip_ops.errors import BadValuesError
 from dgl_hip_ops.primitives import offsets
 from dgl_hip_ops.primitives.common.backend import backend
+from dgl_hip_ops.primitives.common.checks import are_weights
 from dgl_hip_ops.primitives.common.examples import EDGES, skewed_csr
 from dgl_hip_ops.primitives.common.launching import C_TYPES
 from dgl_hip_ops.primitives.common.library import register
@@ -35,7 +36,7 @@ def least_in_groups(groups: Tensor, wanted: Tensor, priorities: Tensor) -> Tenso
 def _reference(csr: Csr, rows: Tensor, weights: Tensor | None, fanout: int, noise: Noise) -> Picks:
     every = whole_rows(csr, rows, "nodes")
     found = torch.ones_like(every.cols) if weights is None else weights[every.edge_ids].double()
-    if not bool(((found >= 0) & found.isfinite()).all()):
+    if not are_weights(found).all():
         raise BadValuesError
     seed_of = torch.repeat_interleave(every.offsets.diff(), output_size=len(found))
     kept = least_in_groups(seed_of, seed_of.new_full(rows.shape, fanout), noise.of(every.cols) / found)

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import threading
-import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -23,7 +22,7 @@ from dgl_hip_ops.replay.footprint import Footprint
 from dgl_hip_ops.replay.padding import Findings, Padding
 from dgl_hip_ops.replay.places import same
 from dgl_hip_ops.replay.rewriting import Rewriting, showing_sizes
-from dgl_hip_ops.torch_compat import DYNAMO, PARAMETERS
+from dgl_hip_ops.torch_compat import DYNAMO, PARAMETERS, reread_rnn_weights
 
 
 class _ThisThread(threading.local):
@@ -208,11 +207,7 @@ def _lend(module: torch.nn.Module, stand_ins: dict[Any, Any], undo: contextlib.E
     undo.callback(vars(module)[PARAMETERS].update, dict(vars(module)[PARAMETERS]))
     vars(module)[PARAMETERS].update({name: stand_ins.get(x, x) for name, x in vars(module)[PARAMETERS].items()})
     if isinstance(module, torch.nn.RNNBase):  # or it would notice, and move the new leaves
-        undo.callback(
-            vars(module).update, {name: vars(module)[name] for name in ("_flat_weights", "_flat_weight_refs")}
-        )
-        weights = [getattr(module, name) for name in module._flat_weights_names]
-        module._flat_weights, module._flat_weight_refs = weights, [weakref.ref(x) for x in weights]
+        undo.callback(vars(module).update, reread_rnn_weights(module))
 
 
 def _holds_the_same(nest: Any, value: Any, tensors: Sequence[Tensor]) -> bool:

@@ -38,10 +38,6 @@ def replay(recording: Recording, batch: Batch) -> Any:
     return unflatten(signature.nest, outputs)
 
 
-def _keeps_graph() -> bool:
-    return bool(keeps_graph())
-
-
 class _Replay(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: Step, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -55,7 +51,7 @@ class _Replay(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        step, seeded, keeps_graph = ctx.step, [seed is not None for seed in seeds], _keeps_graph()
+        step, seeded, is_kept = ctx.step, [seed is not None for seed in seeds], keeps_graph()
         if not any(seeded):
             return (None,) * len(ctx.needs_input_grad)
         step.check_unspent(started := [at for at, flag in enumerate(seeded) if flag])
@@ -69,10 +65,10 @@ class _Replay(torch.autograd.Function):
                 found, recording.seeded_instead = recording.backward(step.batch.sizes, seeds), []
             elif is_held and not stopped:
                 recording.seeded_instead.append(seeded)
-            if is_held and not keeps_graph:
+            if is_held and not is_kept:
                 recording.holder = nobody
         found = recompute(step, at_inputs(stopped), seeds) if found is None else found
-        if not keeps_graph:
+        if not is_kept:
             step.spend(started)
         return None, *found
 

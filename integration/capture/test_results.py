@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import dgl_hip_ops
+from dgl_hip_ops.fusion import scope
 from integration.capture.helpers import (
     Model,
     convolve,
@@ -210,3 +211,20 @@ def test_fused_layers_and_edge_values_that_are_returned(device, monkeypatch):
     monkeypatch.setattr("dgl_hip_ops.fusion.scope.is_worthwhile", lambda _: True)
     model = Model(forward, attend=dgl.nn.GATv2Conv(4, 2, 2))
     assert train_both(model, molecules(device), device).replays == 3
+
+
+def test_a_replay_of_the_kernels_on_a_batch_of_graphs(kernel_device, launched):
+    test_batch_normalisation_of_nodes_edges_and_graphs(kernel_device)
+    assert {"pad", "spmm", "batch_norm_apply", "batch_norm_gradient"} <= launched
+
+
+def test_a_replay_of_the_kernels_on_sampled_blocks(kernel_device, launched):
+    test_sampled_blocks_with_a_short_and_an_empty_batch(kernel_device, lambda: dgl.nn.SAGEConv(4, 4, "mean"))
+    assert {"pad", "spmm", "clear_rows"} <= launched
+
+
+def test_a_replay_of_fused_kernels(kernel_device, launched, monkeypatch):
+    monkeypatch.setattr(scope, "is_worthwhile", lambda relation: True)
+    model = Model(lambda m, g, x: m.conv(g, x), conv=dgl.nn.GATv2Conv(4, 4, 2))
+    assert train_both(model, molecules(kernel_device, [5] * 5), kernel_device).replays == 2
+    assert "fused_messages" in launched

@@ -18,6 +18,7 @@ from dgl_hip_ops.primitives.fused_messages import reference
 from integration.fusion.test_hazards import Cube
 from integration.helpers import assert_same, random_graph
 from integration.test_compilers import ours
+from tests.support.tools import needs_jit_trace
 
 NODES, EDGES = 30, 400
 
@@ -242,6 +243,7 @@ def test_what_our_operators_call_does_not_end_the_fusing(monkeypatch, log):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_jit_trace
 def test_a_gradient_through_torchscript(log):
     def program(g):
         traced = torch.jit.trace(lambda value: value.sin() * value, torch.ones(1, device=g.device))

@@ -65,6 +65,15 @@ def test_outputs_and_gradients_match_stock(device, make, call):
     assert_same(actual, outputs_and_gradients(layer, call, g, *features), device, 2e-4)
 
 
+ON_KERNELS = [*among_all("GATv2Conv", "GINEConv"), (lambda: nn.EdgeConv(D, 3), nodes)]
+
+
+@pytest.mark.parametrize(("make", "call"), ON_KERNELS, ids=[type(make()).__name__ for make, _ in ON_KERNELS])
+def test_the_fused_kernels_match_stock(kernel_device, launched, make, call):
+    test_outputs_and_gradients_match_stock(kernel_device, make, call)
+    assert "fused_messages" in launched
+
+
 @each_layer
 def test_second_derivatives_match_the_unfused(device, make, call, monkeypatch):
     """Stock's are wrong for a softmax."""

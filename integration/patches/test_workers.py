@@ -85,7 +85,7 @@ def test_spawned_workers_draw_what_forked_ones_do(tmp_path):
     (tmp_path / "program.py").write_text("""import dgl_hip_ops, dgl
 dgl.seed(5)
 if __name__ == "__main__":
-    from integration.test_workers import two_epochs
+    from integration.patches.test_workers import two_epochs
     print(two_epochs(1, multiprocessing_context="spawn") == two_epochs(1, multiprocessing_context="fork"))""")
     assert python(tmp_path / "program.py").stdout.split() == ["True"]
 
@@ -225,7 +225,7 @@ def test_workers_take_a_pinned_graph_for_a_plain_one(device):
 @pytest.mark.gpu
 def test_cpu_data_leaves_the_gpu_closed_and_workers_run_after_its_use():
     code = """import dgl_hip_ops, dgl, torch
-from integration.test_workers import random_graph, star, use_cpu_data
+from integration.patches.test_workers import random_graph, star, use_cpu_data
 use_cpu_data(random_graph(), 0)
 print(torch.cuda.is_initialized())
 dgl.ops.copy_u_sum(star(1, "cuda"), torch.ones(2, device="cuda"))

@@ -8,7 +8,8 @@ from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
 import pytest
 import torch
 
-from dgl_hip_ops import switch, versions
+import dgl_hip_ops_hook
+from dgl_hip_ops import versions
 from dgl_hip_ops.cli.setups import Setup, problems
 
 AMD = Setup(
@@ -75,7 +76,7 @@ def import_dgl(monkeypatch, tmp_path):
     """Imports DGL from an empty folder, where a test may put one."""
     monkeypatch.delitem(sys.modules, "dgl", raising=False)
     monkeypatch.setattr(sys, "path", [str(tmp_path), os.path.dirname(os.__file__)])
-    monkeypatch.setattr(sys, "meta_path", [switch._after_dgl, BuiltinImporter, FrozenImporter, PathFinder])
+    monkeypatch.setattr(sys, "meta_path", [dgl_hip_ops_hook._Finder, BuiltinImporter, FrozenImporter, PathFinder])
     return lambda: __import__("dgl")
 
 

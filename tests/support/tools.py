@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[2]
 COMMIT = subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True, text=True).stdout
@@ -25,3 +26,6 @@ def sample(choices, purpose, one_in):
     if os.environ.get("COMPILE_ALL"):
         return choices
     return random.Random(COMMIT + purpose).sample(choices, math.ceil(len(choices) / one_in))
+
+
+needs_jit_trace = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")

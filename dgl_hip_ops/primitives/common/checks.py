@@ -94,6 +94,11 @@ def as_edge_values(name: str, values: Tensor, edges: int, dtypes: Collection[tor
     return values if is_ready else values.detach().contiguous().view(edges)
 
 
+def are_weights(values: Tensor) -> Tensor:
+    """Which of the values may be weights: those that are finite and not negative."""
+    return (values >= 0) & values.isfinite()
+
+
 def check_weights(name: str, weights: Tensor) -> None:
     """Raises for a negative or non-finite one of (edges,) weights. It reads them all, and waits.
 
@@ -101,6 +106,6 @@ def check_weights(name: str, weights: Tensor) -> None:
     """
     if weights.dtype in (torch.bool, torch.uint8):
         return
-    if len(bad := (~((weights >= 0) & weights.isfinite())).nonzero()):
+    if len(bad := (~are_weights(weights)).nonzero()):
         edge = int(bad[0])
         raise InputError(f"{name} must be finite and not negative, but is {weights[edge].item()} for edge {edge}")

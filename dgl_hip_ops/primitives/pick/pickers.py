@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import BadValuesError
+from dgl_hip_ops.primitives.common.checks import are_weights
 from dgl_hip_ops.primitives.common.random import below, derive, uniform_positions, unit
 from dgl_hip_ops.primitives.offsets import running_sum
 from dgl_hip_ops.primitives.pick import Candidates, Picker, ragged
@@ -66,7 +67,7 @@ def weighted(weights: Tensor, fanout: int, replace: bool) -> Picker:
 
     def count(candidates: Candidates) -> Tensor:
         values, positive = read(candidates)
-        if not bool(((values >= 0) & values.isfinite()).all()):
+        if not are_weights(values).all():
             raise BadValuesError
         return _capped(positive, fanout, replace)
 

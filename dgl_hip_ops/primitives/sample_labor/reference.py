@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import BadValuesError
+from dgl_hip_ops.primitives.common.checks import are_weights
 from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.common.sparse import Csr
 from dgl_hip_ops.primitives.sample_labor.definitions import LaborPicks, run_rounds
@@ -57,7 +58,7 @@ def sample_labor(
     """Samples by LABOR in torch. The package's `sample_labor` describes the arguments."""
     every = whole_rows(csr, rows, "nodes")
     found = torch.ones_like(every.cols, dtype=torch.float64) if weights is None else weights[every.edge_ids].double()
-    if not bool(((found >= 0) & found.isfinite()).all()):
+    if not are_weights(found).all():
         raise BadValuesError
     near = _Neighborhoods(every.offsets.diff(), every.cols, found, fanout)
     run_rounds(rounds, near.one_round)

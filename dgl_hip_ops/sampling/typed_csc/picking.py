@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.primitives import sample_weighted
-from dgl_hip_ops.primitives.common.checks import as_fanout, check_weights
+from dgl_hip_ops.primitives.common.checks import are_weights, as_fanout, check_weights
 from dgl_hip_ops.primitives.common.keys import next_key
 from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.common.sparse import Csr
@@ -65,7 +65,7 @@ def sample(
 
 def _checked_weights(weights: Tensor, edge_ids: Tensor) -> Tensor:
     found = weights[edge_ids]
-    if not bool(((found >= 0) & found.isfinite()).all()):
+    if not are_weights(found).all():
         check_weights("a weight", weights)
     return found
 
