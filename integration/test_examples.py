@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from dgl_hip_ops.cli import dataset
-from integration.examples import full_graph, gin, graphsage, link_prediction, pyg_graphsage, rgcn
+from integration.examples import full_graph, gin, graphsage, link_prediction, rgcn
 from integration.helpers import python
+from tests.support.tools import needs_pyg
 
 
 @pytest.fixture
@@ -27,12 +28,18 @@ def nodes_file(tmp_path):
         (graphsage, ["--graph", "host"], 0.9),
         (full_graph, ["--model", "gcn", "--steps", "100"], 0.9),
         (full_graph, ["--model", "gat"], 0.9),
-        (pyg_graphsage, [], 0.9),
         (link_prediction, [], 0.62),  # two edges in five are random, which caps it at 0.725
     ],
 )
 def test_on_a_graph_of_communities(device, nodes_file, example, options, least):
     assert example.main([nodes_file, "--device", str(device), "--steps", "40", *options]) > least
+
+
+@needs_pyg
+def test_pyg_on_a_graph_of_communities(device, nodes_file):
+    from integration.examples import pyg_graphsage
+
+    test_on_a_graph_of_communities(device, nodes_file, pyg_graphsage, [], 0.9)
 
 
 def test_rgcn(device, tmp_path):

@@ -56,10 +56,25 @@ def power(x: Term, exponent: Any) -> Term | None:
     return {1: x, 2: x * x, 3: x * x * x, -1: inverse, -2: inverse * inverse, 0.5: root, -0.5: 1 / root}.get(exponent)
 
 
+def _clamp_includes_bounds() -> bool:
+    """Whether a value at a bound gets the whole gradient. In later torches it gets none, or half beside a tensor."""
+    with torch.inference_mode(False), torch.enable_grad():
+        one = torch.ones((), device="cpu", requires_grad=True)
+        node: Any = one.clamp(1).grad_fn
+    return bool(node(one))  # autograd's engine would start threads, after which no process can fork
+
+
+_CLAMP_INCLUDES_BOUNDS = _clamp_includes_bounds()
+_LOWER_BOUNDS, _UPPER_BOUNDS = ("clamp_min", "above", "maximum"), ("clamp_max", "below", "minimum")
+
+
 def clamp(x: Term, min: Operand | None = None, max: Operand | None = None) -> Term:
     """x limited to the bounds that are given. Its gradients are torch's unless both bounds are tensors."""
-    x = x if min is None else apply("clamp_min", x, min)
-    return x if max is None else apply("clamp_max", x, max)
+    for bound, (inclusive, exclusive, shared) in ((min, _LOWER_BOUNDS), (max, _UPPER_BOUNDS)):
+        if bound is not None:
+            is_number = not isinstance(bound, Term) or bound.op == "number"
+            x = apply(inclusive if _CLAMP_INCLUDES_BOUNDS else exclusive if is_number else shared, x, bound)
+    return x
 
 
 def _hardtanh(x: Term, min_val: Operand = -1, max_val: Operand = 1) -> Term:

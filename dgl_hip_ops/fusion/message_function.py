@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from torch import Tensor
+from torch.autograd.function import FunctionMeta
 
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value, turn_real
@@ -41,13 +42,14 @@ def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any
             outer(frame, event, function)
         if event == "call":
             cause = frame.f_globals.get("__name__", "")
-            if not (
-                _sets_data(frame.f_code)
-                if _package(frame) not in _LIBRARIES
-                else cause.startswith(CALLS_WITHOUT_ASKING)
-            ):
+            is_users = _package(frame) not in _LIBRARIES
+            if not (_sets_data(frame.f_code) if is_users else cause.startswith(CALLS_WITHOUT_ASKING)):
                 return
-        elif event != "c_call" or (cause := function.__module__) in _ASKS or _package(frame) in _LIBRARIES:
+        elif event != "c_call":
+            return
+        elif isinstance(function.__self__, FunctionMeta):  # in later torches, a custom function's `apply` is in C
+            cause = function.__self__.__name__
+        elif (cause := function.__module__) in _ASKS or _package(frame) in _LIBRARIES:
             return
         if _is_in_an_operator(frame):
             return

@@ -67,6 +67,8 @@ PRIMITIVES = {
     ),
     "clamp_min": Primitive(torch.maximum, _AT_LEAST, lambda g, y, x, b: (where(b <= x, g, 0), where(x < b, g, 0))),
     "clamp_max": Primitive(torch.minimum, _AT_MOST, lambda g, y, x, b: (where(x <= b, g, 0), where(x > b, g, 0))),
+    "above": Primitive(torch.maximum, _AT_LEAST, lambda g, y, x, b: (where(b < x, g, 0), where(x <= b, g, 0))),
+    "below": Primitive(torch.minimum, _AT_MOST, lambda g, y, x, b: (where(x < b, g, 0), where(b <= x, g, 0))),
     "maximum": Primitive(torch.maximum, _AT_LEAST, lambda g, y, a, b: _of_the_greater(g, a, b)),
     "minimum": Primitive(torch.minimum, _AT_MOST, lambda g, y, a, b: _of_the_greater(g, b, a)),
     "abs": Primitive(torch.abs, "fabs({})", lambda g, y, x: (g * ((x > 0) - (x < 0)),)),
