@@ -8,10 +8,13 @@ import torch
 from dgl import nn
 from torch.autograd import forward_ad
 
+from dgl_hip_ops.fusion.messages import pass_messages
 from dgl_hip_ops.graph.formats.named import checked_relation
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.plugin.bridge import transfer
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 from integration.helpers import assert_same, random_graph
 from integration.patches.test_layers import LAYERS, D, E, N, outputs_and_gradients
 from tests.support.device import accelerator
@@ -55,6 +58,18 @@ def test_every_layer_compiles(make, call, monkeypatch):
     compiled.compile(backend="aot_eager")
     actual = outputs_and_gradients(compiled, call, ours(g), *features)
     assert_same(actual, outputs_and_gradients(layer, call, g, *features), None, 2e-3)
+
+
+def test_a_message_whose_targets_become_symbolic_gets_its_formats():
+    """After a graph break, the function that takes the message is compiled by itself, for several messages."""
+    g, x = ours(random_graph()), torch.randn(30, 4)
+    compiled, relation = torch.compile(pass_messages, backend="aot_eager"), g._graph.graph.relations[0]
+    for message in (Message("copy", SRC, EDGE, EDGE), Message("copy", SRC, EDGE, DST, "mean")):
+        actual, expected = (
+            with_gradient(lambda x, run=run, message=message: run(relation, message, x, None), x.to(g.device))
+            for run in (compiled, pass_messages)
+        )
+        assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("layout", ["coo", "csc"])

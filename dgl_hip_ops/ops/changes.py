@@ -23,6 +23,15 @@ _check_unchanged.register_fake(lambda arrays, copies: None)
 torch.fx.has_side_effect(torch.ops.dgl_hip_ops.check_unchanged.default)  # or it would be dropped as unused
 
 
+@torch.library.custom_op("dgl_hip_ops::copy_to_keep", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def _copy_to_keep(ids: Tensor) -> Tensor:
+    """Copies in compiled code. An ordinary clone would lie in a GPU graph's memory, which the next call reuses."""
+    return copies_of([ids])[0]
+
+
+_copy_to_keep.register_fake(lambda ids: ids.new_empty(ids.shape))
+
+
 class Watch:
     """Watches arrays from the moment when they were checked."""
 
@@ -42,7 +51,9 @@ class Watch:
         if not by_value or is_capturing(device):
             return False
         if self._copies is None:
-            self._copies = Shared(copies_of(arrays), device)
+            self._copies = Shared(
+                [_copy_to_keep(x) for x in arrays] if is_dynamo_compiling() else copies_of(arrays), device
+            )
         elif is_dynamo_compiling():
             _check_unchanged(arrays, self._copies.get())
         elif not is_fixed:

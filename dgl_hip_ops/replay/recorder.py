@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from dgl_hip_ops import torch_compat
-from dgl_hip_ops.errors import CannotReplayError
+from dgl_hip_ops.errors import CannotReplayError, is_set
 from dgl_hip_ops.replay.causes import model_line
 from dgl_hip_ops.runtime.streams import new_stream
 from dgl_hip_ops.versions import release
@@ -37,6 +37,8 @@ class Recorder:
         """Raises where GPU graphs cannot be trusted. It does not touch the GPU."""
         if torch.version.hip and release(torch.version.hip) == (7, 0):
             raise CannotReplayError("ROCm 7.0 can leave stale bytes where a replay sets memory (use a later ROCm)")
+        if is_set("PYTORCH_NO_CUDA_MEMORY_CACHING"):
+            raise CannotReplayError("a GPU graph needs torch's memory pool (unset PYTORCH_NO_CUDA_MEMORY_CACHING)")
 
     @contextlib.contextmanager
     def warming_up(self) -> Iterator[list[str]]:

@@ -43,3 +43,8 @@ def test_rocm_7_0_is_named_and_is_no_fault(gpu, monkeypatch):
     outcome = replay_check.check_replays(gpu)
     assert outcome.startswith("not used, since ROCm 7.0")
     assert doctor._is_sound({"checks": {"spmm": OK, "GPU graphs": outcome}})
+
+
+def test_a_process_without_torchs_memory_pool_is_no_fault(gpu, monkeypatch):
+    monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
+    assert replay_check.check_replays(gpu).startswith("not used, since a GPU graph needs torch's memory pool")

@@ -2,13 +2,14 @@
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.primitives.binary_reduce import gradient  # noqa: F401 (registers the gradients)
 from dgl_hip_ops.primitives.common.checks import check_features
 from dgl_hip_ops.primitives.common.library import may_need_gradient
 from dgl_hip_ops.primitives.common.message import MAX_WIDTH, Message, message_shape
-from dgl_hip_ops.primitives.common.sparse import EDGE, MAX_COUNT, SRC, Formats
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, MAX_COUNT, SRC, Formats
 from dgl_hip_ops.primitives.sddmm import sddmm
 from dgl_hip_ops.primitives.spmm import spmm, spmm_argmax
 
@@ -42,6 +43,8 @@ def targets_written(lhs: Tensor, rhs: Tensor | None, message: Message) -> list[i
         targets.append(message.lhs_target)
     if rhs is not None and rhs.requires_grad and torch.is_grad_enabled():
         targets.append(message.rhs_target)
+    if is_dynamo_compiling():  # it may make the numbers symbolic, and some versions then find none of them in a list
+        targets = [(SRC, DST, EDGE)[target] for target in targets]
     selects_sources = SRC in targets and message.reduce in ("max", "min")
     return [*targets, EDGE] if message.op == "dot" or message.reduce == "prod" or selects_sources else targets
 
