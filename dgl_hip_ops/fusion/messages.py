@@ -8,6 +8,7 @@ from torch import Tensor
 from dgl_hip_ops.fusion import budget, compute, rules, scope
 from dgl_hip_ops.fusion.deferred import Deferred, defer, open_value, real
 from dgl_hip_ops.fusion.formulas import Call
+from dgl_hip_ops.fusion.message_function import caller_sets_data
 from dgl_hip_ops.fusion.value import Value, borrowed, reshaped, snapshot
 from dgl_hip_ops.graph import messages
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
@@ -24,7 +25,10 @@ _CALLS = {
 
 def defers(relation: Adjacency) -> bool:
     """Whether a new value on these edges stays an expression, also outside an update_all."""
-    return not scope.is_default() and scope.mode_for(relation) in (scope.Mode.LAYER, scope.Mode.EVERYWHERE)
+    if scope.is_default():
+        return False
+    mode = scope.mode_for(relation)
+    return mode is scope.Mode.LAYER or (mode is scope.Mode.EVERYWHERE and not caller_sets_data())
 
 
 def _value_on(relation: Adjacency, x: Any) -> Value | None:

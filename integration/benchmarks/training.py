@@ -60,7 +60,7 @@ def captured_trainer(program, device, notes):
 
     call = capture(program.model)
     train, tally = trainer(program, call, device), replayer_of(call).tally
-    while tally.calls < WARM_CALLS and not tally.causes:
+    while tally.calls < (min(WARM_CALLS, 10) if tally.causes else WARM_CALLS):  # one that steps aside settles sooner
         train()
     notes["replays"] = tally.replays > 0 and not tally.causes
     # A replay draws other dropout masks than the plain model.

@@ -83,6 +83,13 @@ def torchscript_and_torch_func(g, x):
 
 
 @case
+def given_as_data(g, x):
+    kept = torch.empty(0, device=g.device)
+    kept.data = on_edges(g, x)
+    return total(g, kept) * x
+
+
+@case
 def hooks(g, x):
     value, module = on_edges(g, x), torch.nn.Sigmoid()
     value.register_hook(lambda gradient: gradient * 3)
