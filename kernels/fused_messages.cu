@@ -1,5 +1,5 @@
 // Fused messages: computes an expression on each edge in registers, and reduces it into the edge's row
-// or stores it. The expression is spliced in by operators/fused_messages/source.py.
+// or stores it. The expression is spliced in by primitives/fused_messages/source.py.
 //
 // Threads map to rows as in spmm.cu, and to features as shares.cuh describes. The chunks of a long row
 // leave their states in `chunk_states`, to be merged in order. There are no atomics, so the result is

@@ -5,7 +5,7 @@
 // Parameters: JOBS.
 #include "threads.cuh"
 
-// operators/pad.py says what each puts in the spare rows.
+// primitives/pad.py says what each puts in the spare rows.
 enum Rule : i64 { ZEROS, IDS, OFFSETS, LENGTHS };
 
 struct Job {

@@ -14,7 +14,7 @@
 // takes no memory, and each kernel draws its pick again. Picks by weight are always stored.
 //
 // Parameters: index_t, table_key_t, weight_t, STORES_PICKS, OUTPUTS (a multiple of 3).
-// operators/sample_hops/plan.py fills the structs below.
+// primitives/sample_hops/plan.py fills the structs below.
 #include "id_table.cuh"
 #include "search.cuh"
 #include "weighted_pick.cuh"

@@ -96,7 +96,7 @@ struct LaneGroups {
   }
 };
 
-// How one launch deals out a matrix. operators/common/lane_groups.py chooses it.
+// How one launch deals out a matrix. primitives/common/lane_groups.py chooses it.
 struct RowLayout {
   i64 num_rows, nnz;
   i64 lane_bits, slice_bits, chunk_bits, num_chunks, spread_bits;

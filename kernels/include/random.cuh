@@ -1,4 +1,4 @@
-// Counter-based random numbers and uniform picks. operators/common/random.py gives the same bits.
+// Counter-based random numbers and uniform picks. primitives/common/random.py gives the same bits.
 //
 // A number depends on a chain of keys alone (seed, call, relation, row position, draw), never on
 // the shape of a launch.
