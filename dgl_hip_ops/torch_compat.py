@@ -172,7 +172,8 @@ def is_below_autograd() -> bool:
 # Subclasses and dispatch modes
 
 make_wrapper_subclass = _find(FUSION, "torch:Tensor._make_wrapper_subclass")
-forbid_data_pointer = _find(FUSION, "torch._C:_set_throw_on_mutable_data_ptr")
+_forbid_writes = _find(FUSION, "torch._C:_set_throw_on_mutable_data_ptr")
+_forbid_access = _of_gpu_builds(FUSION, "torch._C:_set_storage_data_ptr_access_error_msg", lambda *_: None)
 swap_contents = _find(FUSION, "torch._C:_swap_tensor_impl")
 without_subclass_functions = _find(FUSION, "torch._C:DisableTorchFunctionSubclass")
 without_torch_functions = _find(CAPTURE, "torch._C:DisableTorchFunction")
@@ -183,6 +184,15 @@ current_dispatch_mode = _find(DISPATCH_MODES, "torch.utils._python_dispatch:_get
 without_dispatch_modes = _find(
     DISPATCH_MODES, "torch.utils._python_dispatch:_disable_current_modes", contextlib.nullcontext
 )
+
+
+def forbid_access(tensor: Tensor, message: str) -> None:
+    """Makes any use of a tensor's memory raise, through whatever shares it. A CPU build can refuse only writes."""
+    _forbid_writes(tensor)
+    if has(LARGE_TABLES):  # which shares the name of a storage's handle
+        with without_subclass_functions():
+            _forbid_access(storage_handle(tensor.untyped_storage()), message)
+
 
 # A torch without torch.jit.trace has nothing to ask.
 _TRACER = ("torch._C:_is_tracing", "torch._C:_get_tracing_state", "torch._C:_set_tracing_state")

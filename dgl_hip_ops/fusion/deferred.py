@@ -16,7 +16,7 @@ from dgl_hip_ops.fusion.rules import RULES
 from dgl_hip_ops.fusion.value import Value, walk
 from dgl_hip_ops.runtime.streams import Shared
 from dgl_hip_ops.torch_compat import (
-    forbid_data_pointer,
+    forbid_access,
     hide_from_dynamo,
     is_transformed,
     make_wrapper_subclass,
@@ -30,6 +30,7 @@ from dgl_hip_ops.torch_compat import (
 Result = TypeVar("Result")
 
 _MAX_HEIGHT = 48  # a longer chain is computed in parts, since Python's stack is finite
+_NO_MEMORY = "Cannot access data pointer of an edge value that dgl_hip_ops.fuse() deferred. Use value.contiguous()."
 
 _FORM = "shape ndim dtype device layout is_cuda is_cpu is_meta is_sparse is_nested is_quantized requires_grad"
 _NEEDS_NO_DATA = {
@@ -76,7 +77,7 @@ class Deferred(Tensor):
 
 def _without_memory(value: Value) -> Tensor:
     made = make_wrapper_subclass(Deferred, value.full_shape, dtype=value.dtype, device=value.relation.device)
-    forbid_data_pointer(made)  # an extension would otherwise launch on a null pointer
+    forbid_access(made, _NO_MEMORY)  # an extension, or `x.data = made`, would otherwise use a null pointer
     return made
 
 

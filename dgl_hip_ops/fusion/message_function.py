@@ -8,7 +8,6 @@ starts, every deferred tensor becomes real. So does each that outlives the funct
 import dis
 import functools
 import sys
-import traceback
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
@@ -63,16 +62,6 @@ def _watch(outer: Callable[..., object] | None) -> Callable[[FrameType, str, Any
 
 def _package(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "__main__").partition(".")[0]
-
-
-def caller_sets_data() -> bool:
-    """Whether any user's function that is running, up to the nearest module's `forward`, sets a tensor's `data`."""
-    for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        if _package(frame) not in _LIBRARIES and _sets_data(frame.f_code):
-            return True
-        if frame.f_code.co_name == "forward":
-            break
-    return False
 
 
 def _is_in_an_operator(frame: FrameType | None) -> bool:

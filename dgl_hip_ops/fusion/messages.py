@@ -8,7 +8,6 @@ from torch import Tensor
 from dgl_hip_ops.fusion import budget, compute, rules, scope
 from dgl_hip_ops.fusion.deferred import Deferred, defer, open_value, real
 from dgl_hip_ops.fusion.formulas import Call
-from dgl_hip_ops.fusion.message_function import caller_sets_data
 from dgl_hip_ops.fusion.value import Value, borrowed, reshaped, snapshot
 from dgl_hip_ops.graph import messages
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
@@ -25,10 +24,7 @@ _CALLS = {
 
 def defers(relation: Adjacency) -> bool:
     """Whether a new value on these edges stays an expression, also outside an update_all."""
-    if scope.is_default():
-        return False
-    mode = scope.mode_for(relation)
-    return mode is scope.Mode.LAYER or (mode is scope.Mode.EVERYWHERE and not caller_sets_data())
+    return not scope.is_default() and scope.mode_for(relation) in (scope.Mode.LAYER, scope.Mode.EVERYWHERE)
 
 
 def _value_on(relation: Adjacency, x: Any) -> Value | None:
@@ -46,6 +42,14 @@ def _binary(op: str, lhs: Value, rhs: Value) -> Value:
     return rules.summed(product, 1, True, lhs.dtype) if sums else product
 
 
+def _would_keep_a_wide_copy(op: str, given: list[tuple[Tensor, int]]) -> bool:
+    """Whether a product's backward pass would hold a copy of an edge feature that is as large as the product."""
+    if op not in ("mul", "div", "dot") or not torch.is_grad_enabled() or scope.mode() is scope.Mode.LAYER:
+        return False
+    widest = max([x.shape[1:].numel() for x, _ in given])
+    return widest > 1 and any([target == EDGE and x.shape[1:].numel() == widest for x, target in given])
+
+
 def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor | None:
     """Defers a message or fuses it into its reduction. None if the operator is to run on real tensors."""
     to_edges, is_compared = message.out_target == EDGE, message.reduce in ("max", "min")
@@ -56,6 +60,8 @@ def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | Non
         return None
     if is_compared and message.op in ("mul", "div", "dot"):
         return None  # torch's product would give the edges that lose 0 times the other factor, and DGL's gives 0
+    if to_edges and not any(opened) and _would_keep_a_wide_copy(message.op, given):
+        return None
     values = [
         value or (snapshot if to_edges else borrowed)(real(x, message.op), target, relation)
         for value, (x, target) in zip(opened, given, strict=True)

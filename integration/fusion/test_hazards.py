@@ -83,13 +83,6 @@ def torchscript_and_torch_func(g, x):
 
 
 @case
-def given_as_data(g, x):
-    kept = torch.empty(0, device=g.device)
-    kept.data = on_edges(g, x)
-    return total(g, kept) * x
-
-
-@case
 def hooks(g, x):
     value, module = on_edges(g, x), torch.nn.Sigmoid()
     value.register_hook(lambda gradient: gradient * 3)
@@ -319,3 +312,13 @@ def test_a_recording_replays_with_new_features_and_masks(g):
         recording.replay()
         torch.manual_seed(seed)
         assert_same(out, layer(g, x))
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="a CPU build of torch cannot forbid reading")
+def test_a_value_that_is_given_as_data_raises_when_it_is_read():
+    g = ours(random_graph())
+    kept = torch.empty(0, device=g.device)
+    with fuse():
+        kept.data = on_edges(g, g.ndata["x"])
+    with pytest.raises(RuntimeError, match=r"value\.contiguous"):
+        kept.sum()

@@ -82,3 +82,15 @@ def test_many_wide_products(name, log):
     }
     assert_no_larger(g, messages[name], False)
     assert log()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_built_in_products_keep_no_copies_of_an_edge_feature():
+    g = ours(dgl.rand_graph(NODES, EDGES))
+    x, e = torch.randn(NODES, WIDTH, device=g.device, requires_grad=True), torch.randn(EDGES, WIDTH, device=g.device)
+
+    def program():
+        dgl.ops.copy_e_sum(g, sum(dgl.ops.u_mul_e(g, x, e) for _ in range(TERMS)))
+
+    program()
+    assert peak_bytes(fuse()(program), g.device) <= 1.4 * peak_bytes(program, g.device)
