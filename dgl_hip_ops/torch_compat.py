@@ -255,13 +255,13 @@ CALL_WRAPPERS = ("torch.overrides", "torch._tensor", "torch._compile", "torch._d
 DYNAMO, DYNAMO_ENTRY = "torch._dynamo", ("torch._dynamo.convert_frame", "_compile")
 
 _FRAMES = [f"torch._C:_dynamo.eval_frame.{x}" for x in ("set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction")]
-_can_skip_frames = all([_is_there(SHORTCUTS, name) for name in _FRAMES])
+_frame_hooks = list(map(resolve, _FRAMES)) if all([_is_there(SHORTCUTS, name) for name in _FRAMES]) else []
 
 
 def skip_frames(function: Callable[..., Any]) -> None:
     """Keeps torch.compile from starting on a function's frames, or on those that it calls."""
-    if _can_skip_frames:
-        set_strategy, strategy, action = map(resolve, _FRAMES)
+    if _frame_hooks:
+        set_strategy, strategy, action = _frame_hooks
         set_strategy(function.__code__, strategy(action.SKIP, action.SKIP))
 
 
@@ -275,7 +275,7 @@ def _disabled_once_compiling(function: Any) -> Any:
 
 def hide_from_dynamo(function: Function) -> Function:
     """As torch.compiler.disable, but in place, so it costs a call nothing and does not import the compiler."""
-    if not _can_skip_frames:
+    if not _frame_hooks:
         return _disabled_once_compiling(function)
     skip_frames(function)
     vars(function)["_torchdynamo_disable"] = True

@@ -6,13 +6,11 @@ from torch import Tensor
 
 from dgl_hip_ops.primitives.common.sparse import Formats
 from dgl_hip_ops.replay.padding import Padding
-from dgl_hip_ops.replay.rules.table import Operation, rule
+from dgl_hip_ops.replay.rules.table import Operation, as_it_is, rule
 
-
-@rule("degrees divide_by_degrees coo_to_csr csr_transpose compress_rows expand_rows in_edge_order")
-@rule("group_by_type segment_product masked_batch_norm")
-def _keeps_spare_rows_apart(padding: Padding, operation: Operation) -> Any:
-    return operation.run()
+# These keep spare rows apart.
+rule("degrees divide_by_degrees coo_to_csr csr_transpose compress_rows expand_rows in_edge_order")(as_it_is)
+rule("group_by_type segment_product masked_batch_norm")(as_it_is)
 
 
 @rule("spmm spmm_argmax sddmm edge_softmax edge_softmax_gradient weighted_sum_gradients max_gradient fused_messages")

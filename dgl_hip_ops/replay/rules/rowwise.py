@@ -7,12 +7,13 @@ from torch import Tensor
 
 from dgl_hip_ops.replay.axes import is_prefix
 from dgl_hip_ops.replay.padding import Padding
-from dgl_hip_ops.replay.rules.table import Operation, rule
+from dgl_hip_ops.replay.rules.table import Operation, as_it_is, rule
 
 _NONE = 0  # the code of a loss that is not reduced
 
 
-@rule(
+# These are pointwise, or only make a tensor.
+rule(
     "clone copy _to_copy fill zero lift_fresh lift_fresh_copy where masked_fill floor_divide rsub complex polar "
     "empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full new_empty_strided "
     "empty zeros ones full eye empty_strided empty_permuted _efficientzerotensor "
@@ -22,9 +23,7 @@ _NONE = 0  # the code of a loss that is not reduced
     "hardshrink_backward hardtanh_backward hardsigmoid_backward hardswish_backward threshold_backward "
     "log_sigmoid_backward _prelu_kernel_backward native_dropout native_dropout_backward _masked_scale "
     "_thnn_fused_lstm_cell _thnn_fused_gru_cell"
-)
-def _pointwise(padding: Padding, operation: Operation) -> Any:
-    return operation.run()
+)(as_it_is)
 
 
 @rule("bernoulli")

@@ -5,14 +5,13 @@ from typing import Any
 
 from dgl_hip_ops.replay.axes import Axis, Rows, is_padded, is_prefix, joined, length_of, parts_of, product
 from dgl_hip_ops.replay.padding import Padding
-from dgl_hip_ops.replay.rules.table import Operation, rule
+from dgl_hip_ops.replay.rules.table import Operation, as_it_is, rule
 
 _END = 2**62  # an end from here on means the whole axis
 
 
-@rule("t transpose permute unsqueeze expand detach alias view_as_real view_as_complex _conj _neg_view")
-def _moves_axes(padding: Padding, operation: Operation) -> Any:
-    return operation.run()
+# These move whole axes.
+rule("t transpose permute unsqueeze stack expand detach alias view_as_real view_as_complex _conj _neg_view")(as_it_is)
 
 
 @rule("squeeze")
@@ -67,12 +66,10 @@ def _diagonal(padding: Padding, operation: Operation) -> Any:
 @rule("arange")
 def _arange(padding: Padding, operation: Operation) -> Any:
     result = operation.run()
-    if (
-        not is_prefix(padding.proposed.get(len(result)) or padding.axis(len(result)))
-        or operation["start"] in padding.axes
-    ):
+    axis = padding.proposed.get(len(result)) or padding.axis(len(result))
+    if not is_prefix(axis) or operation["start"] in padding.axes:
         raise operation.refusal()
-    padding.register(padding.proposed.get(len(result)) or padding.axis(len(result)))
+    padding.register(axis)
     return result
 
 
@@ -82,11 +79,6 @@ def _cat(padding: Padding, operation: Operation) -> Any:
     parts = [padding.axis(x.shape[operation["dim"]]) for x in operation["tensors"] if x.ndim == result.ndim]
     padding.register(joined(parts))
     return result
-
-
-@rule("stack")
-def _stack(padding: Padding, operation: Operation) -> Any:
-    return operation.run()
 
 
 @rule("repeat")

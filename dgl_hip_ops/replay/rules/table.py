@@ -32,8 +32,7 @@ class Operation:
     @property
     def tensors(self) -> list[Tensor]:
         """The operation's tensor operands, the main one first."""
-        nested = [x if isinstance(x, list | tuple) else [x] for x in self.arguments.values()]
-        return [x for items in nested for x in items if isinstance(x, Tensor)]
+        return [x for value in self.arguments.values() for x in _as_list(value) if isinstance(x, Tensor)]
 
     def dims(self, name: str = "dim") -> list[int]:
         """The dimensions of the main operand that an argument names, from 0. None or an empty list names them all."""
@@ -66,8 +65,13 @@ def rule(names: str) -> Callable[[Rule], Rule]:
     return register
 
 
+def as_it_is(padding: Padding, operation: Operation) -> Any:
+    """The rule of an operation that needs no mask."""
+    return operation.run()
+
+
 def rule_for(operation: Operation) -> Rule | None:
     """The operation's rule, or None if it is not known to be safe."""
     is_pointwise = torch.Tag.pointwise in operation.tags
     name = operation.name if operation.name.endswith("__") else operation.name.removesuffix("_")
-    return _RULES.get(name, _RULES["clone"] if is_pointwise else None)
+    return _RULES.get(name, as_it_is if is_pointwise else None)
