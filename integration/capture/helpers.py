@@ -93,3 +93,7 @@ def trained(model, batches, device, step=plain_step, tolerance=2e-4):
 def train_both(*args, **options):
     """As `trained`, but returns what became of the captured model's calls."""
     return tally(trained(*args, **options))
+
+
+def dropping_out():
+    return convolve(lambda m, g, h: m.drop(h.tanh()), drop=nn.Dropout(0.5))
