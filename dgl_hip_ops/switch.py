@@ -1,4 +1,4 @@
-"""Turns the plugin on and off, whether or not DGL has been imported yet."""
+"""Turns the plugin on and off, whether or not DGL and PyTorch Geometric have been imported yet."""
 
 import importlib
 import os
@@ -13,9 +13,9 @@ from dgl_hip_ops import versions
 _PATCHING = "dgl_hip_ops.patching"
 
 
-def _patch_dgl() -> None:
+def _patch(package: str) -> None:
     versions.check_torch()
-    importlib.import_module("dgl_hip_ops.plugin.install")
+    importlib.import_module(f"dgl_hip_ops.{package}.install")
     importlib.import_module(_PATCHING).turn_on()
 
 
@@ -25,7 +25,7 @@ def _import_dgl(execute: Callable[[], None]) -> None:
     # Left to guess, DGL prints a notice and writes a file into the home directory.
     os.environ.setdefault("DGLBACKEND", "pytorch")
     execute()
-    _patch_dgl()
+    _patch("plugin")
 
 
 def _watch_dgl(spec: ModuleSpec | None) -> None:
@@ -36,12 +36,25 @@ def _watch_dgl(spec: ModuleSpec | None) -> None:
         raise ModuleNotFoundError(versions.NO_DGL_WHEEL, name="dgl")
 
 
+def _import_pyg(execute: Callable[[], None]) -> None:
+    execute()
+    _patch("pyg")
+
+
+def _watch_pyg(spec: ModuleSpec | None) -> None:
+    if spec is not None:
+        dgl_hip_ops_hook.around_execution(spec, _import_pyg)
+
+
 def enable() -> None:
     """Turns the plugin on, as importing dgl_hip_ops does."""
     dgl_import_repair.install()
     dgl_hip_ops_hook.watch("dgl", _watch_dgl)
+    dgl_hip_ops_hook.watch("torch_geometric", _watch_pyg)
     if "dgl" in sys.modules:
-        _patch_dgl()
+        _patch("plugin")
+    if "torch_geometric" in sys.modules:
+        _patch("pyg")
 
 
 def disable() -> None:
@@ -50,5 +63,6 @@ def disable() -> None:
     Move graphs to the CPU first: stock DGL cannot read ours.
     """
     dgl_hip_ops_hook.unwatch("dgl", _watch_dgl)
+    dgl_hip_ops_hook.unwatch("torch_geometric", _watch_pyg)
     if _PATCHING in sys.modules:
         sys.modules[_PATCHING].turn_off()

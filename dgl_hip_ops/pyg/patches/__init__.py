@@ -1,0 +1,1 @@
+"""The patches of PyTorch Geometric, by subject."""
