@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 
 import dgl_hip_ops_hook
 import dgl_import_repair
-from dgl_hip_ops import versions
+from dgl_hip_ops import extension_finder, versions
 
 _PATCHING = "dgl_hip_ops.patching"
 
@@ -37,7 +37,9 @@ def _watch_dgl(spec: ModuleSpec | None) -> None:
 
 
 def _import_pyg(execute: Callable[[], None]) -> None:
-    execute()
+    # PyG would use every extension that it finds, and some uses change results. Its patches choose instead.
+    with extension_finder.hidden():
+        execute()
     _patch("pyg")
 
 
@@ -46,11 +48,25 @@ def _watch_pyg(spec: ModuleSpec | None) -> None:
         dgl_hip_ops_hook.around_execution(spec, _import_pyg)
 
 
+def _import_pyg_lib(execute: Callable[[], None]) -> None:
+    _patch("extensions.pyg_lib")
+    execute()
+
+
+def _watch_pyg_lib(spec: ModuleSpec | None) -> None:
+    if spec is not None and extension_finder.is_ours(spec):
+        dgl_hip_ops_hook.around_execution(spec, _import_pyg_lib)
+
+
+_WATCHERS = {"dgl": _watch_dgl, "torch_geometric": _watch_pyg, "pyg_lib": _watch_pyg_lib}
+
+
 def enable() -> None:
     """Turns the plugin on, as importing dgl_hip_ops does."""
     dgl_import_repair.install()
-    dgl_hip_ops_hook.watch("dgl", _watch_dgl)
-    dgl_hip_ops_hook.watch("torch_geometric", _watch_pyg)
+    extension_finder.install()
+    for name, watcher in _WATCHERS.items():
+        dgl_hip_ops_hook.watch(name, watcher)
     if "dgl" in sys.modules:
         _patch("plugin")
     if "torch_geometric" in sys.modules:
@@ -58,11 +74,12 @@ def enable() -> None:
 
 
 def disable() -> None:
-    """Restores every patched name, those of GraphBolt and dgl.sparse too.
+    """Restores every patched name, those of GraphBolt and dgl.sparse too, and withdraws PyG's extensions.
 
     Move graphs to the CPU first: stock DGL cannot read ours.
     """
-    dgl_hip_ops_hook.unwatch("dgl", _watch_dgl)
-    dgl_hip_ops_hook.unwatch("torch_geometric", _watch_pyg)
+    extension_finder.uninstall()
+    for name, watcher in _WATCHERS.items():
+        dgl_hip_ops_hook.unwatch(name, watcher)
     if _PATCHING in sys.modules:
         sys.modules[_PATCHING].turn_off()

@@ -1,4 +1,4 @@
-"""Prints each way in which the patches do not fit the installed DGL: `python -m integration.drift`."""
+"""Prints each way in which the patches do not fit the installed DGL and PyG: `python -m integration.drift`."""
 
 import contextlib
 import functools
@@ -16,9 +16,9 @@ import dgl
 
 
 def all_patches():
-    """Loads the parts of DGL that load late, so that every patch is declared and applied."""
-    for part in ("dgl.sparse", "dgl.graphbolt"):
-        with contextlib.suppress(ImportError):  # this DGL lacks it, or we do not supply its library
+    """Loads PyG and the parts of DGL that load late, so that every patch is declared and applied."""
+    for part in ("dgl.sparse", "dgl.graphbolt", "torch_geometric"):
+        with contextlib.suppress(ImportError):  # it is not installed, or we do not supply its library
             dir(importlib.import_module(part))
     return patching.PATCHES
 
@@ -27,7 +27,7 @@ def _misfits(patch):
     try:
         module = importlib.import_module(patch.module)
     except ImportError as error:
-        if (error.name or "").partition(".")[0] == "dgl":  # and not a package that it needs
+        if (error.name or "").partition(".")[0] in ("dgl", "torch_geometric"):  # and not a package that it needs
             yield str(error)
         return
     if patch in patching.MISSES:

@@ -14,13 +14,13 @@ from tests.support.tools import ROOT
 PACKAGE = ROOT / "dgl_hip_ops"
 # A part may import itself and those on earlier lines.
 LAYERS = [
-    {"versions"},
+    {"versions", "extension_finder"},
     {"errors", "switch", "torch_compat", "__version__"},
     {"patching", "runtime", "round_trips"},
     {"primitives"},
     {"graph", "features"},
     {"sampling", "fusion"},
-    {"ops", "replay"},
+    {"ops", "replay", "extensions"},
     {"plugin", "pyg"},
     {"cli"},
     {"__init__", "__main__"},

@@ -23,6 +23,7 @@ _SECTIONS = {
     "GraphBolt": ("dgl.graphbolt", "torch:ops.graphbolt"),
     "The graph index": ("dgl.heterograph_index",),
     "Arrays, pinning and the rest of DGL": ("dgl",),
+    "PyTorch Geometric": ("torch_geometric", "torch:ops.pyg"),
     "torch": ("torch",),
 }
 _OPTIONAL = "torch.nn:Module.__call__"  # declared only under DGL_HIP_OPS_CAPTURE
