@@ -1,0 +1,90 @@
+"""Maps a bare `edge_index` to its relation, so that a graph is sorted once however many layers and steps use it.
+
+A tensor's identity only says where to look. What is found there is used only if a private copy of the ids equals the
+tensor, so no write is missed. Edges that come grouped by destination, as a sampler's do, need no mark: the pass that
+checks their range sees that, and they are then not sorted by that side.
+"""
+
+import collections
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric import EdgeIndex
+
+from dgl_hip_ops.graph.formats.adjacency import Adjacency, is_recording
+from dgl_hip_ops.graph.formats.checked import checked_coo
+from dgl_hip_ops.primitives.common.library import build_to_keep
+from dgl_hip_ops.primitives.validate import id_stats
+from dgl_hip_ops.runtime.streams import Shared
+
+_MAX_RELATIONS = 4  # of one list of edges, which may be used with several node counts and in both directions
+
+
+def _id_dtype(*counts: int) -> torch.dtype:
+    return torch.int32 if max(counts) < 2**31 else torch.int64
+
+
+class _Edges:
+    """A private copy of (2, nnz) ids, and the relations that were made of it."""
+
+    def __init__(self, ids: Tensor) -> None:
+        self.stats = id_stats(list(ids), True)
+        dtype = _id_dtype(ids.shape[1], *[abs(found.extreme) + 1 for found in self.stats])
+        self.ids = Shared(ids.to(dtype, memory_format=torch.contiguous_format, copy=True), ids.device)
+        self.relations: dict[tuple[int, int], Adjacency] = {}
+
+    def relation(self, shape: tuple[int, int]) -> Adjacency | None:
+        """The relation from row 0 to row 1, among that many nodes. None if an id is out of range."""
+        if not all([0 <= found.extreme < count for found, count in zip(self.stats, shape, strict=True)]):
+            return None
+        if (relation := self.relations.get(shape)) is None:
+            if len(self.relations) >= _MAX_RELATIONS:
+                self.relations.clear()
+            src, dst = self.ids.get().to(torch.promote_types(self.ids.get().dtype, _id_dtype(*shape)))
+            relation = self.relations[shape] = checked_coo(src, dst, shape, stats=self.stats, is_private=True)
+        return relation
+
+
+class _Slot:
+    """The edges that a tensor last held, and a slot for what each function last made of that tensor."""
+
+    def __init__(self) -> None:
+        self.edges: _Edges | None = None
+        self.derived: dict[str, _Slot] = collections.defaultdict(_Slot)
+
+
+_slots: Any = WeakIdKeyDictionary()  # by tensor, so that a graph's formats are freed with it
+
+
+def _slot_of(edge_index: Tensor) -> _Slot:
+    slot: _Slot = _slots.get(edge_index) or _slots.setdefault(edge_index, _Slot())
+    return slot
+
+
+def note_origin(result: Tensor, edge_index: Tensor, function: str) -> None:
+    """Notes that `function` made `result` of `edge_index`. If its next result is equal, that is not sorted again."""
+    _slots[result] = _slot_of(edge_index).derived[function]
+
+
+def _recorded(ids: Tensor, shape: tuple[int, int]) -> Adjacency:
+    """A relation that each replay sorts anew. Looking its ids up checks them on the device, as PyG's gather does."""
+    nodes = torch.arange(max(shape), dtype=_id_dtype(ids.shape[1], *shape), device=ids.device)
+    src, dst = (nodes[:count].index_select(0, row) for count, row in zip(shape, ids, strict=True))
+    return Adjacency.from_coo(src, dst, *shape)
+
+
+def relation_of(edge_index: Tensor, shape: tuple[int, int]) -> Adjacency | None:
+    """The relation from row 0 of (2, nnz) ids to row 1, with those numbers of nodes. None if an id is out of range.
+
+    It waits once, or twice if the ids have changed. While a GPU graph is recorded it neither waits nor remembers.
+    """
+    ids = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+    if is_recording(ids.device):
+        return _recorded(ids, shape)
+    slot = _slot_of(edge_index)
+    if (edges := slot.edges) is None or not torch.equal(ids, edges.ids.get()):
+        edges = slot.edges = None  # frees the old formats first
+        edges = slot.edges = build_to_keep(_Edges, ids)
+    return build_to_keep(edges.relation, shape)

@@ -1,0 +1,74 @@
+"""An edge_index is sorted once, and what is remembered of it never outlasts its values or the tensor."""
+
+import weakref
+
+import pytest
+import torch
+
+from dgl_hip_ops.graph.formats import adjacency
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.pyg.relations import relation_of
+from dgl_hip_ops.replay.recorder import Recorder
+from tests.support.device import accelerator, count_waits
+
+SHAPE = 7, 5
+
+
+@pytest.fixture
+def edge_index():
+    return torch.stack([torch.randint(count, (41,)) for count in SHAPE]).to(accelerator())
+
+
+def degrees(edge_index):
+    return relation_of(edge_index, SHAPE).degrees(DST)
+
+
+def assert_current(found, edge_index):
+    assert found.tolist() == edge_index[1].cpu().bincount(minlength=SHAPE[DST]).tolist()
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_equal_ids_give_the_same_relation_after_one_wait(edge_index, inference):
+    with torch.inference_mode(inference and edge_index.is_cuda):  # the simulated device has no views there
+        edge_index = edge_index.clone()
+        first = relation_of(edge_index, SHAPE)
+    assert relation_of(edge_index, SHAPE) is first and not first.ids(SRC).is_inference()
+    assert count_waits(edge_index.device, lambda: relation_of(edge_index, SHAPE)) == 1
+
+
+@pytest.mark.parametrize("write", [lambda ids: ids[1].fill_(2), lambda ids: ids.data[1].fill_(2)])
+def test_a_write_is_seen(edge_index, write):
+    degrees(edge_index)
+    write(edge_index)
+    assert_current(degrees(edge_index), edge_index)
+
+
+@pytest.mark.parametrize("bad", [-1, SHAPE[DST], 2**32])
+def test_an_id_out_of_range_gives_no_relation(edge_index, bad):
+    edge_index[1, 3] = 0
+    degrees(edge_index)
+    edge_index[1, 3] = bad
+    assert relation_of(edge_index, SHAPE) is None
+
+
+def test_edges_that_come_grouped_are_not_sorted(edge_index, monkeypatch):
+    edge_index = edge_index[:, edge_index[1].argsort()]
+    monkeypatch.delattr(adjacency, "coo_to_csr")
+    assert_current(degrees(edge_index), edge_index)
+
+
+def test_the_formats_are_freed_with_the_tensor(edge_index):
+    relation = weakref.ref(relation_of(copy := edge_index.clone(), SHAPE))
+    assert relation()
+    del copy
+    assert not relation()
+
+
+def test_a_replay_reads_the_ids_anew(edge_index):
+    if not edge_index.is_cuda:
+        import tests.support.recorder  # noqa: F401 (it puts the imitation under the recorder)
+    degrees(edge_index)
+    replay, found = Recorder(edge_index.device).record(lambda: degrees(edge_index))
+    edge_index[1].fill_(2)
+    replay()
+    assert_current(found, edge_index)
