@@ -12,6 +12,7 @@ from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.fusion.deferred import Deferred
 from dgl_hip_ops.primitives.common.library import OPERATORS
 from dgl_hip_ops.primitives.common.schema import gather, spread
+from dgl_hip_ops.replay.axes import length_of
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_NOISE, cause, model_line
 from dgl_hip_ops.replay.footprint import Footprint
 from dgl_hip_ops.replay.padding import Padding, UnfitError
@@ -114,6 +115,10 @@ class Dispatching(DispatchMode):
         """Runs an operator of ours that torch does not know. See library.as_one_operation."""
         with without_dispatch_modes():
             return self._run_ours(function, arguments, function, name)
+
+    def real_size(self, length: int) -> Any:
+        """How many places of an axis are real. See library.real_sizes."""
+        return self._padding.real(length_of(self._padding.axis(length)))
 
     def _run_ours(self, declared: Any, arguments: tuple[Any, ...], run: Callable[..., Any], name: str = "") -> Any:
         named = dict(zip(_parameters(declared), arguments, strict=True))

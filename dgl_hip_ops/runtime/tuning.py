@@ -107,6 +107,12 @@ class Tuning:
     product_worth_a_call: int = reasoned(1 << 27)  # multiplications: they last longer than the call
     matrix_worth_a_copy: int = reasoned(1 << 14)  # values of float32: its rows are then worth gathering first
 
+    # Summing before a dense layer.
+    multiplications_a_value: int = reasoned(20)  # in float32, they take as long as moving one value through memory
+    # The gradient of a product by head is split into parts along its rows. A block takes a part of one head.
+    outer_parts: int = reasoned(256)  # over all heads: two blocks for each compute unit
+    rows_an_outer_part: int = reasoned(256)  # fewer are done sooner than the launch that sums the parts
+
     # Padded batches.
     bytes_a_clearing_thread: int = reasoned(512)  # of a whole tensor: with a tenth of it spare, about three stores
     batch_norm_tile_bytes: int = reasoned(128)  # a cache line; wider tiles leave each block more totals to merge

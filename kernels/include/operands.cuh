@@ -14,6 +14,7 @@ struct Axes {
 
   DEVICE u32 column(u32 c) const {
     if (c < inner) return c;
+    if (width == 1) return 0;  // spares one weight an edge three divisions
     return c / (u32)stride % (u32)runs * (u32)inner + c % (u32)inner;
   }
 };

@@ -62,6 +62,12 @@ def as_one_operation(name: str) -> Callable[[Function], Function]:
     return decorate
 
 
+def real_sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """The sizes without the padding of `capture`. A choice by speed goes by these, so that all rehearsals agree."""
+    mode = count_dispatch_modes() and _rehearsing_mode()
+    return tuple(map(mode.real_size, sizes)) if mode else sizes
+
+
 def is_jit_traced() -> bool:
     """Whether torch.jit.trace is recording. A trace is replayed in any mode, so it must allow for all of them."""
     return not is_dynamo_compiling() and is_jit_tracing()

@@ -10,7 +10,7 @@ from dgl_hip_ops.replay.rules.table import Operation, as_it_is, rule
 
 # These keep spare rows apart.
 rule("degrees divide_by_degrees coo_to_csr csr_transpose compress_rows expand_rows in_edge_order")(as_it_is)
-rule("group_by_type segment_product masked_batch_norm")(as_it_is)
+rule("group_by_type segment_product head_product masked_batch_norm")(as_it_is)
 
 
 @rule("spmm spmm_argmax sddmm edge_softmax edge_softmax_gradient weighted_sum_gradients max_gradient fused_messages")
@@ -28,7 +28,7 @@ def _messages(padding: Padding, operation: Operation) -> Any:
     return operation.run(lhs=padding.zeroed(operation["lhs"])[0])
 
 
-@rule("segment_outer")
+@rule("segment_outer head_outer")
 def _outer_products(padding: Padding, operation: Operation) -> Any:
     rows, others = padding.zeroed(operation["rows"], operation["others"])
     return operation.run(rows=rows, others=others)
