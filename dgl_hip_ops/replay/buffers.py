@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.formats.adjacency import Adjacency, Side
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.primitives.common.library import build_to_keep
 from dgl_hip_ops.primitives.common.sparse import DST, SRC, Csr
@@ -24,6 +24,10 @@ class _BufferedAdjacency(Adjacency):
     """A padded relation. It answers that no node lacks edges, and notes the question, to ask it of each real batch."""
 
     on_question: Callable[[int], None]
+
+    def __init__(self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device, _: bool):
+        # It lives for one pass, so it may keep the formats that a recording builds. Else each operator would sort.
+        super().__init__(sides, num_edges, id_dtype, device, is_recorded=True)
 
     def has_zero_degree(self, side: int) -> bool:
         self.on_question(side)

@@ -7,7 +7,9 @@ import dgl
 import pytest
 import torch
 
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.replay import replayer as limits
+from dgl_hip_ops.runtime.streams import is_capturing
 from integration.capture.helpers import (
     Model,
     convolve,
@@ -27,6 +29,14 @@ def test_buffers_grow_in_few_steps(device):
     assert tally(captured).replays == 17
     assert 2 <= tally(captured).recorded <= 8
     assert len(recordings(captured)) == 1
+
+
+def test_a_recording_sorts_its_graph_once_for_each_side(device, monkeypatch):
+    sorts, compress = [], Adjacency._compress
+    monkeypatch.setattr(Adjacency, "_compress", lambda *args: sorts.append(is_capturing(device)) or compress(*args))
+    model = convolve(lambda m, g, h: m.conv(g, m.conv(g, h)))
+    assert train_both(model, molecules(device), device).recorded == 1
+    assert sum(sorts) == 2
 
 
 def test_a_number_that_differs_at_every_call(device, lenient):
