@@ -25,7 +25,9 @@ class _BufferedAdjacency(Adjacency):
 
     on_question: Callable[[int], None]
 
-    def __init__(self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device, _: bool):
+    def __init__(
+        self, sides: tuple[Side, Side], num_edges: int, id_dtype: torch.dtype, device: torch.device, _: bool
+    ) -> None:
         # It lives for one pass, so it may keep the formats that a recording builds. Else each operator would sort.
         super().__init__(sides, num_edges, id_dtype, device, is_recorded=True)
 
