@@ -33,7 +33,7 @@ class Feature(enum.Enum):
     CAPTURE = "captured models run plainly"
     AUTOGRAD_THREAD = "backward passes run on autograd's threads, and captured models run plainly"
     MAPPED_MEMORY = "pinned data is copied to the GPU, and not read in place"
-    LARGE_TABLES = "a large table is pinned where it lies"
+    LARGE_TABLES = "a large table is pinned where it lies, and workers share even small tensors"
 
 
 NAMES: dict[str, Feature] = {}  # each as "module:attribute.attribute"; "()" calls

@@ -33,12 +33,16 @@ def spare_bytes(root: Path = Path("/")) -> int:
     return min(spare, default=0)
 
 
-def _is_the_only_user(tensor: Tensor) -> bool:
-    """Whether no view, array of another library or other process can reach the tensor's memory."""
+def is_the_only_user(tensor: Tensor) -> bool:
+    """Whether no other tensor, DLPack capsule or process holds the tensor's storage."""
     storage = tensor.untyped_storage()
-    # Memory that NumPy has seen, or that torch did not allocate, cannot be resized. DLPack holds on to the tensor.
     users = (tensor_users(tensor), storage_users(storage_handle(storage)))
-    return storage.resizable() and not storage.is_shared() and users == (1, 2)  # `storage` is the second
+    return not storage.is_shared() and users == (1, 2)  # `storage` is the second
+
+
+def _can_move(tensor: Tensor) -> bool:
+    """Whether nothing else can reach the memory. That which NumPy has seen, or torch did not allocate, is fixed."""
+    return tensor.untyped_storage().resizable() and is_the_only_user(tensor)
 
 
 def _free(address: int, process: int) -> None:
@@ -61,7 +65,7 @@ def _allocate(size: int) -> torch.UntypedStorage:
 def move_if_large(tensor: Tensor) -> bool:
     """On ROCm, pins a large CPU tensor for good by moving it, if nothing else uses it. Returns whether it did."""
     size = tensor.untyped_storage().nbytes()
-    if not (torch.version.hip and size >= LARGE_BYTES and has(LARGE_TABLES) and _is_the_only_user(tensor)):
+    if not (torch.version.hip and size >= LARGE_BYTES and has(LARGE_TABLES) and _can_move(tensor)):
         return False
     try:
         if 2 * size > spare_bytes():  # the copy must fit beside the original, with room to spare

@@ -141,6 +141,10 @@ class Tuning:
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 
 
+# On the host, whatever the GPU. At this size a pipe took half as long as shared memory, and at 4 MiB twice as long.
+SEND_BY_VALUE_UP_TO_BYTES = 1 << 19
+
+
 def tuning_for(architecture: str) -> Tuning:
     """The values for an architecture such as "gfx942" or "sm_90"."""
     family = "cdna" if architecture.startswith("gfx9") else "rdna" if architecture.startswith("gfx") else "nvidia"
