@@ -34,6 +34,7 @@ class Feature(enum.Enum):
     AUTOGRAD_THREAD = "backward passes run on autograd's threads, and captured models run plainly"
     MAPPED_MEMORY = "pinned data is copied to the GPU, and not read in place"
     LARGE_TABLES = "a large table is pinned where it lies, and workers share even small tensors"
+    READ_AHEAD = "pinned features are not read before their batch"
 
 
 NAMES: dict[str, Feature] = {}  # each as "module:attribute.attribute"; "()" calls
@@ -86,7 +87,7 @@ def has(feature: Feature) -> bool:
     return feature not in _lacking
 
 
-SHORTCUTS, DISPATCH_MODES, FUSION, CAPTURE, AUTOGRAD_THREAD, MAPPED_MEMORY, LARGE_TABLES = Feature
+SHORTCUTS, DISPATCH_MODES, FUSION, CAPTURE, AUTOGRAD_THREAD, MAPPED_MEMORY, LARGE_TABLES, READ_AHEAD = Feature
 
 
 # Tensors
@@ -120,6 +121,8 @@ storage_at = _find(MAPPED_MEMORY, "torch._C:_construct_storage_from_data_pointer
 tensor_users = _find(LARGE_TABLES, "torch:Tensor._use_count")
 storage_users = _find(LARGE_TABLES, "torch._C:_storage_Use_Count")
 storage_handle = _reader(LARGE_TABLES, "torch:UntypedStorage._cdata")
+lazy_clone = _find(READ_AHEAD, "torch:_lazy_clone")
+is_copy_on_write: Callable[[Tensor], bool] = _find(READ_AHEAD, "torch._C:_is_cow_tensor")
 
 
 # GPUs

@@ -15,6 +15,7 @@ template <> struct Unit<1> { u8 bits; };
 
 struct GatherArgs {
   const Unit<UNIT>* table;
+  i64 table_rows;
   i64 width;          // in units
   i64 threads_a_row;  // a multiple of LINE
   const index_t* rows;
@@ -26,6 +27,7 @@ struct GatherArgs {
 KERNEL gather_rows(GatherArgs args) {
   FOR_EACH(thread, args.count * args.threads_a_row) {
     const i64 i = thread / args.threads_a_row;
+    if ((u64)args.rows[i] >= (u64)args.table_rows) continue;  // a check may have been remembered, and outdated
     const Unit<UNIT>* row = args.table + args.rows[i] * args.width;
     const i64 column = thread - i * args.threads_a_row - (i64)((u64)row / UNIT % LINE);
     if (column < 0 || column >= args.width) continue;

@@ -49,7 +49,7 @@ def _normalised_rows(*arguments: Any) -> list[Tensor]:
 
 def _pinned_rows(device: torch.device) -> list[Tensor]:
     table, rows = torch.arange(60_000.0, device="cpu").view(600, 100), torch.arange(500, device=device) * 7 % 600
-    return [gather_rows(table if rows.is_cpu else runtime.driver(device).map_host(table, pin(table)), rows)]
+    return [gather_rows(table if rows.is_cpu else runtime.driver(device).map_host(table, pin(table)), rows, False)]
 
 
 def failure(error: Exception) -> str:

@@ -4,19 +4,24 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.features.pinned import can_map, on_device
+from dgl_hip_ops.features.pinned import can_map
+from dgl_hip_ops.features.read_ahead import read_pinned
 from dgl_hip_ops.primitives.common.checks import ID_DTYPES
 from dgl_hip_ops.primitives.common.memo import TensorMemo
-from dgl_hip_ops.primitives.gather_rows import gather_rows
 from dgl_hip_ops.primitives.validate import check_ranges
 
 # A bound that all of a tensor's ids are known to be below. The sampler knows one, which saves reading features a wait.
 LIMITS = TensorMemo[int]()
 
 
+def are_known_below(ids: Tensor, count: int) -> bool:
+    """Whether the ids need no check against `count` rows."""
+    return (limit := LIMITS.get(ids)) is not None and limit <= count
+
+
 def _checked_rows(ids: Tensor, count: int) -> Tensor:
     """Checks ids against `count` rows, since torch's check ends the process on a GPU. Negative ids wrap, as in DGL."""
-    if (limit := LIMITS.get(ids)) is not None and limit <= count:
+    if are_known_below(ids, count):
         return ids
     if ids.is_floating_point() and len(ids):
         raise IndexError(f"ids must be integers, but are {ids.dtype}")
@@ -37,5 +42,5 @@ def index_select(table: Tensor, ids: Tensor) -> Tensor:
     if rows.is_cpu or not table.is_cpu:
         return table.index_select(0, rows.to(table.device))
     if table.is_contiguous() and table.is_pinned() and not table.requires_grad and can_map(rows.device):
-        return gather_rows(on_device(table, rows.device), rows)
+        return read_pinned(table, rows)
     return table.index_select(0, rows.cpu()).to(rows.device)

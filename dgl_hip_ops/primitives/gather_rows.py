@@ -14,15 +14,15 @@ from dgl_hip_ops.primitives.common.library import register
 _LINE_BYTES = 128  # what the bus moves at a time
 
 
-def _new_result(table: Tensor, rows: Tensor) -> Tensor:
+def _new_result(table: Tensor, rows: Tensor, _: bool = False) -> Tensor:
     return table.new_empty((rows.shape[0], *table.shape[1:]))
 
 
-def _reference(table: Tensor, rows: Tensor) -> Tensor:
+def _reference(table: Tensor, rows: Tensor, _: bool) -> Tensor:
     return table.index_select(0, rows)
 
 
-def _launch(table: Tensor, rows: Tensor) -> Tensor:
+def _launch(table: Tensor, rows: Tensor, in_background: bool) -> Tensor:
     out = _new_result(table, rows)
     if not out.numel():
         return out
@@ -34,9 +34,13 @@ def _launch(table: Tensor, rows: Tensor) -> Tensor:
     out_rows = None
     if out.nbytes >= driver.tuning.sorted_gather_from_bytes:
         rows, out_rows = rows.sort()
-    program = driver.program("gather_rows", index_t=C_TYPES[rows.dtype], UNIT=unit)
+    threads, block, tuning = count * threads_a_row, 0, driver.tuning
+    if in_background:
+        threads, block = min(threads, tuning.background_gather_bytes // unit), tuning.background_gather_block
+    program = driver.program("gather_rows", block, index_t=C_TYPES[rows.dtype], UNIT=unit)
     args = program.GatherArgs(
         table=table,
+        table_rows=table.shape[0],
         width=row_bytes // unit,
         threads_a_row=threads_a_row,
         rows=rows,
@@ -44,15 +48,18 @@ def _launch(table: Tensor, rows: Tensor) -> Tensor:
         count=count,
         out=out,
     )
-    program.launch("gather_rows", program.blocks_for(count * threads_a_row), args)
+    program.launch("gather_rows", program.blocks_for(threads), args)
     return out
 
 
-def _examples() -> Iterator[tuple[Tensor, Tensor]]:
-    yield features(NODES, 100), skewed_ids(500)
+def _examples() -> Iterator[tuple[Tensor, Tensor, bool]]:
+    yield features(NODES, 100), skewed_ids(500), False
 
 
 @register(fake=_new_result, examples=_examples)
-def gather_rows(table: Tensor, rows: Tensor, /) -> Tensor:
-    """table[rows], for a contiguous (N, *F) table that is mapped to the device, and (n,) rows that are in range."""
-    return backend(rows.device, _launch, _reference)(table, rows)
+def gather_rows(table: Tensor, rows: Tensor, in_background: bool, /) -> Tensor:
+    """table[rows], for a contiguous (N, *F) table that is mapped to the device, and (n,) rows that are in range.
+
+    In the background it takes only as many threads as keep the bus busy.
+    """
+    return backend(rows.device, _launch, _reference)(table, rows, in_background)

@@ -40,8 +40,8 @@ def is_the_only_user(tensor: Tensor) -> bool:
     return not storage.is_shared() and users == (1, 2)  # `storage` is the second
 
 
-def _can_move(tensor: Tensor) -> bool:
-    """Whether nothing else can reach the memory. That which NumPy has seen, or torch did not allocate, is fixed."""
+def is_private(tensor: Tensor) -> bool:
+    """Whether nothing else can reach its memory. What NumPy has seen, or torch did not allocate, is not resizable."""
     return tensor.untyped_storage().resizable() and is_the_only_user(tensor)
 
 
@@ -65,7 +65,7 @@ def _allocate(size: int) -> torch.UntypedStorage:
 def move_if_large(tensor: Tensor) -> bool:
     """On ROCm, pins a large CPU tensor for good by moving it, if nothing else uses it. Returns whether it did."""
     size = tensor.untyped_storage().nbytes()
-    if not (torch.version.hip and size >= LARGE_BYTES and has(LARGE_TABLES) and _can_move(tensor)):
+    if not (torch.version.hip and size >= LARGE_BYTES and has(LARGE_TABLES) and is_private(tensor)):
         return False
     try:
         if 2 * size > spare_bytes():  # the copy must fit beside the original, with room to spare

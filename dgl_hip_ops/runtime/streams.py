@@ -98,6 +98,33 @@ class Shared(Generic[Value]):
         _record_stream(self._value, stream)
 
 
+_background_stream = functools.cache(new_stream)  # only one, since torch caches memory for each stream
+
+
+class InBackground:
+    """A tensor that is computed on a second stream, beside the work that the current one is given from now on."""
+
+    def __init__(self, compute: Callable[[], Tensor], operand: Tensor) -> None:
+        self._done: torch.cuda.Event | None = None
+        if _gpu_index(operand.device) is None:
+            self._result = compute()
+            return
+        stream = _background_stream(operand.device)
+        stream.wait_stream(torch.cuda.current_stream(operand.device))
+        operand.record_stream(stream)
+        with torch.cuda.stream(stream):
+            self._result = compute()
+        self._done = stream.record_event()
+
+    def result(self) -> Tensor:
+        """The tensor, for use on the current stream."""
+        if self._done is not None:
+            stream = torch.cuda.current_stream(self._result.device)
+            stream.wait_event(self._done)
+            self._result.record_stream(stream)
+        return self._result
+
+
 class Turns:
     """Orders the uses of some memory that any stream may write to."""
 

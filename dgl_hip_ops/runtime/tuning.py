@@ -140,6 +140,11 @@ class Tuning:
     shuffle_on_device_from: int = reasoned(1 << 14)  # a loader's ids; NumPy shuffles fewer as quickly
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 
+    # Reading the next batch's pinned features. It samples each batch twice, which the bus must outlast.
+    read_ahead_from_bytes: int = reasoned(1 << 26)
+    background_gather_block: int = reasoned(1024)  # few large blocks leave most compute units to the training step
+    background_gather_bytes: int = reasoned(1 << 18)  # in flight: twice what PCIe 5 moves in its latency
+
 
 # On the host, whatever the GPU. At this size a pipe took half as long as shared memory, and at 4 MiB twice as long.
 SEND_BY_VALUE_UP_TO_BYTES = 1 << 19

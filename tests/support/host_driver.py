@@ -100,9 +100,10 @@ class HostDriver(runtime.Driver):
     def map_host(self, tensor, owner):
         from tests.support.simulated import SimulatedTensor
 
-        mapped = SimulatedTensor(tensor)
-        mapped.owner = owner
-        return mapped
+        # As on a GPU, it has a storage of its own.
+        memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
+        memory.owners = tensor, owner
+        return SimulatedTensor(torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape))
 
 
 _driver_for = functools.cache(HostDriver)

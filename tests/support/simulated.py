@@ -168,8 +168,9 @@ _library.impl("_thnn_fused_gru_cell", _gru_cell, "AutogradPrivateUse1")
 def _simulate_pinning():
     pinned = {}
     pinning.register, pinning.unregister = pinned.__setitem__, pinned.pop
+    # As the real one, it asks for no writable pointer.
     torch.Tensor.is_pinned = lambda tensor: any(
-        0 <= tensor.data_ptr() - start < size for start, size in list(pinned.items())
+        0 <= torch._C._data_address(_on_host(tensor)) - start < size for start, size in list(pinned.items())
     )
 
 

@@ -9,6 +9,7 @@ from dgl.frame import Column, Frame, Scheme
 from dgl.heterograph import DGLBlock
 from torch import Tensor
 
+from dgl_hip_ops.features.rows import LIMITS
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.graph.subgraphs import Subgraph
 from dgl_hip_ops.plugin.bridge.arrays import handed_out
@@ -32,6 +33,8 @@ def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) ->
     found, is_pinned = [], type(g._graph) is not DeviceIndex
     for frame, rows in zip(frames, ids, strict=True):
         columns = {}
+        if is_pinned and frame._columns:
+            LIMITS.put(rows, frame._num_rows)  # or reading a feature would wait for the bus to deliver the last one
         for name, column in frame._columns.items():
             columns[name] = column.subcolumn(rows).to(rows.device) if is_pinned else column.subcolumn(rows)
         columns[key] = Column(rows, _ID_SCHEMES[rows.dtype])

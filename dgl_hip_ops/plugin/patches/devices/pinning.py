@@ -8,12 +8,13 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.features.pinned import can_map, on_device
+from dgl_hip_ops.features.read_ahead import read_pinned
+from dgl_hip_ops.features.rows import are_known_below
 from dgl_hip_ops.patching import CORRECTION, MISSING, replaces
 from dgl_hip_ops.plugin import stored
 from dgl_hip_ops.plugin.bridge import transfer
 from dgl_hip_ops.plugin.bridge.pinned import PinnedGraph, id_arrays, pins_of
 from dgl_hip_ops.primitives.common.checks import as_ids
-from dgl_hip_ops.primitives.gather_rows import gather_rows
 from dgl_hip_ops.primitives.validate import check_ranges
 from dgl_hip_ops.runtime.pinning import pin, pinnable
 
@@ -95,22 +96,23 @@ def pin_column(stock: Any, column: Any) -> None:
     stock(column)
 
 
-def _checked_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+def _checked_rows(tensor: Tensor, rows: Tensor, are_in_range: bool = False) -> Tensor:
     if not tensor.is_cpu or (tensor.numel() and not tensor.is_pinned()):
         raise InputError("the tensor must be in pinned host memory")
     if rows.is_cpu:
         raise InputError("rows must be on a GPU, but is on the CPU")
     rows = as_ids("rows", rows)
-    check_ranges([("rows", rows, len(tensor))])
+    if not are_in_range:
+        check_ranges([("rows", rows, len(tensor))])
     return rows
 
 
 @replaces(MISSING, "dgl.utils.pin_memory:gather_pinned_tensor_rows")
 def gather_pinned_rows(stock: Any, tensor: Tensor, rows: Tensor) -> Tensor:
     """Reads tensor[rows] onto the GPU. Only DGL's CUDA build has this kernel."""
-    rows = _checked_rows(tensor, rows)
+    rows = _checked_rows(tensor, rows, are_known_below(rows, len(tensor)))
     if tensor.is_contiguous() and can_map(rows.device):
-        return gather_rows(on_device(tensor, rows.device), rows)
+        return read_pinned(tensor, rows)
     return tensor.detach().index_select(0, rows.cpu()).to(rows.device)
 
 

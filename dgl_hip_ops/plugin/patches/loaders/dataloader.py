@@ -1,4 +1,4 @@
-"""Spares a DataLoader on a GPU graph the steps that only workers and transfers need.
+"""Spares a DataLoader on a GPU graph or a pinned one the steps that only workers and transfers need.
 
 They would cost more than sampling does.
 """
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from dgl_hip_ops.patching import CORRECTION, FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge.arguments import device_graph
+from dgl_hip_ops.plugin.patches.loaders.lookahead import Lookahead
 from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.torch_compat import next_unlabelled
 
@@ -37,7 +38,7 @@ def shuffle(stock: Any, dataset: Any) -> None:
 @replaces(FAST_PATH, f"{_LOADER}:CollateWrapper.__call__")
 def collate(stock: Any, collator: Any, items: Any) -> Any:
     """Samples a batch. DGL then takes the parent's features out of it, to pass it between processes."""
-    if device_graph(collator.g) is None:
+    if device_graph(collator.g) is None and not collator.use_uva:
         return stock(collator, items)
     if isinstance(items, Tensor):
         return collator.sample_func(collator.g, items.to(collator.device))
@@ -66,12 +67,19 @@ def _is_ready(item: Any, device: torch.device) -> bool:
 
 @replaces(FAST_PATH, f"{_LOADER}:_PrefetchingIter.__next__")
 def next_batch(stock: Any, batches: Any) -> Any:
-    """Gives the next batch. DGL walks it three times to fetch and move features, even when all are in place."""
+    """Gives the next batch, and under use_uva=True starts to read the features of the one after.
+
+    DGL walks a batch three times to fetch and move features, even when all are in place.
+    """
     loader = batches.dataloader
-    if batches.use_thread or batches.stream is not None or device_graph(loader.graph) is None:
+    if batches.use_thread or batches.stream is not None or not (loader.use_uva or device_graph(loader.graph)):
         return stock(batches)
     # torch's `next` only adds a label for the profiler, which costs a tenth of a batch's time.
     batch = next_unlabelled(batches.dataloader_it)
+    if "lookahead" not in vars(batches):
+        batches.lookahead = Lookahead(loader) if Lookahead.serves(loader) else None
+    if batches.lookahead is not None:
+        batches.lookahead.begin_batch(batch)
     if _is_ready(batch, loader.device):
         return batch
     batch, features, _ = dataloader._prefetch(batch, loader, None)

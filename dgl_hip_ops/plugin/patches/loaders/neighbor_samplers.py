@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import dgl
+from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from dgl_hip_ops.graph.graph import Graph
@@ -11,7 +12,7 @@ from dgl_hip_ops.patching import CORRECTION, FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge import arguments, results
 from dgl_hip_ops.plugin.bridge.arrays import handed_out
 from dgl_hip_ops.plugin.bridge.pinned import graph_for
-from dgl_hip_ops.primitives.common.keys import derive_key, process_key
+from dgl_hip_ops.primitives.common.keys import derive_key, process_key, take_calls
 from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.common.sparse import DST
 from dgl_hip_ops.sampling import blocks, hops, labor
@@ -27,11 +28,25 @@ def _rule(g: Any, graph: Graph, replace: bool, prob: Any, exclude_eids: Any) -> 
     return Rule(DST, replace, arguments.weights_by_type(g, graph, prob), arguments.exclusions(g, graph, exclude_eids))
 
 
-def _sample_hops(sampler: Any, g: Any, graph: Graph, seeds: Any, exclude_eids: Any) -> tuple[hops.Hops, hops.Fanouts]:
+def _sample_hops(
+    sampler: Any, g: Any, graph: Graph, seeds: Any, exclude_eids: Any, calls: tuple[int, int] | None = None
+) -> tuple[hops.Hops, hops.Fanouts]:
     fanouts = tuple([arguments.fanouts_by_type(g, "fanout", fanout) for fanout in reversed(sampler.fanouts)])
     rule = _rule(g, graph, bool(sampler.replace), sampler.prob, exclude_eids)
-    is_fused = getattr(sampler, "fused", True)
-    return hops.sample_hops(graph, arguments.seeds_by_type(g, graph, seeds), fanouts, rule, fused=is_fused), fanouts
+    is_fused, by_type = getattr(sampler, "fused", True), arguments.seeds_by_type(g, graph, seeds)
+    return hops.sample_hops(graph, by_type, fanouts, rule, fused=is_fused, calls=calls), fanouts
+
+
+def _graph_for_hops(sampler: Any, g: Any, seeds: Any) -> Graph | None:
+    """The graph in which all of a NeighborSampler's hops can be sampled at once. None leaves them to DGL."""
+    graph = graph_for(g, seeds)
+    return graph if graph and sampler.edge_dir == "in" and len(sampler.fanouts) and _samples_as_dgl_does(g) else None
+
+
+def next_input_nodes(sampler: Any, g: Any, seeds: Any) -> list[Tensor] | None:
+    """The input nodes by type that a NeighborSampler will give for the seeds if it draws next. It takes no draw."""
+    graph = _graph_for_hops(sampler, g, seeds)
+    return None if graph is None else _sample_hops(sampler, g, graph, seeds, None, take_calls(0))[0].nodes
 
 
 @replaces(FAST_PATH, "dgl.dataloading.shadow:ShaDowKHopSampler.sample")
@@ -53,8 +68,7 @@ def sample_shadow(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
 @replaces(FAST_PATH, "dgl.dataloading.neighbor_sampler:NeighborSampler.sample_blocks")
 def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
     """Samples all hops with one wait. DGL goes hop by hop, with several waits and a frontier graph for each."""
-    graph = graph_for(g, seed_nodes)
-    if graph is None or sampler.edge_dir != "in" or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
+    if (graph := _graph_for_hops(sampler, g, seed_nodes)) is None:
         return stock(sampler, g, seed_nodes, exclude_eids)
     found, fanouts = _sample_hops(sampler, g, graph, seed_nodes, exclude_eids)
     nodes = hops.nodes_by_hop(found)

@@ -1,0 +1,55 @@
+"""Guesses the input nodes of a loader's next batch, so that their features can be read from the host early.
+
+The next batch is still sampled when it is asked for. So a guess changes no result, and runs none of the user's code.
+"""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import dgl
+from dgl import dataloading
+from dgl.dataloading import dataloader
+from torch import Tensor
+
+from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.features.read_ahead import ReadAhead
+from dgl_hip_ops.plugin.patches.loaders.neighbor_samplers import next_input_nodes
+
+_SAMPLERS = (dataloading.NeighborSampler, dataloading.MultiLayerFullNeighborSampler)
+_DATASETS = (dataloader.TensorizedDataset, dataloader.DDPTensorizedDataset)
+
+_given_up: "weakref.WeakSet[Any]" = weakref.WeakSet()  # loaders whose reads went to waste
+
+
+def _guess(loader: Any, seeds: Any) -> Sequence[Tensor] | None:
+    if seeds is not None:
+        with contextlib.suppress(InputError, dgl.DGLError):  # that batch raises it when its turn comes
+            on_device = dgl.utils.recursive_apply(seeds, lambda ids: ids.to(loader.device))
+            return next_input_nodes(loader.graph_sampler, loader.graph, on_device)
+    return None
+
+
+class Lookahead:
+    """Follows one epoch of a loader under use_uva=True."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader, self._reader = loader, ReadAhead()
+        self._upcoming: Iterator[Any] = iter(loader.dataset)  # in the epoch's order, which is not drawn again
+        next(self._upcoming, None)
+
+    @staticmethod
+    def serves(loader: Any) -> bool:
+        """Whether the loader's batches can be guessed, and that has not proved useless."""
+        is_plain = type(loader.graph_sampler) in _SAMPLERS and type(loader.dataset) in _DATASETS
+        return loader.use_uva and is_plain and type(loader.graph) is dgl.DGLGraph and loader not in _given_up
+
+    def begin_batch(self, batch: Any) -> None:
+        """Takes a batch that has just been sampled, before any of its features is read."""
+        if self._reader.has_given_up():
+            _given_up.add(self._loader)
+        sources = [frame for block in batch[-1][:1] for frame in block._node_frames[: len(block.srctypes)]]
+        guess = functools.partial(_guess, self._loader, next(self._upcoming, None))
+        self._reader.begin_batch([frame[dgl.NID] for frame in sources], guess)
