@@ -10,6 +10,9 @@
 // A stride may rest on a bound of the degrees that a write to the graph has made untrue. `pick` reports a
 // row that does not fit, as it does bad input, and the host then samples hop by hop.
 //
+// In a disjoint sample a node is a pair: the seed that it was found from, its owner, and its id. A relation
+// with times offers a row only the window of time_windows.cu, up to the time of the row's owner.
+//
 // Where most positions would stay unused, as with many sparse relations, STORES_PICKS is 0: a position
 // takes no memory, and each kernel draws its pick again. Picks by weight are always stored.
 //
@@ -17,6 +20,7 @@
 // primitives/sample_hops/plan.py fills the structs below.
 #include "id_table.cuh"
 #include "search.cuh"
+#include "time_window.cuh"
 #include "weighted_pick.cuh"
 
 constexpr u32 UNUSED = ~0u;
@@ -25,8 +29,11 @@ constexpr u32 IS_FIRST = 1u << 31;  // marks a slot
 struct Job {
   const index_t *indptr, *indices, *edge_ids;
   const weight_t* weights;
+  const i64* times;
+  const index_t* timed_columns;  // `indices`, if the times are those of the nodes
   i64 relation, hop, row_type, col_type;
   i64 fanout, stride;
+  i64 most_in_window;
   i64 first_position, first_tile, tile_size;
   i64 first_tile_of_type;  // jobs of a hop that find the same node type lie together
 
@@ -35,13 +42,17 @@ struct Job {
   DEVICE i64 edge_id(i64 entry) const { return edge_ids ? in_global_memory(edge_ids)[entry] : entry; }
 };
 
-struct NodeType { i64 first_key, first_node, limit; };
+struct NodeType {
+  i64 first_key, first_node, limit;
+
+  DEVICE u64 key(i64 owner, i64 id) const { return first_key + owner * limit + id; }
+};
 
 struct Plan {
   i64 hops, types, relations, replace;
   i64 expand_once;  // a hop starts from the nodes that the last one found, not from all so far
-  i64 slots, hashed;
-  i64 table_at, nodes_at, entries_at, slots_at, tile_counts_at, tiles;  // offsets into the workspace, in u64
+  i64 disjoint, slots, hashed;
+  i64 table_at, nodes_at, owners_at, entries_at, slots_at, tile_counts_at, tiles;  // offsets into the workspace, in u64
 
   DEVICE const NodeType* node_types() const { return (const NodeType*)(this + 1); }
   DEVICE const Job* jobs() const { return (const Job*)(node_types() + types); }  // [relation][hop]
@@ -60,6 +71,9 @@ struct Workspace {
   DEVICE IdTable table() const { return id_table((u32*)(memory + plan.table_at), plan.slots, plan.hashed); }
   DEVICE index_t* nodes(i64 type) const {
     return (index_t*)(memory + plan.nodes_at) + plan.node_types()[type].first_node;
+  }
+  DEVICE index_t* owners(i64 type) const {
+    return (index_t*)(memory + plan.owners_at) + plan.node_types()[type].first_node;
   }
   DEVICE index_t* entries(const Job& job) const { return (index_t*)(memory + plan.entries_at) + job.first_position; }
   DEVICE u32* slots(const Job& job) const { return (u32*)(memory + plan.slots_at) + job.first_position; }
@@ -97,7 +111,32 @@ struct HopArgs {
   u64 seed, first_call;
   const i64* excluded;  // ascending values of edge id * relations + relation
   i64 num_excluded;
+  const i64* seed_times;  // by owner
 };
+
+// The rows of one job.
+struct JobRows {
+  const index_t *ids, *owners;  // without owners unless the sample is disjoint
+  const i64* seed_times;
+
+  DEVICE i64 owner(i64 r) const { return owners ? in_global_memory(owners)[r] : 0; }
+
+  // The entries that row r may pick from.
+  DEVICE Window window(const Job& job, i64 r) const {
+    const i64 row = ids[r];
+    if (row < 0) return {0, 0};
+    const Window whole{job.row_start(row), job.row_start(row + 1) - job.row_start(row)};
+    if (!job.times) return whole;
+    const i64 limit = in_global_memory(seed_times)[owner(r)];
+    return EntryTimes{job.times, job.timed_columns}.until(whole, limit, true, job.most_in_window);
+  }
+};
+
+DEVICE JobRows rows_of(const HopArgs& args, const Workspace& work, const Job& job) {
+  const i64 first = work.first_row(job);
+  return {work.nodes(job.row_type) + first, work.plan.disjoint ? work.owners(job.row_type) + first : nullptr,
+          args.seed_times};
+}
 
 KERNEL clear(HopArgs args) {
   const i64 table_at = args.plan->table_at;
@@ -108,7 +147,7 @@ struct SeedArgs {
   const Plan* plan;
   u64* memory;
   const index_t* seeds;
-  i64 type, count;
+  i64 type, count, first_owner;
 };
 
 // A seed out of range is reported, and stored as -1 so that it has no edges.
@@ -116,10 +155,11 @@ KERNEL insert_seeds(SeedArgs args) {
   const Workspace work{*args.plan, args.memory};
   const NodeType nodes = args.plan->node_types()[args.type];
   FOR_EACH(i, args.count) {
-    const i64 id = args.seeds[i];
+    const i64 id = args.seeds[i], owner = args.plan->disjoint ? args.first_owner + i : 0;
     const bool valid = (u64)id < (u64)nodes.limit;
     work.nodes(args.type)[i] = valid ? (index_t)id : -1;
-    if (valid) work.table().seed(nodes.first_key + id, (u32)i, (u32)args.count);
+    if (args.plan->disjoint) work.owners(args.type)[i] = (index_t)owner;
+    if (valid) work.table().seed(nodes.key(owner, id), (u32)i, (u32)args.count);
     else atomicMax(&work.bad_input(), 1ull);
   }
   FOR_EACH(hop, args.plan->hops + 1) work.node_counts(hop)[args.type] = args.count;
@@ -132,18 +172,14 @@ KERNEL pick_by_weight(HopArgs args) {
   const Tile tile = tile_of(work, args.first_tile + blockIdx.x);
   const Job& job = tile.job;
   if (!job.weights || tile.begin >= tile.end) return;
-  const index_t* rows = work.nodes(job.row_type) + work.first_row(job);
+  const JobRows rows = rows_of(args, work, job);
   const u64 key = key_of(job, args.seed, args.first_call);
   const i64 stride = job.stride;
   for (i64 r = (tile.begin + stride - 1) / stride + wave_id(); r * stride < tile.end; r += WAVES) {
     u32* picks = work.slots(job) + r * stride;
-    const i64 row = rows[r];
-    i64 count = 0;
-    if (row >= 0) {
-      const i64 begin = job.row_start(row);
-      const WeightedRow entries{job.weights, job.edge_ids, begin, job.row_start(row + 1) - begin};
-      count = pick_weighted(entries, derive(key, r), stride, args.plan->replace, picks);
-    }
+    const Window window = rows.window(job, r);
+    const WeightedRow entries{job.weights, job.edge_ids, window.begin, window.size};
+    const i64 count = pick_weighted(entries, derive(key, r), stride, args.plan->replace, picks);
     if (count < 0) atomicMax(&work.bad_input(), 1ull);
     wave_sync();  // a bad row may have written picks
     for (i64 draw = greater(count, 0ll) + lane_id(); draw < stride; draw += WAVE) picks[draw] = UNUSED;
@@ -154,10 +190,11 @@ KERNEL pick_by_weight(HopArgs args) {
 struct JobPicks {
   Job job;
   IdTable table;
-  const index_t* rows;
+  JobRows rows;
+  NodeType columns;
   index_t* entries;
   u32* slots;
-  u64 key, first_key;
+  u64 key;
   bool replace;
   const i64* excluded;
   i64 num_excluded, relations;
@@ -165,8 +202,8 @@ struct JobPicks {
   // The entry of the CSC that a position picks, or -1.
   DEVICE i64 draw(u32 position) const {
     const u32 r = position / (u32)job.stride, number = position - r * (u32)job.stride;
-    const i64 row = rows[r], begin = row < 0 ? 0 : job.row_start(row);
-    const i64 degree = row < 0 ? 0 : job.row_start(row + 1) - begin;
+    const Window window = rows.window(job, r);
+    const i64 begin = window.begin, degree = window.size;
     if (job.weights ? slots[position] == UNUSED : replace ? degree == 0 : number >= degree) return -1;
     const i64 entry =
         begin + (job.weights ? slots[position] : pick_uniform(derive(key, r), number, degree, job.fanout, replace));
@@ -177,17 +214,20 @@ struct JobPicks {
   }
 
   DEVICE bool outgrows_stride(u32 position) const {
-    const i64 row = rows[position / (u32)job.stride];
+    const i64 row = rows.ids[position / (u32)job.stride];
     return row >= 0 && job.row_start(row + 1) - job.row_start(row) > job.stride;
   }
 
   DEVICE i64 entry(u32 position) const { return STORES_PICKS ? entries[position] : draw(position); }
 
+  DEVICE i64 owner(u32 position) const { return rows.owner(position / (u32)job.stride); }
+  DEVICE u64 node_key(u32 position, i64 entry) const { return columns.key(owner(position), job.column(entry)); }
+
   // The table's slot of the node that a position picked, or UNUSED. A stored one may be marked IS_FIRST.
   DEVICE u32 slot(u32 position) const {
     if (STORES_PICKS) return slots[position];
     const i64 picked = draw(position);
-    return picked < 0 ? UNUSED : table.insert(first_key + job.column(picked));
+    return picked < 0 ? UNUSED : table.insert(node_key(position, picked));
   }
 
   DEVICE bool is_first(u32 slot, u32 position) const {
@@ -196,8 +236,8 @@ struct JobPicks {
 };
 
 DEVICE JobPicks picks_of(const HopArgs& args, const Workspace& work, const Job& job) {
-  return {job, work.table(), work.nodes(job.row_type) + work.first_row(job), work.entries(job), work.slots(job),
-          key_of(job, args.seed, args.first_call), (u64)work.plan.node_types()[job.col_type].first_key,
+  return {job, work.table(), rows_of(args, work, job), work.plan.node_types()[job.col_type],
+          work.entries(job), work.slots(job), key_of(job, args.seed, args.first_call),
           work.plan.replace && job.fanout >= 0, args.excluded, args.num_excluded, work.plan.relations};
 }
 
@@ -212,7 +252,7 @@ KERNEL pick(HopArgs args) {
     u32 slot = UNUSED;
     if (entry >= 0) {
       if (STORES_PICKS) picks.entries[position] = (index_t)entry;
-      slot = picks.table.claim(picks.first_key + picks.job.column(entry), (u32)picks.job.first_position + position);
+      slot = picks.table.claim(picks.node_key(position, entry), (u32)picks.job.first_position + position);
     }
     if (STORES_PICKS) picks.slots[position] = slot;
   }
@@ -249,7 +289,7 @@ KERNEL number(HopArgs args) {
   const Job& job = tile.job;
   const JobPicks picks = picks_of(args, work, job);
   const IdTable table = picks.table;
-  index_t* nodes = work.nodes(job.col_type);
+  index_t *nodes = work.nodes(job.col_type), *owners = work.owners(job.col_type);
   u32 next = (u32)work.node_counts(job.hop)[job.col_type] +
              block_sum(work.firsts_by_tile(), job.first_tile_of_type, tile.number);
   for (u32 base = tile.begin; base < tile.end; base += BLOCK) {
@@ -259,7 +299,9 @@ KERNEL number(HopArgs args) {
     if (first) {
       const u32 slot = marked & ~IS_FIRST, label = next + rank.before;
       table.labels[slot] = label;
-      nodes[label] = (index_t)((table.keys ? table.keys[slot] : slot) - picks.first_key);
+      const i64 owner = picks.owner(position);
+      nodes[label] = (index_t)((table.keys ? table.keys[slot] : slot) - picks.columns.key(owner, 0));
+      if (picks.rows.owners) owners[label] = (index_t)owner;
     }
     next += rank.total;
   }
@@ -271,18 +313,19 @@ struct EmitArgs {
   index_t* outputs[OUTPUTS];
 };
 
-// Each output is an allocation of its own, and a launch writes those whose addresses it is given. They are
-// three for each job: its columns, its edge ids, and its indptr or, if nodes are expanded once, the row of
-// each edge. Then come the nodes, [hop][type], from the last hop backwards.
+// A launch writes the outputs whose addresses it is given. They are three for each job: its columns, its
+// edge ids, and its indptr or, if nodes are expanded once, the row of each edge. Then come the nodes,
+// [hop][type], from the last hop backwards; or, if the sample is disjoint, the last hop's and their owners.
 KERNEL emit(EmitArgs args) {
   const Workspace work{*args.sample.plan, args.sample.memory};
   const Plan& plan = work.plan;
   const i64 first_of_nodes = 3 * plan.hops * plan.relations - args.first_output;
   for (i64 output = greater(first_of_nodes, 0ll); output < args.num_outputs; ++output) {
     const u32 type = (u32)(output - first_of_nodes) % (u32)plan.types;
-    const i64 count = work.node_counts(plan.hops - (u32)(output - first_of_nodes) / (u32)plan.types)[type];
-    const index_t* nodes = work.nodes(type);
-    FOR_EACH(i, count) args.outputs[output][i] = nodes[i];
+    const u32 group = (u32)(output - first_of_nodes) / (u32)plan.types;
+    const i64 count = work.node_counts(plan.disjoint ? plan.hops : plan.hops - group)[type];
+    const index_t* values = plan.disjoint && group ? work.owners(type) : work.nodes(type);
+    FOR_EACH(i, count) args.outputs[output][i] = values[i];
   }
 
   const Tile tile = tile_of(work, blockIdx.x);

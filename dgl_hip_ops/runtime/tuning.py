@@ -137,6 +137,7 @@ class Tuning:
     hop_stored_waste: int = reasoned(4)  # positions for each pick, beyond which picks are drawn again, not stored
     hop_waste: int = reasoned(32)  # positions for each row or pick, beyond which going hop by hop does less work
     compare_each_batch_up_to: int = reasoned(1 << 20)  # ids of a GraphBolt array; more would outlast the batch
+    room_for_copied_edges: int = reasoned(8)  # times their size must be free to sample a host's edges on the GPU
     shuffle_on_device_from: int = reasoned(1 << 14)  # a loader's ids; NumPy shuffles fewer as quickly
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 

@@ -22,7 +22,7 @@ Fanouts = tuple[tuple[int, ...], ...]  # [hop][relation], the seeds' hop first
 class HopEdges(NamedTuple):
     """What one hop picked from one relation, with nodes numbered as the sample numbers them."""
 
-    rows: Tensor  # an indptr; or, if each node is expanded once, the row of each edge
+    rows: Tensor  # an indptr
     cols: Tensor
     edge_ids: Tensor
 
@@ -62,23 +62,11 @@ def as_relations(graph: Graph) -> Relations:
     return graph.for_sampler.get()
 
 
-def sample_hops(
-    graph: Graph,
-    seeds: PerType,
-    fanouts: Fanouts,
-    rule: Rule,
-    expand_once: bool = False,
-    fused: bool = True,
-    calls: tuple[int, int] | None = None,
-) -> Hops:
-    """Samples hops along in-edges, from (n,) seeds of each type. Fused or not, the result is the same.
-
-    `calls` is what `take_calls` returns for the hops, if the caller wants to choose the random keys.
-    """
+def sample_hops(graph: Graph, seeds: PerType, fanouts: Fanouts, rule: Rule, fused: bool = True) -> Hops:
+    """Samples hops along in-edges, from (n,) seeds of each type. Fused or not, the result is the same."""
     require_side(graph, DST)
     hops, by_job = len(fanouts), [fanout for of_relation in zip(*fanouts, strict=True) for fanout in of_relation]
-    keys = calls or take_calls(hops)
-    hop_rule = HopRule(by_job, rule.replace, expand_once, list(rule.weights), list(rule.excluded), *keys)
+    hop_rule = HopRule(by_job, rule.replace, list(rule.weights), list(rule.excluded), *take_calls(hops))
     found = (fused_sampler.sample_hops if fused else reference.sample_hops)(as_relations(graph), list(seeds), hop_rule)
     edges = list(map(HopEdges, found.rows, found.cols, found.edge_ids))
     return Hops(found.nodes, found.node_counts.tolist(), [edges[hop::hops] for hop in range(hops)], found.earlier_nodes)

@@ -46,3 +46,23 @@ def test_a_write_that_breaks_the_graph_is_named(place):
     for _ in range(2):
         with pytest.raises(RuntimeError, match="indices holds 7"):
             batches(pipe)
+
+
+@pytest.mark.parametrize(("write", "limit"), WRITES_AND_LIMITS)
+@pytest.mark.parametrize("domain", ["node", "edge"])
+def test_a_temporal_sample_shows_a_write_or_new_times(place, monkeypatch, domain, write, limit):
+    tune(monkeypatch, place, compare_each_batch_up_to=limit)
+    indptr, indices, times, seeds = (torch.tensor(x).to(place) for x in ([0, 3, 3, 3], [0, 1, 2], [9, 1, 9], [0]))
+    graph = gb.fused_csc_sampling_graph(indptr, indices, **{f"{domain}_attributes": {"t": times}})
+
+    def earlier():
+        names = {f"{domain}_timestamp_attr_name": "t"}
+        return graph.temporal_sample_neighbors(
+            seeds, seeds + 5, torch.tensor([-1]), **names
+        ).sampled_csc.indices.tolist()
+
+    assert earlier() == [1]
+    WRITES[write](times, [4, 5, 0])
+    assert earlier() == [0, 2]
+    setattr(graph, f"{domain}_attributes", {"t": torch.tensor([9, 9, 1]).to(place)})
+    assert earlier() == [2]

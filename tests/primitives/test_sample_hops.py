@@ -7,8 +7,8 @@ from dgl_hip_ops import ops
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.primitives.common.id_table import id_table
 from dgl_hip_ops.primitives.common.sparse import DST
-from dgl_hip_ops.primitives.sample_hops import launch, plan, reference
-from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations
+from dgl_hip_ops.primitives.sample_hops import launch, plan, reference, sample_subgraph
+from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations, SubgraphRule
 from dgl_hip_ops.sampling import hops
 from dgl_hip_ops.sampling.neighbors import Rule
 from tests.support import laws
@@ -45,10 +45,22 @@ def no_fallback(*arguments):
     raise AssertionError("the sample was not fused")
 
 
+def force_layout(patch, redraws, hashed, seed):
+    """Forbids the reference, and chooses ways that only large graphs take."""
+    patch.setattr(reference, "sample_hops", no_fallback)
+    patch.setattr(reference, "sample_subgraph", no_fallback)
+    patch.setattr(launch, "_plans", {})
+    if redraws:
+        lay_out = plan.lay_out
+        patch.setattr(plan, "lay_out", lambda *given: lay_out(*given)._replace(stores_picks=False))
+    if hashed:
+        patch.setattr(plan, "id_table", lambda tuning, ids, limit: id_table(tuning, ids, 2**33 if seed % 2 else 2**31))
+
+
 @settings(max_examples=50)
-@given(data=st.data(), schema=SCHEMAS, dtype=ID_DTYPES, flags=st.tuples(*[st.booleans()] * 6), seed=SEEDS)
+@given(data=st.data(), schema=SCHEMAS, dtype=ID_DTYPES, flags=st.tuples(*[st.booleans()] * 5), seed=SEEDS)
 def test_fused_is_the_same_as_hop_by_hop(kernel_device, data, schema, dtype, flags, seed):
-    (ends, counts), (replace, expand_once, has_weights, excludes, hashed, redraws) = schema, flags
+    (ends, counts), (replace, has_weights, excludes, hashed, redraws) = schema, flags
     torch.manual_seed(seed)
     graph = random_graph(ends, counts, [900, 200, 0, 30, 8], dtype, kernel_device)
     choices = st.sampled_from([0, 1, 3, 9, 70] if has_weights else [-1, 0, 1, 3, 9, 70])
@@ -65,29 +77,55 @@ def test_fused_is_the_same_as_hop_by_hop(kernel_device, data, schema, dtype, fla
         torch.randint(-5, 1000, (300,)).to(kernel_device, dtype) if excludes and i != 3 else None
         for i in range(len(ends))
     ]
-    arguments = (graph, seeds, fanouts, Rule(DST, replace, weights, excluded), expand_once)
+    arguments = (graph, seeds, fanouts, Rule(DST, replace, weights, excluded))
     ops.seed(seed)
     expected = as_lists(hops.sample_hops(*arguments, fused=False))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reference, "sample_hops", no_fallback)
-        patch.setattr(launch, "_plans", {})
-        if redraws and not has_weights:
-            lay_out = plan.lay_out
-            patch.setattr(plan, "lay_out", lambda *given: lay_out(*given)._replace(stores_picks=False))
-        if hashed:
-            patch.setattr(
-                plan, "id_table", lambda tuning, ids, limit: id_table(tuning, ids, 2**33 if seed % 2 else 2**31)
-            )
+        force_layout(patch, redraws and not has_weights, hashed, seed)
         ops.seed(seed)
         assert as_lists(hops.sample_hops(*arguments)) == expected
+
+
+def subgraph_as_lists(sample):
+    return [[ids.tolist() for ids in arrays] for arrays in sample]
+
+
+@settings(max_examples=50)
+@given(data=st.data(), schema=SCHEMAS, dtype=ID_DTYPES, flags=st.tuples(*[st.booleans()] * 5), seed=SEEDS)
+def test_a_fused_subgraph_is_the_same_as_hop_by_hop(kernel_device, data, schema, dtype, flags, seed):
+    (ends, counts), (replace, has_weights, latest, hashed, redraws) = schema, flags
+    torch.manual_seed(seed)
+    graph = hops.as_relations(random_graph(ends, counts, [300, 100, 0, 30, 8], dtype, kernel_device))
+    kind, num_hops = data.draw(st.sampled_from(["shared", "disjoint", "edges", "nodes"])), data.draw(st.integers(1, 3))
+    choices = st.sampled_from([0, 1, 3, 9] if has_weights else [-1, 0, 1, 3, 9])
+    fanouts = [data.draw(choices) if num_hops < 3 else 2 for _ in range(num_hops * len(ends))]
+    sizes = [0 if t == 1 else data.draw(st.sampled_from([0, 1, 7])) for t in range(len(counts))]
+    seeds = [torch.randint(count, (size,)).to(kernel_device, dtype) for count, size in zip(counts, sizes, strict=True)]
+    weights = [torch.randint(3, ids.shape).float().to(kernel_device) if has_weights else None for ids in graph.indices]
+    # Both ways bisect alike, so the rows need not ascend in time.
+    lengths = [counts[source] for source, _ in ends] if kind == "nodes" else list(map(len, graph.indices))
+    times = [
+        torch.randint(9, (length,)).to(kernel_device) if kind in ("edges", "nodes") and i != 1 else None
+        for i, length in enumerate(lengths)
+    ]
+    first_owners = [] if kind == "shared" else [sum(sizes[t + 1 :]) for t in range(len(sizes))]
+    subgraph = SubgraphRule(
+        first_owners, torch.randint(9, (sum(sizes),)).to(kernel_device), times, kind == "nodes", latest
+    )
+    arguments = graph, seeds, HopRule(fanouts, replace, weights, [None] * len(ends), seed, 0), subgraph
+    expected = subgraph_as_lists(reference.sample_subgraph(*arguments))
+    with pytest.MonkeyPatch.context() as patch:
+        force_layout(patch, redraws and not has_weights, hashed, seed)
+        assert subgraph_as_lists(sample_subgraph(*arguments)) == expected
 
 
 def test_more_outputs_than_one_launch_takes(kernel_device, monkeypatch):
     graph = random_graph(((0, 1), (1, 0)) * 8, [30, 20], [40] * 16, torch.int64, kernel_device)
     arguments = graph, [graph.arange(5), None], ((2,) * 16,) * 3, Rule(DST, False, [None] * 16, [None] * 16)
-    expected = as_lists(hops.sample_hops(*arguments, fused=False, calls=(1, 0)))
+    expected = as_lists(hops.sample_hops(*arguments, fused=False))
     monkeypatch.setattr(reference, "sample_hops", no_fallback)
-    assert as_lists(hops.sample_hops(*arguments, calls=(1, 0))) == expected
+    ops.seed(0)
+    assert as_lists(hops.sample_hops(*arguments)) == expected
 
 
 def complete_graph(count, device):
@@ -121,8 +159,8 @@ def test_the_workspace_does_not_grow_with_the_graph():
 def layout_for(relations, num_nodes, num_edges, max_degree, fanouts):
     ids = [torch.empty(num_edges, dtype=torch.int64, device="meta")] * relations
     graph = Relations(ids, ids, ids, [max_degree] * relations, [0] * relations, [0] * relations, [num_nodes])
-    rule = HopRule(fanouts * relations, False, False, [None] * relations, [None] * relations, 0, 0)
-    return plan.lay_out(HostDriver(32), graph, [1024], rule)
+    rule = HopRule(fanouts * relations, False, [None] * relations, [None] * relations, 0, 0)
+    return plan.lay_out(HostDriver(32), graph, [1024], rule, None)
 
 
 def test_the_workspace_follows_neither_the_longest_row_nor_the_number_of_relations():

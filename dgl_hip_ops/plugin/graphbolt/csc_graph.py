@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.features.pinned import on_device
-from dgl_hip_ops.features.rows import index_select
 from dgl_hip_ops.plugin.graphbolt import state
 from dgl_hip_ops.plugin.graphbolt.errors import raises_runtime_errors
 from dgl_hip_ops.primitives.common.checks import as_edge_values, as_ids
@@ -19,6 +19,7 @@ from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.pick import Picks
 from dgl_hip_ops.primitives.validate import check_ranges
 from dgl_hip_ops.sampling.typed_csc import picking
+from dgl_hip_ops.sampling.typed_csc.temporal import TimedCsc, sample_earlier
 from dgl_hip_ops.sampling.typed_csc.topology import Topology
 
 
@@ -78,9 +79,12 @@ class CscGraph:
         layer: bool,
         return_eids: bool,
         probs_name: str | None,
-        allowed: picking.EdgeFilter | None = None,
+        earlier_than: tuple[Tensor, str | None, str | None] | None = None,
     ) -> Sample:
-        """Samples in-edges of `nodes` (None for all), by LABOR if `layer`. Like later releases, it always gives ids."""
+        """Samples in-edges of `nodes` (None for all), by LABOR if `layer`. Like later releases, it always gives ids.
+
+        `earlier_than` is the seeds' times, and the names of the nodes' and the edges'.
+        """
         indices = self.fields["indices"]
         if nodes is None:
             nodes = torch.arange(self.num_nodes(), dtype=indices.dtype, device=indices.device)
@@ -91,7 +95,13 @@ class CscGraph:
         types = self.topology.field("type_per_edge", device)
         noise = Noise(key := next_key(), key, 0.0) if layer and not replace else None
         weights = self.edge_attribute(probs_name, device) if probs_name else None
-        picks = picking.sample(csc, nodes.to(csc.indptr), fanouts, replace, types, weights, noise, allowed)
+        pick = functools.partial(
+            picking.sample, fanouts=fanouts, replace=replace, types=types, weights=weights, noise=noise
+        )
+        if earlier_than is not None and (timed := self.by_time(device, *earlier_than[1:])) is not None:
+            picks = sample_earlier(timed, nodes.to(csc.indptr), earlier_than[0], pick)
+        else:
+            picks = pick(csc, nodes.to(csc.indptr))
         return self._as_sample(picks, nodes, types)
 
     def temporal_sample_neighbors(
@@ -111,16 +121,21 @@ class CscGraph:
             raise RuntimeError(
                 f"there are {len(nodes)} seeds, but their timestamps have shape {list(timestamps.shape)}"
             )
+        earlier_than = timestamps, node_timestamp_name, edge_timestamp_name
+        return self.sample_neighbors(nodes, fanouts, replace, layer, return_eids, probs_name, earlier_than)
 
-        def is_earlier(seeds: Tensor, sources: Tensor, edges: Tensor) -> Tensor:
-            limits, earlier = timestamps.to(seeds.device)[seeds], torch.ones_like(seeds, dtype=torch.bool)
-            if node_timestamp_name:
-                earlier &= index_select(self._attribute("node", node_timestamp_name), sources).flatten() < limits
-            if edge_timestamp_name:
-                earlier &= self.edge_attribute(edge_timestamp_name, edges.device)[edges] < limits
-            return earlier
-
-        return self.sample_neighbors(nodes, fanouts, replace, layer, return_eids, probs_name, allowed=is_earlier)
+    @raises_runtime_errors
+    def by_time(self, device: torch.device, node_name: str | None, edge_name: str | None) -> TimedCsc | None:
+        """The graph in the order of the timestamps of those names, as `device` sees it. None without a name."""
+        times = []
+        for domain, name, count in (("node", node_name, self.num_nodes()), ("edge", edge_name, self.num_edges())):
+            values = self._attribute(domain, name) if name else None
+            if values is not None and not values.shape[:1] == (values.numel(),) == (count,):
+                raise InputError(
+                    f"{name} must have one value for each of {count} {domain}s, but has shape {tuple(values.shape)}"
+                )
+            times.append(values)
+        return self.topology.by_time(device, *times) if node_name or edge_name else None
 
     def _attribute(self, domain: str, name: str) -> Tensor:
         attributes: dict[str, Tensor] = self.fields[f"{domain}_attributes"] or {}

@@ -3,6 +3,7 @@
 Every child process gets a seed of its own. After `seed` that follows from the parent's, however the child is started.
 """
 
+import contextlib
 import contextvars
 import functools
 import multiprocessing
@@ -10,7 +11,7 @@ import operator
 import os
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -59,6 +60,7 @@ _stream = contextvars.ContextVar("stream", default=_of_process)
 _era = secrets.randbits(64)
 _is_seeded = False
 _children = 0  # started since the last `seed`
+_brood: int | None = None  # what the children's seeds follow from meanwhile, in place of this process's seed
 _inherited: int | None = None  # the seed that this process was started with
 _child_hooks: list[Callable[[int], None]] = []
 
@@ -118,9 +120,25 @@ def take_calls_with(draw: int, count: int) -> tuple[int, int]:
     return _calls_of_draw(draw, count) if _is_seeded else (draw, 0)
 
 
+def draw_from_torch(generator: torch.Generator | None = None) -> int:
+    """A seed from one of torch's generators on the CPU, drawn as its loaders and samplers draw theirs."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+
+
 def take_calls_with_torch(count: int) -> tuple[int, int]:
     """Reserves keys for `count` calls, which repeat after `seed` or after torch.manual_seed. See `take_calls_with`."""
-    return take_calls_with(int(torch.empty((), dtype=torch.int64, device="cpu").random_()), count)
+    return take_calls_with(draw_from_torch(), count)
+
+
+@contextlib.contextmanager
+def children_following(draw: int) -> Iterator[None]:
+    """Seeds the processes that start meanwhile so that they repeat as the keys of `take_calls_with` do."""
+    global _brood, _children
+    before, _brood, _children = _children, derive_key(*take_calls_with(draw, 1)), 0
+    try:
+        yield
+    finally:
+        _brood, _children = None, before
 
 
 def in_each_child(hook: Callable[[int], None]) -> None:
@@ -137,12 +155,13 @@ def _count_child() -> None:
 
 def _seed_of_child() -> int:
     """The seed of the child that was counted last. Negative counters leave the parent's own keys alone."""
-    return derive_key(_of_process.seed, -1 - _children)
+    return derive_key(_of_process.seed if _brood is None else _brood, -1 - _children)
 
 
 def _start_child(value: int | None) -> "_Heir":
     """Seeds a new process. Without a seed from its parent, a loader's worker follows the one that torch gives it."""
-    global _lock, _era, _inherited
+    global _lock, _era, _inherited, _brood
+    _brood = None
     _lock, _era = threading.Lock(), secrets.randbits(64)  # a thread that no longer exists may hold the old lock
     _inherited = secrets.randbits(64) if value is None else value
     if value is not None:

@@ -20,11 +20,20 @@ class Relations(NamedTuple):
 class HopRule(NamedTuple):
     fanouts: list[int]  # by job
     replace: bool
-    expand_once: bool  # a hop starts from the nodes that the last one found, not from all so far
     weights: list[Tensor | None]  # by relation
     excluded: list[Tensor | None]  # edge ids by relation, removed after the pick
     seed: int
     first_call: int  # each hop takes the key of one call
+
+
+class SubgraphRule(NamedTuple):
+    """What a sample that expands each node once may ask for besides. Times need a disjoint sample."""
+
+    first_owners: list[int]  # by type, the number of its first seed among all; empty unless the sample is disjoint
+    seed_times: Tensor | None  # int64, in the order of those numbers
+    times: list[Tensor | None]  # by relation, int64 for each entry or source; each row must ascend in time
+    times_by_source: bool
+    latest: bool  # a row offers only as many of its latest entries as the fanout
 
 
 class Sample(NamedTuple):
@@ -32,7 +41,18 @@ class Sample(NamedTuple):
 
     nodes: list[Tensor]  # by type
     node_counts: Tensor  # (hops + 1, types) on the host, the seeds first
-    rows: list[Tensor]  # by job: an indptr; or, if each node is expanded once, the row of each edge
+    rows: list[Tensor]  # by job: an indptr
     cols: list[Tensor]
     edge_ids: list[Tensor]
-    earlier_nodes: list[Tensor]  # copies of those prefixes, by type from the last hop to the seeds; none if expand_once
+    earlier_nodes: list[Tensor]  # copies of those prefixes, by type from the last hop to the seeds
+
+
+class Subgraph(NamedTuple):
+    """The sampled hops as one graph. Nodes are numbered by first appearance, and edges ascend by destination."""
+
+    nodes: list[Tensor]  # by type
+    owners: list[Tensor]  # by type, the seed that each node was found from; none unless the sample is disjoint
+    src: list[Tensor]  # by relation
+    dst: list[Tensor]
+    edge_ids: list[Tensor]
+    counts: Tensor  # on the host: the nodes so far, as (hops + 1, types), and then the edges of each job

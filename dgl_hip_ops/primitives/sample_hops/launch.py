@@ -11,7 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives.common.launching import C_TYPES, ceil_div, upload
 from dgl_hip_ops.primitives.sample_hops import plan
-from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations, Sample
+from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations, Sample, Subgraph, SubgraphRule
 from dgl_hip_ops.primitives.sample_weighted import kernels_take
 from dgl_hip_ops.runtime.streams import Shared
 
@@ -37,7 +37,9 @@ def _capacity(count: int) -> int:
     return ceil_div(count, step) * step
 
 
-def _make_plan(driver: runtime.Driver, graph: Relations, capacities: list[int], rule: HopRule) -> _Plan | None:
+def _make_plan(
+    driver: runtime.Driver, graph: Relations, capacities: list[int], rule: HopRule, subgraph: SubgraphRule | None
+) -> _Plan | None:
     hops, device = len(rule.fanouts) // len(graph.indptr), graph.indptr[0].device
     weighted = [
         (given, fanout) for job, fanout in enumerate(rule.fanouts) if (given := rule.weights[job // hops]) is not None
@@ -45,7 +47,7 @@ def _make_plan(driver: runtime.Driver, graph: Relations, capacities: list[int], 
     weight_types = {C_TYPES[weights.dtype] for weights, _ in weighted}
     if len(weight_types) > 1 or not all(itertools.starmap(kernels_take, weighted)):
         return None
-    if (layout := plan.lay_out(driver, graph, capacities, rule)) is None:
+    if (layout := plan.lay_out(driver, graph, capacities, rule, subgraph)) is None:
         return None
     index_t, weight_t = C_TYPES[graph.indptr[0].dtype], min(weight_types, default="float")
     program = driver.program(
@@ -56,24 +58,26 @@ def _make_plan(driver: runtime.Driver, graph: Relations, capacities: list[int], 
         STORES_PICKS=int(layout.stores_picks),
         OUTPUTS=OUTPUTS,
     )
-    return _Plan(
-        program, layout, Shared(upload(plan.pack(program, graph, rule, layout), device), device), bool(weighted)
-    )
+    on_device = upload(plan.pack(program, graph, rule, subgraph, layout), device)
+    return _Plan(program, layout, Shared(on_device, device), bool(weighted))
 
 
-def _plan_for(driver: runtime.Driver, graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> _Plan | None:
+def _plan_for(
+    driver: runtime.Driver, graph: Relations, seeds: list[Tensor | None], rule: HopRule, subgraph: SubgraphRule | None
+) -> _Plan | None:
     capacities = [0 if ids is None else _capacity(ids.shape[0]) for ids in seeds]
-    arrays = (*graph.indptr, *graph.indices, *graph.edge_ids, *rule.weights)
+    arrays = (*graph.indptr, *graph.indices, *graph.edge_ids, *rule.weights, *(subgraph.times if subgraph else ()))
     sizes = (*graph.max_degree, *graph.src_type, *graph.dst_type, *graph.num_nodes, *capacities, *rule.fanouts)
     addresses = tuple([None if array is None else (array.data_ptr(), array.dtype, array.numel()) for array in arrays])
-    key = (driver, addresses, len(seeds), sizes, rule.replace, rule.expand_once)
+    options = subgraph and (bool(subgraph.first_owners), subgraph.times_by_source, subgraph.latest)
+    key = (driver, addresses, len(seeds), sizes, rule.replace, options)
     plans: dict[object, _Plan | None] = _plans.setdefault(graph.indptr[0], {})
     try:
         return plans[key]
     except KeyError:
         if len(plans) >= _MAX_PLANS:
             plans.clear()
-        made = plans[key] = _make_plan(driver, graph, capacities, rule)
+        made = plans[key] = _make_plan(driver, graph, capacities, rule, subgraph)
         return made
 
 
@@ -95,11 +99,8 @@ def _allocate(graph: Relations, rule: HopRule, counts: list[int], max_apart: int
     """
     new, relations, types, jobs = graph.indptr[0].new_empty, len(graph.indptr), len(graph.num_nodes), len(rule.fanouts)
     hops, edge_counts = jobs // relations, counts[-jobs:]
-    kept = range(hops, hops - 1 if rule.expand_once else -1, -1)
-    nodes = [new(count) for hop in kept for count in counts[hop * types : (hop + 1) * types]]
+    nodes = [new(count) for hop in range(hops, -1, -1) for count in counts[hop * types : (hop + 1) * types]]
     edge_ids = list(map(new, edge_counts))
-    if rule.expand_once:
-        return nodes, list(map(new, edge_counts)), list(map(new, edge_counts)), edge_ids
     rows, cols = edge_ids.copy(), edge_ids.copy()
     for hop in range(hops):
         sizes = [counts[hop * types + node_type] + 1 for node_type in graph.dst_type] + edge_counts[hop::hops]
@@ -108,15 +109,37 @@ def _allocate(graph: Relations, rule: HopRule, counts: list[int], max_apart: int
     return nodes, rows, cols, edge_ids
 
 
-def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample | None:
-    """Samples all hops with one wait. None for no layout, weights that the kernels refuse, or a bad value or bound."""
+class _Picked(NamedTuple):
+    """A sample that lies in its workspace."""
+
+    plan: _Plan
+    args: bytes
+    held: tuple[Tensor | None, ...]  # what `args` points to
+    report: Tensor  # on the host: 0, and then `counts`
+    counts: list[int]
+
+    def emit(self, outputs: list[int]) -> None:
+        """Writes the sample to those addresses. That runs while the caller goes on."""
+        program, tiles = self.plan.program, self.plan.layout.first_tiles[-1]
+        for first in range(0, len(outputs), OUTPUTS):
+            count = min(len(outputs) - first, OUTPUTS)
+            addresses = struct.pack(f"{count}Q", *outputs[first : first + count]).ljust(8 * OUTPUTS)
+            args = program.EmitArgs(sample=self.args, first_output=first, num_outputs=count)
+            program.launch("emit", tiles, args + addresses)
+
+
+def _pick(
+    graph: Relations, seeds: list[Tensor | None], rule: HopRule, subgraph: SubgraphRule | None = None
+) -> _Picked | None:
+    """Picks all hops with one wait. None for no layout, weights that the kernels refuse, or a bad value or bound."""
     indptr = graph.indptr[0]
     driver = runtime.driver(indptr.device)
-    if (found := _plan_for(driver, graph, seeds, rule)) is None:
+    if (found := _plan_for(driver, graph, seeds, rule, subgraph)) is None:
         return None
     program, layout, on_device = found.program, found.layout, found.on_device.get()
     launch, (report_size, cleared, *_, size) = program.launch, layout.offsets
     memory, excluded = indptr.new_empty(size, dtype=torch.int64), _exclusion(graph, rule.excluded)
+    first_owners, seed_times = (subgraph.first_owners, subgraph.seed_times) if subgraph else ([], None)
     for first, end in itertools.pairwise(layout.first_tiles):
         args = program.HopArgs(
             plan=on_device,
@@ -126,12 +149,16 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
             first_call=rule.first_call,
             excluded=excluded,
             num_excluded=0 if excluded is None else excluded.shape[0],
+            seed_times=seed_times,
         )
         if first == 0:
             launch("clear", program.blocks_for(min(cleared, driver.properties.resident_threads)), args)
             for node_type, ids in enumerate(seeds):
                 if ids is not None and (count := ids.shape[0]):
-                    of_type = program.SeedArgs(plan=on_device, memory=memory, seeds=ids, type=node_type, count=count)
+                    owner = first_owners[node_type] if first_owners else 0
+                    of_type = program.SeedArgs(
+                        plan=on_device, memory=memory, seeds=ids, type=node_type, count=count, first_owner=owner
+                    )
                     launch("insert_seeds", program.blocks_for(count), of_type)
         if found.has_weights:
             launch("pick_by_weight", end - first, args)
@@ -142,15 +169,37 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
         launch("number", end - first, args)
 
     is_bad, *counts = report.tolist()
-    if is_bad:
+    return None if is_bad else _Picked(found, args, (memory, excluded), report, counts)
+
+
+def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample | None:
+    """Samples all hops with one wait, or gives None where the reference must."""
+    if (picked := _pick(graph, seeds, rule)) is None:
         return None
-    types, hops = len(seeds), len(layout.first_tiles) - 1
-    nodes, rows, cols, edge_ids = _allocate(graph, rule, counts, driver.tuning.hop_relations_apart)
-    outputs = [ids.data_ptr() for ids in itertools.chain(*zip(cols, edge_ids, rows, strict=True), nodes)]
-    for first in range(0, len(outputs), OUTPUTS):  # it runs while the caller builds its blocks
-        count = min(len(outputs) - first, OUTPUTS)
-        addresses = struct.pack(f"{count}Q", *outputs[first : first + count]).ljust(8 * OUTPUTS)
-        launch("emit", end, program.EmitArgs(sample=args, first_output=first, num_outputs=count) + addresses)
-    return Sample(
-        nodes[:types], report.as_strided((hops + 1, types), (types, 1), 1), rows, cols, edge_ids, nodes[types:]
-    )
+    types, hops = len(seeds), len(rule.fanouts) // len(graph.indptr)
+    max_apart = runtime.driver(graph.indptr[0].device).tuning.hop_relations_apart
+    nodes, rows, cols, edge_ids = _allocate(graph, rule, picked.counts, max_apart)
+    picked.emit([ids.data_ptr() for ids in itertools.chain(*zip(cols, edge_ids, rows, strict=True), nodes)])
+    node_counts = picked.report.as_strided((hops + 1, types), (types, 1), 1)
+    return Sample(nodes[:types], node_counts, rows, cols, edge_ids, nodes[types:])
+
+
+def sample_subgraph(
+    graph: Relations, seeds: list[Tensor | None], rule: HopRule, subgraph: SubgraphRule
+) -> Subgraph | None:
+    """Samples all hops with one wait, or gives None where the reference must."""
+    if (picked := _pick(graph, seeds, rule, subgraph)) is None:
+        return None
+    new, id_bytes = graph.indptr[0].new_empty, graph.indptr[0].element_size()
+    types, hops = len(seeds), len(rule.fanouts) // len(graph.indptr)
+    node_counts = picked.counts[hops * types : (hops + 1) * types]
+    nodes, owners = list(map(new, node_counts)), list(map(new, node_counts if subgraph.first_owners else ()))
+    edges, outputs = [], []
+    for first in range((hops + 1) * types, len(picked.counts), hops):  # a relation's hops lie end to end
+        *starts, total = itertools.accumulate(picked.counts[first : first + hops], initial=0)
+        edges.append(arrays := (new(total), new(total), new(total)))
+        addresses = [ids.data_ptr() for ids in arrays]
+        outputs += [address + start * id_bytes for start in starts for address in addresses]
+    picked.emit(outputs + [ids.data_ptr() for ids in nodes + owners])
+    src, edge_ids, dst = map(list, zip(*edges, strict=True))
+    return Subgraph(nodes, owners, src, dst, edge_ids, picked.report[1:])

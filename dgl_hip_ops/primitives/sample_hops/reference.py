@@ -1,5 +1,7 @@
 """Samples hop by hop, by sample_rows and relabel, as the kernel would. It waits in each, and names a bad value."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -9,41 +11,96 @@ from dgl_hip_ops.primitives.common.sparse import Csr
 from dgl_hip_ops.primitives.coo_to_csr import expand_rows
 from dgl_hip_ops.primitives.pick import Picks, without_edges
 from dgl_hip_ops.primitives.relabel import number_ids
-from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations, Sample
+from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations, Sample, Subgraph, SubgraphRule
 from dgl_hip_ops.primitives.sample_weighted import sample
+from dgl_hip_ops.primitives.time_windows import Timing, rows_until
+from dgl_hip_ops.primitives.validate import check_ranges
 
 
-def _pick(graph: Relations, relation: int, rows: Tensor, rule: HopRule, hop: int) -> Picks:
+def _pick(
+    graph: Relations,
+    relation: int,
+    rows: Tensor,
+    rule: HopRule,
+    hop: int,
+    subgraph: SubgraphRule | None = None,
+    owners: Tensor | None = None,
+) -> Picks:
     indices, hops = graph.indices[relation], len(rule.fanouts) // len(graph.indptr)
     csc = Csr(graph.indptr[relation], indices, graph.edge_ids[relation], len(indices))
     fanout = as_fanout("fanout", rule.fanouts[relation * hops + hop], rule.replace, len(rows))
+    if subgraph and (times := subgraph.times[relation]) is not None:
+        assert subgraph.seed_times is not None and owners is not None
+        timing = Timing(times, subgraph.times_by_source, True, fanout if subgraph.latest else -1)
+        csc, rows = rows_until(csc, rows, subgraph.seed_times.index_select(0, owners), timing)
     key = derive_key(derive_key(rule.seed, rule.first_call + hop), relation)
     picks = sample(csc, rows, rule.weights[relation], fanout, rule.replace, key, "nodes")
     return without_edges(picks, rule.excluded[relation])
+
+
+def _number(nodes: list[Tensor], limits: list[int], src_type: list[int], found: list[Tensor]) -> list[Tensor]:
+    """The numbers of the nodes that each relation found. New ones are appended to `nodes`, by type."""
+    numbered = found.copy()
+    for node_type, limit in enumerate(limits):
+        relations = [number for number, source in enumerate(src_type) if source == node_type]
+        parts = [found[number] for number in relations]
+        every = torch.cat([nodes[node_type][:0], *parts])
+        nodes[node_type], local, _ = number_ids(nodes[node_type], every, limit, "nodes")
+        for number, ids in zip(relations, local.split_with_sizes([len(part) for part in parts]), strict=True):
+            numbered[number] = ids
+    return numbered
 
 
 def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample:
     """Samples one hop after another. The package's `sample_hops` describes the arguments."""
     hops, no_ids = len(rule.fanouts) // len(graph.indptr), graph.indptr[0].new_empty(0)
     nodes = [no_ids if ids is None else ids for ids in seeds]
-    counts, expanded = [[len(ids) for ids in nodes]], [0] * len(nodes)
+    counts = [[len(ids) for ids in nodes]]
     rows, cols, edge_ids = ([no_ids] * len(rule.fanouts) for _ in range(3))
     earlier: list[Tensor] = []
     for hop in range(hops):
-        if not rule.expand_once:
-            earlier[:0] = nodes if hop else map(Tensor.clone, nodes)
-        found = [_pick(graph, number, nodes[t][expanded[t] :], rule, hop) for number, t in enumerate(graph.dst_type)]
-        for node_type, limit in enumerate(graph.num_nodes):
-            relations = [number for number, source in enumerate(graph.src_type) if source == node_type]
-            parts = [found[number].cols for number in relations]
-            nodes[node_type], local, _ = number_ids(nodes[node_type], torch.cat([no_ids, *parts]), limit, "nodes")
-            for number, ids in zip(relations, local.split_with_sizes([len(part) for part in parts]), strict=True):
-                cols[number * hops + hop] = ids
-        for number, picks in enumerate(found):
-            by_row = picks.offsets.to(no_ids.dtype)
-            if rule.expand_once:
-                by_row = expand_rows(by_row, len(picks.cols)) + expanded[graph.dst_type[number]]
-            rows[number * hops + hop], edge_ids[number * hops + hop] = by_row, picks.edge_ids
-        expanded = counts[-1] if rule.expand_once else expanded
+        earlier[:0] = nodes if hop else map(Tensor.clone, nodes)
+        found = [_pick(graph, number, nodes[t], rule, hop) for number, t in enumerate(graph.dst_type)]
+        rows[hop::hops] = [picks.offsets.to(no_ids.dtype) for picks in found]
+        cols[hop::hops] = _number(nodes, graph.num_nodes, graph.src_type, [picks.cols for picks in found])
+        edge_ids[hop::hops] = [picks.edge_ids for picks in found]
         counts.append([len(ids) for ids in nodes])
     return Sample(nodes, torch.tensor(counts, device="cpu"), rows, cols, edge_ids, earlier)
+
+
+def sample_subgraph(graph: Relations, seeds: list[Tensor | None], rule: HopRule, subgraph: SubgraphRule) -> Subgraph:
+    """Samples one hop after another. The package's `sample_subgraph` describes the arguments."""
+    hops, no_ids = len(rule.fanouts) // len(graph.indptr), graph.indptr[0].new_empty(0)
+    nodes = [no_ids if ids is None else ids for ids in seeds]
+    check_ranges([("nodes", ids, limit) for ids, limit in zip(nodes, graph.num_nodes, strict=True)])
+    counts, expanded = [[len(ids) for ids in nodes]], [0] * len(nodes)
+
+    # A node of a disjoint sample is numbered by the key owner * span + id.
+    spans, is_disjoint = [max(count, 1) for count in graph.num_nodes], bool(subgraph.first_owners)
+    limits = [span * sum(counts[0]) for span in spans] if is_disjoint else graph.num_nodes
+    for t, first in enumerate(subgraph.first_owners):
+        nodes[t] = torch.arange(first, first + len(nodes[t]), device=no_ids.device) * spans[t] + nodes[t]
+
+    src, dst, edge_ids = ([[no_ids] for _ in graph.indptr] for _ in range(3))
+    for hop in range(hops):
+        found = []
+        for number, (source, t) in enumerate(zip(graph.src_type, graph.dst_type, strict=True)):
+            rows = nodes[t][expanded[t] :]
+            owners, rows = (rows // spans[t], (rows % spans[t]).to(no_ids.dtype)) if is_disjoint else (None, rows)
+            picks = _pick(graph, number, rows, rule, hop, subgraph, owners)
+            places = expand_rows(picks.offsets.to(no_ids.dtype), len(picks.cols))
+            if owners is not None:
+                check_ranges([("an edge", picks.cols, graph.num_nodes[source])])  # or it would be another owner's
+            found.append(picks.cols if owners is None else owners.index_select(0, places) * spans[source] + picks.cols)
+            dst[number].append(places + expanded[t])
+            edge_ids[number].append(picks.edge_ids)
+        for parts, ids in zip(src, _number(nodes, limits, graph.src_type, found), strict=True):
+            parts.append(ids.to(no_ids.dtype))
+        expanded = counts[-1]
+        counts.append([len(ids) for ids in nodes])
+
+    by_owner = [(keys // span).to(no_ids.dtype) for keys, span in zip(nodes, spans, strict=True) if is_disjoint]
+    nodes = [(keys % span).to(no_ids.dtype) if is_disjoint else keys for keys, span in zip(nodes, spans, strict=True)]
+    sizes = [*itertools.chain(*counts), *[len(ids) for parts in dst for ids in parts[1:]]]
+    src_ids, dst_ids, edges = (list(map(torch.cat, arrays)) for arrays in (src, dst, edge_ids))
+    return Subgraph(nodes, by_owner, src_ids, dst_ids, edges, torch.tensor(sizes, device="cpu"))

@@ -1,6 +1,6 @@
 """Picks one hop's edges from a typed CSC, as GraphBolt does. Seeds are (rows,), and results are grouped by seed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -15,9 +15,6 @@ from dgl_hip_ops.primitives.pick import Picks
 from dgl_hip_ops.primitives.sample_rows import whole_rows
 from dgl_hip_ops.primitives.validate import check_ranges
 
-# From each edge's seed (as a position among the seeds), source and id, to whether it may be picked.
-EdgeFilter = Callable[[Tensor, Tensor, Tensor], Tensor]
-
 
 def sample(
     csc: Csr,
@@ -27,7 +24,6 @@ def sample(
     types: Tensor | None,
     weights: Tensor | None,
     noise: Noise | None = None,
-    allowed: EdgeFilter | None = None,
 ) -> Picks:
     """Picks edges into each seed. One fanout counts over all edge types together; several count by `types`.
 
@@ -35,9 +31,9 @@ def sample(
     (LABOR).
     """
     fanouts = [as_fanout("a fanout", fanout, replace, len(seeds)) for fanout in fanouts]
-    if len(fanouts) == 1 and noise is None and allowed is None:
+    if len(fanouts) == 1 and noise is None:
         return sample_weighted.sample(csc, seeds, weights, fanouts[0], replace, next_key(), "nodes")
-    if len(fanouts) == 1 and noise is not None and allowed is None and fanouts[0] > 0:
+    if len(fanouts) == 1 and noise is not None and fanouts[0] > 0:
         return least_noise(csc, seeds, weights, fanouts[0], noise)
 
     every = whole_rows(csc, seeds, "nodes")
@@ -50,9 +46,6 @@ def sample(
         groups = edge_types * len(seeds) + owners
     if weights is not None:
         weights = _checked_weights(weights, every.edge_ids)
-    if allowed is not None:
-        is_allowed = allowed(owners, every.cols, every.edge_ids)
-        weights = is_allowed if weights is None else weights * is_allowed
 
     if noise is None:
         kept = _draw(groups, len(seeds), fanouts, replace, weights)

@@ -22,6 +22,7 @@ from dgl_hip_ops.primitives.common.sparse import DST, Csr
 from dgl_hip_ops.primitives.validate import check_indptr, check_ranges
 from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.runtime.pinning import pin
+from dgl_hip_ops.sampling.typed_csc.temporal import TimedCsc, in_time_order
 
 Value = TypeVar("Value")
 Fields = dict[str, Any]  # the arrays below, and the two maps from a type's name to its id
@@ -38,6 +39,20 @@ class Schema(NamedTuple):
     endpoints: Endpoints
     offsets: list[int]  # the first node of each type, and then the number of nodes
     counts: list[int]
+
+
+class _Watch:
+    """Notices writes to arrays. Those that torch does not count it sees only if it `compares`, in short arrays."""
+
+    def __init__(self, arrays: list[Tensor], device: torch.device, compares: bool = True) -> None:
+        compares = compares and max(map(len, arrays)) <= tuning_of(device).compare_each_batch_up_to
+        self._arrays, self._copies, self._versions = arrays, copies_of(arrays) if compares else None, versions(arrays)
+
+    def are_unchanged(self, arrays: list[Tensor]) -> bool:
+        """Whether these are the arrays that it watches, with the values that they had."""
+        if list(map(id, arrays)) != list(map(id, self._arrays)) or versions(arrays) != self._versions:
+            return False
+        return self._copies is None or are_equal(arrays, self._copies)
 
 
 class Topology:
@@ -62,15 +77,7 @@ class Topology:
         # Where the samplers read the user's own memory, they see every write by themselves.
         is_in_place = self._indptr is fields["csc_indptr"] and self._indices is fields["indices"]
         is_in_place = is_in_place and types is None and self._indptr.dtype is self._indices.dtype
-        is_compared = (
-            not is_in_place and max(map(len, self._arrays)) <= tuning_of(self._indices.device).compare_each_batch_up_to
-        )
-        self._copies, self._versions = copies_of(self._arrays) if is_compared else None, versions(self._arrays)
-
-    def _was_written_to(self) -> bool:
-        if versions(self._arrays) != self._versions:
-            return True
-        return self._copies is not None and not are_equal(self._arrays, self._copies)
+        self._watch = _Watch(self._arrays, self._indices.device, compares=not is_in_place)
 
     @functools.cached_property
     def schema(self) -> Schema | None:
@@ -96,7 +103,7 @@ class Topology:
 
         Every sample starts here, so this also catches up with writes to the arrays.
         """
-        if self._was_written_to():
+        if not self._watch.are_unchanged(self._arrays):
             self._read()
         indices: Tensor = self._fields["indices"]
         if not indices.is_cpu:
@@ -139,6 +146,20 @@ class Topology:
             return Graph(schema.endpoints, schema.counts, relations)
 
         return self._cached(("by relation", device), build)
+
+    def by_time(self, device: torch.device, node_times: Tensor | None, edge_times: Tensor | None) -> TimedCsc:
+        """The CSC with its rows in the order of those times. It takes two more ids and a time an edge."""
+        arrays = [*self._arrays, *[times for times in (node_times, edge_times) if times is not None]]
+        key = ("by time", node_times is None, edge_times is None)
+        if key not in self._forms or not self._forms[key][0].are_unchanged(arrays):
+            self._forms.pop(key, None)  # frees the old copy first
+            flat = (None if times is None else times.detach().flatten() for times in (node_times, edge_times))
+            self._forms[key] = _Watch(arrays, self._indices.device), in_time_order(self._stored(), *flat), {}
+        _, timed, seen = self._forms[key]
+        if device not in seen:
+            seen[device] = TimedCsc(_seen_from(device, timed.csc), _view(device, timed.times), timed.were_floats)
+        form: TimedCsc = seen[device]
+        return form
 
     def _cached(self, key: object, build: Callable[[], Value]) -> Value:
         if key not in self._forms:
@@ -188,11 +209,12 @@ def _split(whole: Csr, type_per_edge: Tensor, schema: Schema) -> list[Csr]:
     return cscs
 
 
-def _seen_from(device: torch.device, csc: Csr) -> Csr:
-    def view(ids: Tensor) -> Tensor:
-        # Pinning first keeps an array that was derived from a pinned graph on the host.
-        _held = pin(ids) if ids.device != device else None
-        return on_device(ids, device)
+def _view(device: torch.device, values: Tensor) -> Tensor:
+    # Pinning first keeps an array that was derived from a pinned graph on the host.
+    _held = pin(values) if values.device != device else None
+    return on_device(values, device)
 
-    edge_ids = None if csc.edge_ids is None else view(csc.edge_ids)
-    return csc._replace(indptr=view(csc.indptr), indices=view(csc.indices), edge_ids=edge_ids)
+
+def _seen_from(device: torch.device, csc: Csr) -> Csr:
+    edge_ids = None if csc.edge_ids is None else _view(device, csc.edge_ids)
+    return csc._replace(indptr=_view(device, csc.indptr), indices=_view(device, csc.indices), edge_ids=edge_ids)

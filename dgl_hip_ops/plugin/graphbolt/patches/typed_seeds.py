@@ -5,7 +5,7 @@ from typing import Any
 import dgl
 import dgl.graphbolt as gb
 
-from dgl_hip_ops.patching import CORRECTION, replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, replaces
 from dgl_hip_ops.plugin.graphbolt.patches.neighbor_sampler import seeds_by_type
 from dgl_hip_ops.primitives.common.checks import as_ids
 from dgl_hip_ops.primitives.validate import check_ranges
@@ -30,6 +30,14 @@ def prepare(stock: Any, node_type_to_id: Any, batch: Any) -> Any:
     if isinstance(batch._seed_nodes, dict):
         seeds_by_type(batch._seed_nodes, list(node_type_to_id or ()))
     return stock(node_type_to_id, batch)
+
+
+@replaces(FAST_PATH, "dgl.graphbolt:TemporalNeighborSampler.__init__")
+def make_temporal_sampler(stock: Any, stage: Any, datapipe: Any, graph: Any, *options: Any) -> None:
+    """Sorts a host's graph by time at once, so that forked workers share one copy."""
+    stock(stage, datapipe, graph, *options)
+    if graph.indices.is_cpu:
+        graph._c_csc_graph.by_time(graph.indices.device, stage.node_timestamp_attr_name, stage.edge_timestamp_attr_name)
 
 
 @replaces(CORRECTION, "dgl.graphbolt:TemporalNeighborSampler.sample_subgraphs")

@@ -1,4 +1,4 @@
-"""The loader for PyTorch Geometric."""
+"""dgl_hip_ops.pyg.NeighborLoader."""
 
 import pytest
 import torch
@@ -147,17 +147,7 @@ def test_layerwise_inference_of_pygs_models_gives_the_full_graph_result(device, 
     assert next(iter(loader)).n_id.device == device
 
 
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"disjoint": True},
-        {"time_attr": "y"},
-        {"input_time": torch.ones(40)},
-        {"subgraph_type": "induced"},
-        {"directed": False},
-        {"num_workers": 2},
-    ],
-)
+@pytest.mark.parametrize("option", [{"subgraph_type": "induced"}, {"directed": False}, {"neighbor_sampler": object()}])
 def test_options_that_it_lacks_raise(device, option):
     with pytest.raises(NotImplementedError, match=next(iter(option))):
         NeighborLoader(graph(device), [2], **option)

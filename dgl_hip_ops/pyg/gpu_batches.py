@@ -1,0 +1,108 @@
+"""Iterates one of PyG's loaders whose sampler is on a GPU.
+
+All happens in this process, whatever `num_workers` says: a forked worker cannot use the GPU, and none is needed.
+"""
+
+import copy
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler
+from torch_geometric.loader import LinkLoader, NodeLoader
+
+from dgl_hip_ops.primitives.common.keys import draw_from_torch
+from dgl_hip_ops.pyg import host_ids
+from dgl_hip_ops.pyg.gpu_sampler import gpu_of
+
+
+def sampler_name(loader: Any) -> str:
+    """The attribute that holds the loader's sampler."""
+    return "node_sampler" if isinstance(loader, NodeLoader) else "link_sampler"
+
+
+def _has_plain_order(loader: Any) -> bool:
+    """Whether the batches are runs of all positions, in order or shuffled."""
+    batches = loader.batch_sampler
+    if type(batches) is not BatchSampler or loader.batch_size is None or len(loader.sampler) != len(loader.dataset):
+        return False
+    if type(loader.sampler) is RandomSampler:
+        return not loader.sampler.replacement and len(loader.sampler.data_source) == len(loader.dataset)
+    return type(loader.sampler) is SequentialSampler
+
+
+def _positions(loader: Any) -> Iterator[Tensor]:
+    """The batches of positions that torch's DataLoader gives for the same seeds, as tensors.
+
+    torch lists each batch's positions one by one in Python, which costs more than sampling.
+    """
+    count, size, shuffles = len(loader.dataset), loader.batch_size, type(loader.sampler) is RandomSampler
+    if shuffles:
+        generator = loader.sampler.generator or torch.Generator().manual_seed(draw_from_torch())
+        order = torch.randperm(count, generator=generator, device="cpu")
+    else:
+        order = torch.arange(count, device="cpu")
+    for number in range(len(loader)):
+        yield order[number * size : (number + 1) * size].clone()
+    if shuffles and loader.sampler.generator is not None:
+        torch.randperm(count, generator=generator, device="cpu")  # torch's sampler ends with a spare one
+
+
+def _batch(loader: Any, positions: Any) -> Any:
+    found = loader.collate_fn(positions)
+    return found if loader.filter_per_worker else loader.filter_fn(found)
+
+
+def _shows_samples(loader: Any) -> bool:
+    """Whether the program's own code gets the sampler's output, before that becomes a batch."""
+    stock = NodeLoader if isinstance(loader, NodeLoader) else LinkLoader
+    methods = (getattr(method, "__func__", None) for method in (loader.collate_fn, loader.filter_fn))
+    return loader.transform_sampler_output is not None or tuple(methods) != (stock.collate_fn, stock.filter_fn)
+
+
+def _batch_without_copies(loader: Any, positions: Any) -> Any:
+    """The batch, gathered by ids that stay on the GPU until the program reads them."""
+    name, plain = sampler_name(loader), copy.copy(loader)
+    sampler = copy.copy(getattr(loader, name))
+    sampler.output_device = sampler.device
+    vars(plain).update({name: sampler, "transform": None, "filter_per_worker": False})
+    found = type(loader).collate_fn(plain, positions)
+    batch = plain.filter_fn(found)
+    arrays = (found.node, found.edge, found.batch)
+    host_ids.move_when_read(batch, [ids for x in arrays for ids in (x.values() if isinstance(x, dict) else [x])])
+    return batch if loader.transform is None else loader.transform(batch)
+
+
+class GpuBatches:
+    """An epoch of the loader's batches, in the order that torch gives for the same seeds."""
+
+    def __init__(self, loader: Any) -> None:
+        self._reset(loader)
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        """Starts an epoch. With `persistent_workers`, torch calls this in place of making another iterator."""
+        sampler, self._loader = getattr(loader, sampler_name(loader)), loader
+        is_on_host = gpu_of(loader.data) is None
+        spares_copies = sampler.output_device != sampler.device and not is_on_host and not _shows_samples(loader)
+        make = functools.partial(_batch_without_copies if spares_copies else _batch, loader)
+        pins = loader.pin_memory and is_on_host
+        if _has_plain_order(loader) and not pins:
+            draw_from_torch(loader.generator)  # torch draws one for its workers, even without any
+            self._batches: Iterator[Any] = map(make, _positions(loader))
+            return
+        order = {"batch_sampler": loader.batch_sampler}
+        if loader.batch_sampler is None:
+            order = {"sampler": loader.sampler, "batch_size": None}
+        in_process = DataLoader(loader.dataset, collate_fn=make, pin_memory=pins, generator=loader.generator, **order)
+        self._batches = iter(in_process)
+
+    def __iter__(self) -> "GpuBatches":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        return next(self._batches)
