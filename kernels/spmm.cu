@@ -20,7 +20,7 @@ enum Form {
   WEIGHTED_AND_DOTS,  // WEIGHTED, and see weigh_and_dot
 };
 
-enum ReduceOp : i64 { SUM, MEAN, PROD, MAX, MIN };
+enum ReduceOp : i64 { SUM, MEAN, PROD, MAX, MIN, MAX_OR_NAN, MIN_OR_NAN };
 
 struct SpmmArgs {
   i64 first_thread;
@@ -49,9 +49,12 @@ struct SpmmArgs {
 template <class R> constexpr bool COMPARES = false;
 template <> constexpr bool COMPARES<Max> = true;
 template <> constexpr bool COMPARES<ArgMax> = true;
+template <> constexpr bool COMPARES<ArgMaxOrNan> = true;
 
 // A minimum is the maximum of the negated values.
-DEVICE acc_t sign_of(const SpmmArgs& args) { return COMPARES<Reducer> && args.reduce == MIN ? -1 : 1; }
+DEVICE acc_t sign_of(const SpmmArgs& args) {
+  return COMPARES<Reducer> && (args.reduce == MIN || args.reduce == MIN_OR_NAN) ? -1 : 1;
+}
 
 DEVICE acc_t extreme(acc_t value, const SpmmArgs& args) {
   return value == value ? value * sign_of(args) : (acc_t)args.empty;
@@ -76,13 +79,27 @@ template <class R> DEVICE void finish(const Vec<R>& states, const SpmmArgs& args
   store_scalars(args.out + at, values);
 }
 
+DEVICE u32 edge_at(u32 entry, const SpmmArgs& args) {
+  return args.edge_ids && entry != NO_ARGMAX ? (u32)args.edge_ids[entry] : entry;
+}
+
 DEVICE void finish(const Vec<ArgMax>& states, const SpmmArgs& args, u32 degree, i64 at) {
   finish<ArgMax>(states, args, degree, at);
   Vec<u32> edges;
   UNROLL for (int v = 0; v < VEC; ++v) {
-    const u32 entry = becomes_zero(states.at[v].value, args) ? NO_ARGMAX : states.at[v].entry;
-    edges.at[v] = args.edge_ids && entry != NO_ARGMAX ? (u32)args.edge_ids[entry] : entry;
+    edges.at[v] = edge_at(becomes_zero(states.at[v].value, args) ? NO_ARGMAX : states.at[v].entry, args);
   }
+  *(Vec<u32>*)(args.argmax + at) = edges;
+}
+
+DEVICE void finish(const Vec<ArgMaxOrNan>& states, const SpmmArgs& args, u32 degree, i64 at) {
+  Vec<acc_t> values;
+  Vec<u32> edges;
+  UNROLL for (int v = 0; v < VEC; ++v) {
+    values.at[v] = degree ? states.at[v].value * sign_of(args) : (acc_t)args.empty;
+    edges.at[v] = edge_at(states.at[v].entry, args);
+  }
+  store_scalars(args.out + at, values);
   *(Vec<u32>*)(args.argmax + at) = edges;
 }
 

@@ -54,6 +54,24 @@ struct ArgMax {
   }
 };
 
+// torch's maximum: NaN beats every number. Of equals the first entry wins, in whatever order they are taken.
+struct ArgMaxOrNan {
+  acc_t value;
+  u32 entry;
+  DEVICE static acc_t neutral() { return -infinity(); }
+  DEVICE static ArgMaxOrNan start() { return {neutral(), NO_ARGMAX}; }
+  DEVICE void take(acc_t next, u32 at) {
+    const bool ties = next == value || (next != next && value != value);
+    const bool wins = ties ? at < entry : next > value || next != next;
+    value = wins ? next : value;
+    entry = wins ? at : entry;
+  }
+  DEVICE void merge(const ArgMaxOrNan& other) { take(other.value, other.entry); }
+  DEVICE ArgMaxOrNan from_lane_xor(int mask) const {
+    return {shuffle_xor(value, mask), shuffle_xor(entry, mask)};
+  }
+};
+
 // The largest logit, and the sum of exp(logit - largest), in one pass.
 struct Softmax {
   acc_t value, sum;

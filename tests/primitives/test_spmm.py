@@ -6,6 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_hip_ops import ops
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import EDGE, Csr, Formats
+from dgl_hip_ops.primitives.spmm import spmm_argmax
 from dgl_hip_ops.primitives.spmm.launch import in_flight_for
 from tests.support.device import tune
 from tests.support.graphs import FEATURE_DTYPES, SEEDS, Edges, edge_lists, random_edges
@@ -15,7 +18,7 @@ from tests.support.variants import SCALAR_TYPES, combinations, vectorised
 
 def variants(tuning):
     reducers = {
-        "COPY_LHS": ("Sum", "Max", "ArgMax", "Softmax"),
+        "COPY_LHS": ("Sum", "Max", "ArgMax", "ArgMaxOrNan", "Softmax"),
         "ANY_MESSAGE": ("Sum", "Product", "Max", "ArgMax"),
         **dict.fromkeys(("WEIGHTED", "ARGMAX_ONLY", "COPY_ARGMAX", "WEIGHTED_AND_DOTS"), "Sum"),
     }
@@ -24,7 +27,7 @@ def variants(tuning):
         yield from (x | {"ALIGN": x["VEC"]} for x in vectorised(Reducer=choices, **common))
         if form == "COPY_LHS":
             yield from combinations(
-                scalar_t=SCALAR_TYPES, VEC=tuning.unaligned_vector, ALIGN=1, Reducer=choices[:3], **common
+                scalar_t=SCALAR_TYPES, VEC=tuning.unaligned_vector, ALIGN=1, Reducer=choices[:4], **common
             )
 
 
@@ -94,6 +97,21 @@ def test_nan_is_skipped_by_max_and_gets_no_gradient(device):
     out.backward(torch.ones_like(out))
     assert out.tolist() == [[-math.inf, 0], [0, 0], [0, 0]]
     assert values.grad.tolist() == [[0, 0], [0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("reducer", ["max", "min"])
+@pytest.mark.parametrize(("width", "dtype"), [(1, torch.float64), (16, torch.bfloat16), (47, torch.float32)])
+def test_extremes_that_keep_nan_are_torchs(device, reducer, width, dtype):
+    lengths = [3, 0, 1, 700, 2, 40, 2, 2, 1]
+    choices = torch.tensor([math.nan, math.inf, -math.inf, *[0, 1, 2] * 3], dtype=dtype)
+    values = choices[torch.randint(len(choices), (sum(lengths), width))]
+    indptr = torch.tensor([0, *lengths]).cumsum(0).to(device)
+    rows = Formats(0, len(lengths), len(values), None, Csr(indptr, indptr, None, len(values)))
+    out, argmax = spmm_argmax(values.to(device), None, rows, Message("copy", EDGE, reduce=f"{reducer}_or_nan"))
+    for row, (start, part) in enumerate(zip(indptr.tolist(), values.split(lengths), strict=False)):
+        best, at = getattr(part, reducer)(0) if len(part) else (part.sum(0), torch.full((width,), -1 - start))
+        torch.testing.assert_close(out[row].cpu(), best, rtol=0, atol=0, equal_nan=True)
+        assert argmax[row].tolist() == (at + start).tolist()
 
 
 def test_results_repeat_bit_for_bit(kernel_device):

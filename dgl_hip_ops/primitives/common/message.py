@@ -10,6 +10,7 @@ from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Formats, rows_a
 
 TARGETS = {"u": SRC, "v": DST, "e": EDGE}
 MAX_WIDTH = 2**30
+KEEPS_NAN = ("max_or_nan", "min_or_nan")  # torch's extremes, in which NaN wins. Only spmm_argmax takes them.
 
 
 class Message(NamedTuple):

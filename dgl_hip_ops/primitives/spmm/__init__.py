@@ -54,13 +54,14 @@ def _fake_with_argmax(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: 
 def _argmax_examples() -> Iterator[tuple[Any, ...]]:
     nodes, weights = features(NODES, 2, 16).requires_grad_(), features(EDGES, 2, 1).requires_grad_()
     yield nodes, weights, skewed_graph(), Message("sub", SRC, EDGE, reduce="min")
+    yield features(EDGES, 3).requires_grad_(), None, skewed_graph(), Message("copy", EDGE, reduce="max_or_nan")
 
 
 @register(fake=_fake_with_argmax, examples=_argmax_examples)
 def spmm_argmax(lhs: Tensor, rhs: Tensor | None, graph: Formats, message: Message, /) -> tuple[Tensor, Tensor]:
     """A max or min into the destinations, and in int32 the edge that each value came from, or -1. Both: (num_dst, *F).
 
-    NaN is skipped, and of equal values the first in the CSC counts.
+    NaN is skipped, unless the reducer is one of KEEPS_NAN. Of equal values the first in the CSC counts.
     """
     argmax = lhs.new_empty((graph.num_dst, *message_shape(message.op, lhs, rhs)), dtype=torch.int32)
     if has_no_messages(lhs, rhs, graph):

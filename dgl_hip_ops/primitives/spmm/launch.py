@@ -11,7 +11,7 @@ from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives.common import lane_groups
 from dgl_hip_ops.primitives.common.broadcast import Broadcast, Operands, Shape, broadcast_of, operands_of
 from dgl_hip_ops.primitives.common.launching import C_TYPES, VECTOR_BYTES, ceil_div
-from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.message import KEEPS_NAN, Message
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Csr, Formats, csr_by, index_of
 
 _REDUCERS = {"sum": "Sum", "mean": "Sum", "prod": "Product", "max": "Max", "min": "Max"}
@@ -76,7 +76,7 @@ def _plan(
     )
     side, columns = message.out_target, ceil_div(broadcast.width, vector)
     packed = broadcast.pack(program, message.lhs_target == side, message.rhs_target == side)
-    ints_a_state = (2 if dtype is torch.float64 else 1) * (2 if reducer in ("ArgMax", "Softmax") else 1)
+    ints_a_state = (2 if dtype is torch.float64 else 1) * (2 if reducer in ("ArgMax", "ArgMaxOrNan", "Softmax") else 1)
     ints_a_chunk = columns * vector * ints_a_state + 1
     copies_nodes = form in ("COPY_LHS", "COPY_ARGMAX") and message.lhs_target == 1 - side
     is_light = copies_nodes and form == "COPY_LHS" and columns >= tuning.spmm_batches_from_columns
@@ -130,7 +130,8 @@ def spmm(
     csr, form = csr_by(graph, message.out_target), ""
     if mask is not None:
         form = "COPY_ARGMAX" if message.op == "copy" and message.lhs_target == DST else "ARGMAX_ONLY"
-    plan = plan_for(lhs, rhs, csr, message, form, "" if argmax is None else "ArgMax")
+    reducer = "" if argmax is None else "ArgMaxOrNan" if message.reduce in KEEPS_NAN else "ArgMax"
+    plan = plan_for(lhs, rhs, csr, message, form, reducer)
     out = lhs.new_empty(csr.indptr.shape[0] - 1, *plan.broadcast.shape)
     mask_index = None if mask is None else index_of(csr, message.out_target, DST)
     run(plan, lhs, rhs, csr, out=out, argmax=argmax, mask=mask, mask_index=mask_index)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.message import KEEPS_NAN, Message
 from dgl_hip_ops.primitives.common.sparse import Formats, csr_by
 from dgl_hip_ops.primitives.sddmm.reference import Messages
 
@@ -32,9 +32,12 @@ def spmm(
     edge_or_none = torch.nn.functional.pad(messages.edge_ids, (0, 1), value=-1).int()
     parts, edges = [], []
     for values in messages.tiles():
-        if reduce in ("max", "min"):
-            sign = 1 if reduce == "max" else -1
+        if reduce in ("max", "min", *KEEPS_NAN):
+            sign = 1 if reduce.startswith("max") else -1
             best, entry = first_maximum(values * sign, indptr, messages.ids[side])
+            if reduce in KEEPS_NAN:
+                has_nan, first_nan = first_maximum(values.isnan().float(), indptr, messages.ids[side])
+                best, entry = best.masked_fill(has_nan > 0, math.nan), first_nan.where(has_nan > 0, entry)
             part = (best * sign).where(entry < graph.nnz, message.empty).to(lhs.dtype)
             if message.finite:
                 part, entry = part.masked_fill(part.isinf(), 0), entry.masked_fill(part.isinf(), graph.nnz)
