@@ -60,7 +60,7 @@ def step(layer, call, g, x, e):
 
 
 # These ask for what only the data can tell: nodes by degree for a user's reducer, or the edges of one type.
-NEED_SIZES = ("AtomicConv", "DGNConv", "GatedGraphConv", "GroupRevRes", "PNAConv", "TWIRLS")
+NEED_SIZES = ("GatedGraphConv", "GroupRevRes", "TWIRLS")
 
 
 def needs_sizes(layer):

@@ -13,8 +13,8 @@ def typed(g):
     return dgl.heterograph({("a", f"r{number}", "a"): g.edges() for number in range(9)})
 
 
-def mailbox_sum(nodes):
-    return {"y": nodes.mailbox["m"].sum(1)}
+def first_message(nodes):
+    return {"y": nodes.mailbox["m"][:, 0]}
 
 
 COPY, SUM = fn.copy_u("x", "m"), fn.sum("m", "y")
@@ -57,7 +57,7 @@ WAITS = {
     # Each of these needs one answer before it can ask for the next.
     "pull": (2, lambda g, ids: g.pull(ids, COPY, SUM)),
     "ShaDow": (2, lambda g, ids: dgl.dataloading.ShaDowKHopSampler([2, 2, 2]).sample(g, ids)),
-    "user reducer": (2, lambda g, ids: g.update_all(COPY, mailbox_sum)),
+    "degree buckets": (2, lambda g, ids: g.update_all(COPY, first_message)),
 }
 
 

@@ -1,0 +1,81 @@
+"""What the tensors of a reduce function stand for: real ones with a row for each node, or for each edge."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_hip_ops.fusion.mailbox.sizes import DEGREE, NODES
+from dgl_hip_ops.fusion.messages import pass_messages
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE
+
+
+class Value:
+    """A tensor of the reduce function, whose first axis is the nodes. It is never changed.
+
+    Without an `axis`, `tensor` has a row for each node. With one, that axis is ragged: `tensor` has a row for each
+    edge and the length 1 there, so torch's functions take it with the function's own dimensions.
+    """
+
+    is_finished = False  # it is a new tensor that autograd has not saved, with zeros for the nodes without edges
+
+    def __init__(self, tensor: Tensor, axis: int | None) -> None:
+        self.tensor, self.axis, self.ndim, self.dtype = tensor, axis, tensor.ndim, tensor.dtype
+
+    @property
+    def target(self) -> int:
+        return DST if self.axis is None else EDGE
+
+    @property
+    def shape(self) -> list[Any]:
+        """The shape that the function is shown."""
+        return [NODES if at == 0 else DEGREE if at == self.axis else n for at, n in enumerate(self.tensor.shape)]
+
+    def without(self, axis: int) -> Tensor:
+        """The tensor without the ragged axis, or the axis of length 1 that meets it. Operators take this."""
+        return self.tensor.squeeze(axis)
+
+
+class Messages(Value):
+    """A ragged value that is kept as operators give it, so that it passes from one to the next without a view."""
+
+    axis: int
+
+    def __init__(self, rows: Tensor, axis: int) -> None:
+        self.rows, self.axis, self.ndim, self.dtype = rows, axis, rows.ndim + 1, rows.dtype
+
+    @functools.cached_property
+    def tensor(self) -> Tensor:  # type: ignore[override]
+        return self.rows.unsqueeze(self.axis)
+
+    def without(self, axis: int) -> Tensor:
+        return self.rows
+
+
+class Pending(Messages):
+    """A sum, difference or product of two values, of which one is ragged. If it is only summed, it is never stored."""
+
+    def __init__(self, relation: Adjacency, op: str, lhs: Value, rhs: Value, axis: int) -> None:
+        self.axis, self.ndim, self.dtype = axis, lhs.ndim, torch.promote_types(lhs.dtype, rhs.dtype)
+        self.relation, self.message = relation, Message(op, lhs.target, rhs.target, EDGE)
+        self._operands = lhs, rhs
+
+    def operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The two operands in that type, as operators take them."""
+        lhs, rhs = self._operands
+        return cast(lhs.without(self.axis), dtype), cast(rhs.without(self.axis), dtype)
+
+    @functools.cached_property
+    def rows(self) -> Tensor:  # type: ignore[override]
+        lhs, rhs = self.operands(self.dtype)
+        if self.message.lhs_target == self.message.rhs_target:
+            return getattr(torch, self.message.op)(lhs, rhs)
+        return pass_messages(self.relation, self.message, lhs, rhs)
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """As `tensor.to(dtype)`, but quicker where that does nothing."""
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
