@@ -7,24 +7,27 @@
 #include "top_k.cuh"
 
 struct FarthestArgs {
-  const scalar_t* points;  // (clouds, count, dims)
-  const i64* starts;
-  i64 count, dims, picks;
-  i64 index_bits;       // enough for `count`
-  scalar_t* distances;  // (clouds, count): to the nearest pick so far
-  i64* out;             // (clouds, picks)
+  const scalar_t* points;             // (points, dims)
+  const i64 *offsets, *pick_offsets;  // where each cloud's points and picks start
+  const i64* starts;                  // within each cloud
+  i64 dims;
+  i64 index_bits;       // enough for a position within any cloud
+  scalar_t* distances;  // from each point to the nearest pick so far
+  i64* out;
 };
 
 KERNEL farthest_points(FarthestArgs args) {
   __shared__ u64 by_wave[2][WAVES];  // steps take turns, so one barrier serves a step
-  const scalar_t* points = args.points + blockIdx.x * args.count * args.dims;
-  scalar_t* distances = args.distances + blockIdx.x * args.count;
+  const i64 begin = args.offsets[blockIdx.x], count = args.offsets[blockIdx.x + 1] - begin;
+  const i64 first_pick = args.pick_offsets[blockIdx.x], picks = args.pick_offsets[blockIdx.x + 1] - first_pick;
+  const scalar_t* points = args.points + begin * args.dims;
+  scalar_t* distances = args.distances + begin;
   const u64 mask = (1ull << args.index_bits) - 1;
   i64 pick = args.starts[blockIdx.x];
-  for (i64 step = 0; step < args.picks; ++step) {
-    if (threadIdx.x == 0) args.out[blockIdx.x * args.picks + step] = pick;
+  for (i64 step = 0; step < picks; ++step) {
+    if (threadIdx.x == 0) args.out[first_pick + step] = begin + pick;
     u64 best = 0;
-    for (i64 point = threadIdx.x; point < args.count; point += BLOCK) {
+    for (i64 point = threadIdx.x; point < count; point += BLOCK) {
       const scalar_t known = step ? distances[point] : 0;
       scalar_t distance = 0;
       for (i64 d = 0; d < args.dims; ++d) {

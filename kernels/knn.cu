@@ -2,7 +2,7 @@
 //
 // A block takes a tile of queries and passes the segment's points through shared memory. A wave has
 // QUERIES of them. Its lanes take a point each, and hold each query's nearest so far, so a k beyond WAVE takes
-// several rounds. Of equally near points the first counts. Deterministic.
+// several rounds. Of equally near points the first counts, and -1 stands for those that a segment lacks. Deterministic.
 //
 // Parameters: scalar_t (float or double), QUERIES.
 #include "search.cuh"
@@ -42,6 +42,7 @@ KERNEL knn(KnnArgs args) {
   for (i64 found = 0; found < args.k; found += WAVE) {
     const int wanted = (int)lesser(args.k - found, (i64)WAVE);
     u64 held[QUERIES], worst[QUERIES];
+    UNROLL for (int q = 0; q < QUERIES; ++q) held[q] = worst[q] = NEVER;
     for (i64 base = 0; base < count; base += TILE_POINTS) {
       const int num_points = (int)lesser(count - base, (i64)TILE_POINTS);
       scalar_t distances[QUERIES][POINTS] = {};
@@ -75,8 +76,9 @@ KERNEL knn(KnnArgs args) {
     UNROLL for (int q = 0; q < QUERIES; ++q) {
       if (mine + q >= num_queries) continue;
       i64* out = args.neighbors + (first_query + mine + q) * args.k + found;
-      if (lane_id() < wanted) out[lane_id()] = begin + (i64)(held[q] & ((1ull << args.index_bits) - 1));
-      least_key[q] = worst[q] + 1;
+      const i64 point = begin + (i64)(held[q] & ((1ull << args.index_bits) - 1));
+      if (lane_id() < wanted) out[lane_id()] = held[q] == NEVER ? -1 : point;
+      least_key[q] = worst[q] + (worst[q] != NEVER);
     }
   }
 }

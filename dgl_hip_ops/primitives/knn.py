@@ -1,6 +1,5 @@
 """k nearest neighbours within segments of points."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +8,13 @@ from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives.common.backend import backend
+from dgl_hip_ops.primitives.common.clouds import offsets_of
 from dgl_hip_ops.primitives.common.examples import features
 from dgl_hip_ops.primitives.common.launching import C_TYPES, ceil_log2
 from dgl_hip_ops.primitives.common.library import register
-from dgl_hip_ops.runtime.streams import to_device
 
-_REFERENCE_DISTANCES = 1 << 24  # at a time
+_REFERENCE_DISTANCES = 1 << 22  # at a time
+_LAST_KEY = 2**63 - 1
 
 
 def _new_result(
@@ -26,23 +26,22 @@ def _new_result(
 def _reference(
     points: Tensor, queries: Tensor, point_sizes: list[int], query_sizes: list[int], k: int, excludes_self: bool
 ) -> Tensor:
-    found, first_point, first_query = [], 0, 0
-    for segment, its_queries in zip(points.split(point_sizes), queries.split(query_sizes), strict=True):
-        for some in its_queries.split(max(_REFERENCE_DISTANCES // len(segment), 1)):
-            distances = torch.cdist(some.double(), segment.double(), compute_mode="donot_use_mm_for_euclid_dist")
-            if excludes_self:  # it then comes first, and is dropped
-                distances.diagonal(first_query - first_point).fill_(-1)
-            found.append(distances.argsort(dim=1, stable=True)[:, excludes_self : k + excludes_self] + first_point)
+    out = _new_result(points, queries, point_sizes, query_sizes, k).fill_(-1)
+    first_point = first_query = 0
+    for segment, its_queries in zip(points.double().split(point_sizes), queries.split(query_sizes), strict=True):
+        wanted, mask = max(min(k, len(segment) - excludes_self), 0), (1 << ceil_log2(len(segment))) - 1
+        positions = torch.arange(len(segment), device=points.device)
+        for some in its_queries.split(max(_REFERENCE_DISTANCES // max(len(segment), 1), 1)):
+            distances = torch.cdist(some.double(), segment, compute_mode="donot_use_mm_for_euclid_dist")
+            # As in the kernel, a key's last bits are its position, so that the first of equally near points wins.
+            keys = distances.view(torch.int64).bitwise_and_(_LAST_KEY ^ mask).bitwise_or_(positions)
+            if excludes_self:
+                keys.diagonal(first_query - first_point).fill_(_LAST_KEY)
+            nearest = keys.topk(wanted, largest=False).values & mask
+            out[first_query : first_query + len(some), :wanted] = nearest + first_point
             first_query += len(some)
         first_point += len(segment)
-    return torch.cat(found)
-
-
-def _offsets(sizes: list[int], device: torch.device) -> Tensor:
-    """Where each segment starts, and the last one ends. Equal sizes need no upload, and so can be recorded."""
-    if min(sizes) == max(sizes) > 0:
-        return torch.arange(0, sum(sizes) + 1, sizes[0], device=device)
-    return to_device(torch.tensor([0, *itertools.accumulate(sizes)], device="cpu"), device)
+    return out
 
 
 def _launch(
@@ -50,8 +49,8 @@ def _launch(
 ) -> Tensor:
     driver, out = runtime.driver(points.device), _new_result(points, queries, point_sizes, query_sizes, k)
     program = driver.program("knn", scalar_t=C_TYPES[points.dtype], QUERIES=driver.tuning.knn_queries)
-    point_offsets = _offsets(point_sizes, points.device)
-    query_offsets = point_offsets if query_sizes == point_sizes else _offsets(query_sizes, points.device)
+    point_offsets = offsets_of(point_sizes, points.device)
+    query_offsets = point_offsets if query_sizes == point_sizes else offsets_of(query_sizes, points.device)
     args = program.KnnArgs(
         points=points,
         queries=queries,
@@ -71,7 +70,7 @@ def _launch(
 
 def _examples() -> Iterator[tuple[Any, ...]]:
     yield (points := features(210, 3)), points, [70, 140], [70, 140], 5, True
-    yield features(80, 20), features(3, 20), [80], [3], 70, False
+    yield features(80, 20), features(3, 20), [75, 5], [2, 1], 70, False
 
 
 @register(fake=_new_result, examples=_examples, replayable=False)
@@ -80,7 +79,7 @@ def knn(
 ) -> Tensor:
     """The (m, k) points nearest to each of (m, D) queries, nearest first, within its segment of the (n, D) points.
 
-    Both are float32 or float64, and every segment must have k points to choose from. With `excludes_self`, the
+    Both are float32 or float64, and -1 stands for the points that a short segment lacks. With `excludes_self`, the
     queries are the points, and none is its own neighbour.
     """
     run = backend(points.device, _launch, _reference)

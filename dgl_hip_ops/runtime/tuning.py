@@ -123,6 +123,8 @@ class Tuning:
     # Point clouds.
     knn_queries: int = reasoned(4)  # for each wave: they share its reads of the points
     farthest_points_block: int = reasoned(512)
+    grid_from_points: int = reasoned(1 << 12)  # in a cloud; a wave goes through fewer sooner than they are sorted
+    spline_values_a_part: int = reasoned(1 << 26)  # 256 MiB of copied rows: far more work than a part's launches
     matching_rounds_a_wait: int = reasoned(4)  # a round with nothing left to match costs less than a wait
 
     # Sampling.

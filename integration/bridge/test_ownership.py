@@ -36,9 +36,7 @@ CALLS = {
     **{
         name: call.run
         for name, call in support_table.CALLS.items()
-        if call.status == support_table.NATIVE
-        and name not in support_table.NEED_A_GPU
-        and name != "dgl.radius_graph"  # its edges are views on stock DGL too, where DLPack hides that
+        if call.status == support_table.NATIVE and name not in support_table.NEED_A_GPU
     },
     "blocks": lambda g: sampler(g, [2, 2, 2]).sample(g, ids(g)),
     "typed blocks": lambda g: sampler(g, [2, 2]).sample(typed(g), typed_ids(g)),

@@ -44,6 +44,18 @@ def test_queries_of_their_own(device):
     assert (sorted(actual.T.tolist()), actual.dtype) == (sorted(expected.T.tolist()), expected.dtype)
 
 
+@pytest.mark.parametrize(("self_loop", "p"), [(False, 2), (True, 2), (False, 1)])
+@pytest.mark.parametrize("r", [3, 2**0.5, 3**0.5, 0.1])
+def test_a_radius_graph_keeps_the_points_on_its_boundary(kernel_device, launched, self_loop, p, r):
+    def built(x):
+        g, distances = dgl.radius_graph(x.requires_grad_().T, r, p, self_loop, get_distances=True)
+        return g.num_nodes(), *g.edges(), distances, torch.autograd.grad(distances.sum(), x)[0] if self_loop else None
+
+    x = torch.randint(5, (3, 30)).float()
+    assert_same(built(x.to(kernel_device)), built(x), kernel_device)
+    assert ("write_near" in launched) == (p == 2)
+
+
 def test_farthest_points(device):
     clouds = torch.randn(3, 40, 3)
     assert_same(farthest_point_sampler(clouds.to(device), 9, 4), farthest_point_sampler(clouds, 9, 4), device)

@@ -38,6 +38,8 @@ HOT_KERNELS = {
     "max backward by scatter": ("max_gradient", "add_scaled", 8, 16, {}),
     "typed linear": ("segment_mm", "multiply", 5, 16, {}),
     "nearest neighbours": ("knn", "knn", 5, 12, {}),
+    "radius search": ("radius_search", "write_near", 8, 16, {}),
+    "spline basis": ("spline_basis", "spline_basis", 8, 16, {}),
     "edge lookup": ("lookup", "find_pairs", 8, 16, {}),
     "fused attention": ("fused_messages", "fused_messages", 4, 12, {}),
     "batch norm's moments": ("batch_norm", "batch_norm_moments", 6, 16, {}),

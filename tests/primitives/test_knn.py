@@ -29,3 +29,12 @@ def test_it_finds_what_sorting_all_distances_finds(device, k, dims, dtype):
         knn(points.to(device), queries.to(device), sizes, query_sizes, k, False).tolist()
         == torch.cat(expected).tolist()
     )
+
+
+@pytest.mark.parametrize("k", [3, 70])
+def test_a_short_segment_is_filled_with_minus_one(device, k):
+    points, queries = torch.tensor([[5.0], [1], [2]], device=device), torch.zeros(3, 1, device=device)
+    assert knn(points, queries, [2, 0, 1], [1, 1, 1], k, False).tolist() == [
+        found + [-1] * (k - len(found)) for found in ([1, 0], [], [2])
+    ]
+    assert knn(points, points, [2, 1], [2, 1], k, True)[:, :2].tolist() == [[1, -1], [0, -1], [-1, -1]]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import dgl
+import numpy as np
 import torch
 from dgl.base import dgl_warning
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.patching import MISSING, replaces
+from dgl_hip_ops.patching import FAST_PATH, MISSING, replaces
 from dgl_hip_ops.plugin.bridge.arguments import device_graph
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.primitives.common.checks import (
@@ -21,21 +22,20 @@ from dgl_hip_ops.primitives.common.checks import (
     check_choice,
     check_device,
 )
+from dgl_hip_ops.primitives.common.clouds import as_floats, owners_of
 from dgl_hip_ops.primitives.common.keys import next_key
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 from dgl_hip_ops.primitives.farthest_points import farthest_points
 from dgl_hip_ops.primitives.knn import knn
 from dgl_hip_ops.primitives.neighbor_matching import neighbor_matching
+from dgl_hip_ops.primitives.radius_search import radius_search
+from dgl_hip_ops.primitives.radius_search.arguments import AXES, Clouds
 from dgl_hip_ops.primitives.segment_reduce import known_totals
 from dgl_hip_ops.runtime.streams import to_device
 
 _ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
-
-
-def _as_floats(points: Tensor) -> Tensor:
-    return points.detach().to(
-        torch.promote_types(points.dtype, torch.float32) if points.is_floating_point() else torch.float64
-    )
+_EXACT, _BY_PRODUCT = "donot_use_mm_for_euclid_dist", ("use_mm_for_euclid_dist", "use_mm_for_euclid_dist_if_necessary")
+_LARGEST_RADIUS = 2.0**63  # its square is finite
 
 
 def _as_points(name: str, points: Tensor, segments: Any, dist: str) -> tuple[Tensor, list[int]]:
@@ -46,7 +46,7 @@ def _as_points(name: str, points: Tensor, segments: Any, dist: str) -> tuple[Ten
     sizes = as_ids(f"the segments of {name}", segments).tolist()
     if sum(sizes) != points.shape[0] or min(sizes) < 0:
         raise InputError(f"the segments of {name} must be sizes that sum to its {len(points)} points, but are {sizes}")
-    points = _as_floats(points)
+    points = as_floats(points)
     return points / (points.norm(dim=1, keepdim=True) + 1e-5) if dist.lower() == "cosine" else points, sizes
 
 
@@ -59,11 +59,6 @@ def _clamped(k: int, sizes: list[int], algorithm: str) -> int:
     if not 0 < k <= least:
         raise InputError(f"k must be from 1 to the {least} points of the smallest segment, but is {k}")
     return int(k)
-
-
-def _owners(neighbors: Tensor) -> Tensor:
-    count, k = neighbors.shape
-    return torch.arange(count, device=neighbors.device)[:, None].expand(count, k).contiguous().view(-1)
 
 
 @replaces(MISSING, "dgl.transforms.functional:knn")
@@ -81,7 +76,7 @@ def nearest(stock: Any, k: int, x: Tensor, x_segs: Any, y: Any, y_segs: Any, alg
             f"{tuple(x.shape)} and {len(query_sizes)} of {y.dtype} {tuple(y.shape)}"
         )
     neighbors = knn(points, queries, sizes, query_sizes, _clamped(k, sizes, algorithm), False)
-    return torch.stack([_owners(neighbors), neighbors.view(-1)]).to(
+    return torch.stack([owners_of(neighbors), neighbors.view(-1)]).to(
         x_segs.dtype if isinstance(x_segs, Tensor) else torch.int64
     )
 
@@ -90,7 +85,7 @@ def _knn_graph(x: Tensor, k: int, segments: Any, algorithm: str, dist: str, excl
     points, sizes = _as_points("x", x, segments, dist)
     count, k = points.shape[0], _clamped(k + bool(exclude_self), sizes, algorithm) - bool(exclude_self)
     neighbors = knn(points, points, sizes, sizes, k, bool(exclude_self))
-    relation = Adjacency.from_coo(neighbors.view(-1).detach(), _owners(neighbors).detach(), count, count)
+    relation = Adjacency.from_coo(neighbors.view(-1).detach(), owners_of(neighbors).detach(), count, count)
     relation.learn(DST, is_sorted=True, max_degree=k, has_zero_degree=k == 0)
     g = dgl.DGLGraph(DeviceIndex(Graph.single(relation, False)))
     if is_batch:
@@ -125,6 +120,33 @@ def segmented_knn_graph(stock: Any, x: Tensor, k: int, segs: Any, algorithm: str
     return _knn_graph(x, k, segs, algorithm, dist, exclude_self, True)
 
 
+def _first_square_beyond(r: float, dtype: torch.dtype) -> float:
+    """The least number whose root, in that type, exceeds r."""
+    kind = np.float32 if dtype is torch.float32 else np.float64
+    square = kind(r) ** 2
+    while np.sqrt(square) <= kind(r):
+        square = np.nextafter(square, kind(np.inf))
+    return float(square)
+
+
+@replaces(FAST_PATH, "dgl.transforms.functional:radius_graph")
+def radius_graph(
+    stock: Any, x: Tensor, r: float, p: float, self_loop: bool, compute_mode: str, get_distances: bool
+) -> Any:
+    """Links the points within a Euclidean distance, through a grid of cells. DGL stores every distance."""
+    is_cloud = x.dim() == 2 and x.numel() > 0 and x.dtype in (torch.float32, torch.float64)
+    # A grid spares little among wide points, where a matrix product is faster, if the caller allows one.
+    is_worthwhile = is_cloud and (compute_mode == _EXACT or (compute_mode in _BY_PRODUCT and x.shape[1] <= AXES))
+    if x.is_cpu or not is_worthwhile or p != 2 or not 0 < r < _LARGEST_RADIUS:
+        return stock(x, r, p, self_loop, compute_mode, get_distances)
+    count = x.shape[0]
+    cloud = Clouds(x.detach().contiguous(), [count])
+    pairs = radius_search(cloud, cloud, _first_square_beyond(float(r), x.dtype), count, not self_loop)
+    src, dst = pairs[0].clone(), pairs[1].clone()  # a graph's arrays are no views
+    g = dgl.DGLGraph(DeviceIndex(Graph.single(Adjacency.from_coo(src, dst, count, count), False)))
+    return (g, (x[pairs[0]] - x[pairs[1]]).norm(dim=1, keepdim=True)) if get_distances else g
+
+
 @replaces(MISSING, "dgl.geometry.fps:farthest_point_sampler")
 def farthest_point_sampler(stock: Any, pos: Tensor, npoints: int, start_idx: int | None) -> Any:
     """Picks points that lie far apart. DGL calls a kernel that only its CUDA build has."""
@@ -139,7 +161,10 @@ def farthest_point_sampler(stock: Any, pos: Tensor, npoints: int, start_idx: int
         starts = torch.full((clouds,), int(start_idx), device=pos.device)
     else:
         raise InputError(f"start_idx must be at least 0 and below {count}, but is {start_idx}")
-    return farthest_points(_as_floats(pos), starts, int(npoints))
+    bounds = torch.arange(clouds + 1, device=pos.device)
+    offsets, picks = bounds * count, int(npoints)
+    picked = farthest_points(as_floats(pos).flatten(0, 1), offsets, starts, bounds * picks, clouds * picks)
+    return picked.view(clouds, picks) - offsets[:-1, None]
 
 
 @replaces(MISSING, "dgl.geometry.edge_coarsening:neighbor_matching")

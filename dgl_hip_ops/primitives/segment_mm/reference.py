@@ -18,8 +18,8 @@ def segment_product(rows: Tensor, matrices: Tensor, offsets: Tensor, order: Tens
     for segment, matrix in zip(_segments(offsets, order), matrices.unbind(), strict=True):
         if order is None:
             torch.mm(rows[segment], matrix, out=out[segment])
-        else:
-            out[segment] = rows[segment] @ matrix
+        else:  # with `out`, autocast leaves the product's type alone
+            out[segment] = torch.mm(rows[segment], matrix, out=out.new_empty(0))
     return out
 
 
