@@ -1,8 +1,11 @@
-"""Lets `import dgl` succeed on a current PyTorch, and loads dgl.sparse and dgl.graphbolt when they are first used.
+"""Lets `import dgl` and `import torch_geometric` succeed on a current PyTorch.
 
-Each of the two needs a library built for the exact torch version. Where that is missing, importing the package
-gives an empty module. Its first use calls `supply` in the dgl_hip_ops.plugin package of the same name, which
-stands in for the library and runs DGL's own Python.
+dgl.sparse and dgl.graphbolt each need a library built for the exact torch version. Where that is missing, importing
+the package gives an empty module. Its first use calls `supply` in the dgl_hip_ops.plugin package of the same name,
+which stands in for the library and runs DGL's own Python.
+
+Two modules of PyTorch Geometric call torch.jit.script as they are imported. Where torch has none, they run without
+that call.
 
 The wheel runs this at start-up, so it stands apart from dgl_hip_ops and imports only the hook and what Python
 has loaded anyway. Set DGL_HIP_OPS_NO_REPAIR=1 to turn that off.
@@ -25,6 +28,7 @@ _LIBRARIES = {
     "dgl.graphbolt": "graphbolt/libgraphbolt_pytorch_{}.so",
     "dgl.sparse": "dgl_sparse/libdgl_sparse_pytorch_{}.so",
 }
+_SCRIPTING = ("torch_geometric.nn.pool.select.base", "torch_geometric.nn.pool.connect.base")
 _unloaded: "set[str]" = set()
 _loading = _thread.RLock()
 
@@ -131,11 +135,20 @@ def _watch_submodule(spec: "ModuleSpec | None") -> None:
         spec.loader = _Loader()  # type: ignore[assignment]
 
 
+def _watch_scripting(spec: "ModuleSpec | None") -> None:
+    if spec and spec.origin and not hasattr(__import__("torch").jit, "script"):
+        with open(spec.origin, encoding="utf-8") as file:
+            code = compile(file.read().replace(" = torch.jit.script(", " = ("), spec.origin, "exec")
+        vars(spec.loader)["get_code"] = lambda name: code
+
+
 def install() -> None:
     """Turns the repair on."""
     for package in _LIBRARIES:
         dgl_hip_ops_hook.watch(package, _watch_package)
         dgl_hip_ops_hook.watch(f"{package}.*", _watch_submodule)
+    for module in _SCRIPTING:
+        dgl_hip_ops_hook.watch(module, _watch_scripting)
 
 
 def install_at_start_up() -> None:

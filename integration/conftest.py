@@ -7,9 +7,6 @@ import torch
 from dgl_hip_ops.runtime import Program
 from tests.support.device import accelerator
 from tests.support.host_driver import simulated_kernels
-from tests.support.tools import CAN_IMPORT_PYG
-
-collect_ignore = [] if CAN_IMPORT_PYG else ["pyg"]
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 from integration.benchmarks import report, results
 from integration.helpers import python
-from tests.support.tools import needs_pyg
 
 
 def result(workload, side="ours", ms=1.0, graph="arxiv", group="Layers"):
@@ -11,7 +10,6 @@ def copy_on(device):
     return {"ms": 1.0, "moved_bytes": 8, "device": device}
 
 
-@needs_pyg
 def test_the_suite_runs_at_a_tiny_size(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or pytest-benchmark turns itself off
     results.write(out := tmp_path / "times.json", [copy_on("another GPU"), result("GATConv")])

@@ -6,7 +6,7 @@ import pytest
 
 from integration import docs
 from integration.helpers import python
-from tests.support.tools import ROOT, needs_pyg
+from tests.support.tools import ROOT
 
 PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))}
 SNIPPETS = {
@@ -16,11 +16,7 @@ SNIPPETS = {
 }
 
 
-def marked(names, *of_pyg):
-    return [pytest.param(name, marks=[needs_pyg] * name.startswith(of_pyg)) for name in names]
-
-
-@pytest.mark.parametrize("name", marked(SNIPPETS, "pyg.md"))
+@pytest.mark.parametrize("name", SNIPPETS)
 def test_the_code_runs(name):
     assert python("-c", SNIPPETS[name]).returncode == 0
 
@@ -36,7 +32,7 @@ def test_the_readme_lists_every_page():
     assert [path.name for path in ROOT.glob("docs/*.md") if f"(docs/{path.name})" not in readme] == []
 
 
-@pytest.mark.parametrize("page", marked(docs.PARTS, "docs/api.md"))
+@pytest.mark.parametrize("page", docs.PARTS)
 def test_the_generated_part_is_current(page):
     if page == "docs/patches.md" and not docs.patches.HAS_DOCUMENTED_DGL:
         pytest.skip(f"the table is of DGL {docs.patches.DOCUMENTED_DGL}")

@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from dgl_hip_ops.cli import dataset
-from integration.examples import full_graph, gin, graphsage, link_prediction, rgcn
+from integration.examples import full_graph, gin, graphsage, link_prediction, pyg_graphsage, rgcn
 from integration.helpers import python
-from tests.support.tools import needs_pyg
 
 
 @pytest.fixture
@@ -35,10 +34,7 @@ def test_on_a_graph_of_communities(device, nodes_file, example, options, least):
     assert example.main([nodes_file, "--device", str(device), "--steps", "40", *options]) > least
 
 
-@needs_pyg
 def test_pyg_on_a_graph_of_communities(device, nodes_file):
-    from integration.examples import pyg_graphsage
-
     test_on_a_graph_of_communities(device, nodes_file, pyg_graphsage, [], 0.9)
 
 

@@ -29,5 +29,4 @@ def sample(choices, purpose, one_in):
 
 
 needs_jit_trace = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
-CAN_IMPORT_PYG = hasattr(torch.jit, "script")  # which PyG 2.8 calls as it is imported
-needs_pyg = pytest.mark.skipif(not CAN_IMPORT_PYG, reason="PyG cannot be imported without torch.jit.script")
+needs_jit_script = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no torch.jit.script")
