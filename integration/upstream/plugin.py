@@ -1,6 +1,5 @@
 """The pytest plugin: turns dgl_hip_ops on, and marks the failures that expected_failures.txt lists."""
 
-import fnmatch
 import os
 import random
 import sys
@@ -11,18 +10,8 @@ import pytest
 import torch
 
 from dgl_datapipes import torchdata_modules
-from integration.upstream import offline
+from integration.upstream import expected_failures, offline
 from tests.support.device import accelerator
-
-
-def _expected_failures():
-    """A line that starts with # is the reason for the patterns below it. If it starts with "Not run", they are not."""
-    reason = None
-    for line in filter(None, Path(__file__).with_name("expected_failures.txt").read_text().splitlines()):
-        if line.startswith("#"):
-            reason = line.lstrip("# ")
-        else:
-            yield line.replace("[", "[[]"), reason
 
 
 def seed_everything():
@@ -59,12 +48,9 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    expected = list(_expected_failures())
+    expected_failures.mark(items, Path(__file__).with_name("expected_failures.txt"))
     for item in items:
         offline.stand_in(item.module)
-        for pattern, reason in expected:
-            if fnmatch.fnmatchcase(item.nodeid, pattern):
-                item.add_marker(pytest.mark.xfail(reason=reason, run=not reason.startswith("Not run")))
 
 
 @pytest.fixture(autouse=True)

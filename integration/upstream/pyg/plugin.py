@@ -1,0 +1,31 @@
+"""The pytest plugin: keeps PyG's tests offline, seeds them, and marks the failures that expected_failures.txt lists."""
+
+from pathlib import Path
+
+import pytest
+import torch_geometric
+import torch_geometric.testing
+
+from integration.upstream import expected_failures
+
+DOWNLOADS = pytest.mark.skip(reason="downloads a data set or a model")
+DOWNLOADING_MARKS = ("dataset", "rag")
+
+
+def pytest_configure(config):
+    torch_geometric.testing.onlyOnline = DOWNLOADS  # PyG's own contacts an outside address as a test file is imported
+    torch_geometric.seed_everything(0)  # each worker of pytest-xdist must collect the same cases
+    for mark in DOWNLOADING_MARKS:
+        config.addinivalue_line("markers", f"{mark}: downloads")
+
+
+def pytest_collection_modifyitems(items):
+    expected_failures.mark(items, Path(__file__).with_name("expected_failures.txt"))
+    for item in items:
+        if any(map(item.get_closest_marker, DOWNLOADING_MARKS)):
+            item.add_marker(DOWNLOADS)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch_geometric.seed_everything(0)
