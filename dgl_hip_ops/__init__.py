@@ -1,6 +1,6 @@
-"""Importing this makes DGL sample and train on AMD and NVIDIA GPUs.
+"""Importing this makes DGL and PyTorch Geometric sample and train on AMD and NVIDIA GPUs.
 
-It imports neither torch nor DGL, and does no GPU work: DGL is patched once it has been imported.
+It imports none of torch, DGL and PyG, and does no GPU work: each library is patched once it has been imported.
 """
 
 import importlib

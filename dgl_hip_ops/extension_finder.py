@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-EXTENSIONS = ("pyg_lib",)
+EXTENSIONS = ("pyg_lib", "torch_scatter")
 _HOME = "dgl_hip_ops.extensions."
 
 

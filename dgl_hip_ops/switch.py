@@ -67,9 +67,9 @@ def enable() -> None:
     extension_finder.install()
     for name, watcher in _WATCHERS.items():
         dgl_hip_ops_hook.watch(name, watcher)
-    if "dgl" in sys.modules:
+    if sys.modules.get("dgl"):
         _patch("plugin")
-    if "torch_geometric" in sys.modules:
+    if sys.modules.get("torch_geometric"):
         _patch("pyg")
 
 

@@ -25,7 +25,7 @@ LAYERS = [
     {"cli"},
     {"__init__", "__main__"},
 ]
-ONLY_IMPORTERS = {"cupy": {"runtime"}, "dgl": {"plugin", "cli"}, "torch_geometric": {"pyg"}}
+ONLY_IMPORTERS = {"cupy": {"runtime"}, "dgl": {"plugin", "cli", "extensions"}, "torch_geometric": {"pyg"}}
 
 
 def imports(path):

@@ -49,6 +49,9 @@ def describe(diagnosis: dict[str, Any]) -> None:
         print(f"{name}: {setup[name] or 'none'}")
     if not setup["dgl"] and not versions.HAS_DGL_WHEEL:
         print(f"  {versions.NO_DGL_WHEEL}")
+    print(f"torch_geometric: {setup['pyg'] or 'none'}")
+    for name, supplier in setup["extensions"].items():
+        print(f"  {name}: {supplier or 'none'}")
     print("cupy:", ", ".join(f"{name} {version}" for name, version in setup["cupy"].items()) or "none")
     if not diagnosis["gpus"]:
         print(f"GPU: none found\nback end: {'stock DGL' if setup['dgl'] else 'torch reference'} on the CPU")

@@ -1,6 +1,7 @@
 """What is installed, what is wrong with it, and the command that mends that."""
 
 import importlib.metadata
+import importlib.util
 import platform
 import re
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from dgl_hip_ops import __version__
+from dgl_hip_ops import __version__, extension_finder
 from dgl_hip_ops.runtime import rocm_libraries
 from dgl_hip_ops.versions import LAST_PYTHON_OF_DGL, NO_DGL_WHEEL, TESTED_DGL_VERSIONS, release
 
@@ -27,11 +28,21 @@ class Setup(NamedTuple):
     vendors: list[str]  # whose kernel drivers are there
     gpus_seen: int
     hip_runtimes: list[str]  # loaded in this process
+    pyg: str | None
+    extensions: dict[str, str | None]  # who supplies each of PyG's
 
 
 class Problem(NamedTuple):
     cause: str
     mend: str
+
+
+def _supplier(extension: str, installed: dict[str, str]) -> str | None:
+    if extension_finder.stands_in(extension):
+        return "dgl_hip_ops stands in"
+    if importlib.util.find_spec(extension) is None:
+        return None
+    return f"its own package, {installed.get(extension.replace('_', '-'), 'of unknown version')}"
 
 
 def inspect() -> Setup:
@@ -50,6 +61,8 @@ def inspect() -> Setup:
         [vendor for vendor, node in (("AMD", "/dev/kfd"), ("NVIDIA", "/dev/nvidiactl")) if Path(node).exists()],
         torch.cuda.device_count(),
         list(map(str, rocm_libraries.loaded("amdhip64"))) if torch.version.hip else [],
+        installed.get("torch-geometric"),
+        {name: _supplier(name, installed) for name in (*extension_finder.EXTENSIONS, "torch_sparse")},
     )
 
 
@@ -90,7 +103,7 @@ def _cupy_problem(setup: Setup) -> Problem | None:
 
 
 def _dgl_problem(setup: Setup) -> Problem | None:
-    if (setup.dgl or "").partition("+")[0] in TESTED_DGL_VERSIONS:
+    if (setup.dgl or "").partition("+")[0] in TESTED_DGL_VERSIONS or (setup.pyg and not setup.dgl):
         return None
     if release(setup.python) > LAST_PYTHON_OF_DGL:
         return Problem(NO_DGL_WHEEL, "pip uninstall -y dgl") if setup.dgl else None

@@ -83,17 +83,21 @@ def random_walks(
     return traces.nodes, traces.edges, visited
 
 
+def node2vec_biases(p: float, q: float, length: int) -> list[float]:
+    """Checks node2vec's arguments, and returns the biases of a step back, near and away. The largest is 1."""
+    if not (p > 0 and q > 0 and length >= 0):
+        raise InputError(f"p and q must be positive and walk_length at least 0, but they are {p}, {q} and {length}")
+    return [max(min(p, 1.0, q) / divisor, math.ulp(0.0) ** 0.5) for divisor in (p, 1.0, q)]  # no walk may get stuck
+
+
 def node2vec_walks(
     graph: Graph, starts: Tensor, p: float, q: float, length: int, weights: Tensor | None, with_edges: bool
 ) -> tuple[Tensor, Tensor]:
     """node2vec's (n, length + 1) nodes and (n, length) edges, padded with -1. Biases are 1 / p back and 1 / q away."""
     if graph.endpoints != ((0, 0),):
         raise InputError("node2vec_random_walk needs a homogeneous graph")
-    if not (p > 0 and q > 0 and length >= 0):
-        raise InputError(f"p and q must be positive and walk_length at least 0, but they are {p}, {q} and {length}")
-    csr, least = ascending_csr(graph, 0), min(p, 1.0, q)
+    biases, csr = node2vec_biases(p, q, length), ascending_csr(graph, 0)
     relation = Relations([csr.indptr], [csr.indices], [csr.edge_ids], [weights])
-    biases = [max(least / divisor, math.ulp(0.0) ** 0.5) for divisor in (p, 1.0, q)]  # never 0, so no walk gets stuck
     traces = node2vec_walk(Walks(starts, length, with_edges, next_key()), relation, biases)
     _check(traces, starts, relation)
     return traces.nodes, traces.edges

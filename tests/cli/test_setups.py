@@ -23,6 +23,8 @@ AMD = Setup(
     ["AMD"],
     1,
     ["/opt/rocm/lib/libamdhip64.so.7"],
+    None,
+    {},
 )
 NVIDIA = AMD._replace(hip=None, cuda="13.0", cupy={"cupy-cuda13x": "14.2.0"}, vendors=["NVIDIA"], hip_runtimes=[])
 CUDA_TORCH_ON_AMD = AMD._replace(hip=None, cuda="13.0", gpus_seen=0)
@@ -39,6 +41,7 @@ INDEX = "https://download.pytorch.org/whl"
         AMD._replace(hip="6.4.1", cupy={}),
         AMD._replace(cupy=NVIDIA.cupy),
         AMD._replace(python="3.13.0", dgl=None),
+        AMD._replace(dgl=None, pyg="2.8.1"),
     ],
 )
 def test_sound_setups(setup):
