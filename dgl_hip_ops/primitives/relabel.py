@@ -16,6 +16,7 @@ from dgl_hip_ops.primitives.common.library import register, unknown_size
 from dgl_hip_ops.primitives.validate import check_ranges
 
 _REPORT_FIELDS = 3  # of the kernel's Report
+_GROUPS_AN_ID = 16  # the reference fills a table of so many for each id sooner than it sorts them
 
 
 class Labels(NamedTuple):
@@ -24,23 +25,34 @@ class Labels(NamedTuple):
     targets: Tensor  # positions among the seeds, or -1
 
 
+def _groups(ids: Tensor, limit: int) -> tuple[Tensor, int]:
+    """A group for each of (n,) ids, shared by equal ones, and the number of groups. Bad ids may share one."""
+    if limit > _GROUPS_AN_ID * len(ids):
+        distinct, groups = ids.unique(return_inverse=True)
+        return groups, len(distinct)
+    return ids.clamp(-1, limit).add_(1), limit + 2
+
+
 def _reference(seeds: Tensor, ids: Tensor, targets: Tensor, limit: int) -> tuple[Labels, int]:
     num_seeds, known = len(seeds), len(seeds) + len(ids)
     every = torch.cat([seeds, ids, targets]).long()
     if bool(((every[:known] < 0) | (every[:known] >= limit)).any()):
         raise BadValuesError
-    distinct, group = every.unique(return_inverse=True)
+    group, count = _groups(every, limit)
+    seed_groups, id_groups, target_groups = group.split_with_sizes([num_seeds, len(ids), len(targets)])
     position = torch.arange(known, device=seeds.device)
-    first = torch.full_like(distinct, known).scatter_reduce(0, group[:known], position, "amin")
-    label = torch.full_like(distinct, -1).scatter_reduce(0, group[:num_seeds], position[:num_seeds], "amax")
-    local_targets = label[group[known:]]
+    label = position.new_full((count,), known).scatter_reduce_(0, group[:known], position, "amin")
+    new = (label.index_select(0, id_groups) == position[num_seeds:]).nonzero().flatten()
 
-    id_groups = group[num_seeds:known]
-    is_new = first[id_groups] == position[num_seeds:]
-    new_groups = id_groups[is_new]
-    label[new_groups] = num_seeds + position[: len(new_groups)]
-    strays = (local_targets < 0).nonzero()
-    labels = Labels(torch.cat([seeds, ids[is_new]]), label[id_groups].to(ids.dtype), local_targets.to(targets.dtype))
+    label.scatter_reduce_(0, seed_groups, position[:num_seeds], "amax")
+    label.index_copy_(0, id_groups.index_select(0, new), position[num_seeds : num_seeds + len(new)])
+    local_targets = label.index_select(0, target_groups)
+    is_stray = local_targets >= num_seeds
+    nodes, local_ids = torch.cat([seeds, ids.index_select(0, new)]), label.index_select(0, id_groups).to(ids.dtype)
+    labels, strays = (
+        Labels(nodes, local_ids, local_targets.masked_fill_(is_stray, -1).to(targets.dtype)),
+        is_stray.nonzero(),
+    )
     return labels, int(strays[0]) if len(strays) else -1
 
 

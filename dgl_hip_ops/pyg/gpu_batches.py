@@ -39,15 +39,14 @@ def _positions(loader: Any) -> Iterator[Tensor]:
     torch lists each batch's positions one by one in Python, which costs more than sampling.
     """
     count, size, shuffles = len(loader.dataset), loader.batch_size, type(loader.sampler) is RandomSampler
+    layout: Any = {"dtype": torch.int32 if count < 2**31 else torch.int64, "device": "cpu"}  # less memory to shuffle
     if shuffles:
         generator = loader.sampler.generator or torch.Generator().manual_seed(draw_from_torch())
-        order = torch.randperm(count, generator=generator, device="cpu")
-    else:
-        order = torch.arange(count, device="cpu")
+    order = torch.randperm(count, generator=generator, **layout) if shuffles else torch.arange(count, **layout)
     for number in range(len(loader)):
-        yield order[number * size : (number + 1) * size].clone()
+        yield order[number * size : (number + 1) * size].to(torch.int64, copy=True)
     if shuffles and loader.sampler.generator is not None:
-        torch.randperm(count, generator=generator, device="cpu")  # torch's sampler ends with a spare one
+        torch.randperm(count, generator=generator, **layout)  # torch's sampler ends with a spare one
 
 
 def _batch(loader: Any, positions: Any) -> Any:

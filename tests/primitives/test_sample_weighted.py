@@ -5,7 +5,9 @@ import torch
 
 from dgl_hip_ops import ops
 from dgl_hip_ops.primitives import sample_weighted
+from dgl_hip_ops.primitives.common.examples import EDGES, skewed_csr
 from dgl_hip_ops.primitives.common.sparse import Csr
+from dgl_hip_ops.primitives.pick import pickers
 from tests.support import laws
 from tests.support.graphs import one_row, repeated
 from tests.support.variants import WEIGHT_TYPES, combinations
@@ -74,3 +76,13 @@ def test_bad_weights_are_named(device, bad, fanout, replace):
     weights[66] = bad
     with pytest.raises(ValueError, match=f"weight must be finite and not negative, but is {float(bad)} for edge 66"):
         weighted(one_row(70, device), [0], fanout, weights, replace)
+
+
+@pytest.mark.parametrize(("fanout", "replace"), [(3, False), (3, True), (-1, False)])
+def test_the_reference_picks_the_same_in_parts_and_however_few_it_sorts(monkeypatch, fanout, replace):
+    arguments = skewed_csr(), torch.arange(100), torch.randint(4, (EDGES,)).float(), fanout, replace, 7
+    monkeypatch.setattr(pickers, "_LIKELY_WINNERS", 10**9)
+    expected = sample_weighted._reference(*arguments)
+    monkeypatch.setattr(pickers, "_LIKELY_WINNERS", 1)
+    monkeypatch.setattr(pickers, "_ENTRIES_AT_ONCE", 100)
+    torch.testing.assert_close(sample_weighted._reference(*arguments), expected)

@@ -71,13 +71,13 @@ class Candidates:
     def edge_ids(self) -> Tensor:
         """The edge id of each of `entries`."""
         at = self.locate(self.entries.groups, self.entries.places)
-        return at if self._edge_ids is None else self._edge_ids[at].long()
+        return at if self._edge_ids is None else self._edge_ids.index_select(0, at).long()
 
     def locate(self, groups: Tensor, places: Tensor) -> Tensor:
         """The entries at those places of those groups."""
         return self._begins.index_select(0, groups).add_(places)
 
-    def subset(self, groups: Tensor) -> "Candidates":
+    def subset(self, groups: Tensor | slice) -> "Candidates":
         """The candidates of those groups alone."""
         types = None if self.types is None else self.types[groups]
         return Candidates(self.degrees[groups], self.keys[groups], types, self._begins[groups], self._edge_ids)

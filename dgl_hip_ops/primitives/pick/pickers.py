@@ -1,5 +1,6 @@
 """The pickers that come with the templates."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -9,9 +10,11 @@ from dgl_hip_ops.errors import BadValuesError
 from dgl_hip_ops.primitives.common.checks import are_weights
 from dgl_hip_ops.primitives.common.random import below, derive, uniform_positions, unit
 from dgl_hip_ops.primitives.offsets import running_sum
-from dgl_hip_ops.primitives.pick import Candidates, Picker, ragged
+from dgl_hip_ops.primitives.pick import Candidates, Picker, Ragged, ragged
 
 _PICKS_AT_ONCE = 1 << 16  # the random bits of this many stay in a CPU's cache
+_ENTRIES_AT_ONCE = 1 << 18  # and so do the weights of this many
+_LIKELY_WINNERS = 3  # for each pick: so many entries of a row are expected to finish its race early
 
 
 def cumulative_weights(weights: Tensor, groups: Tensor, num_groups: int) -> Tensor:
@@ -50,11 +53,41 @@ def uniform(fanout: int, replace: bool) -> Picker:
     return Picker(lambda candidates: _capped(candidates.degrees, fanout, replace), pick)
 
 
-def _first_by(candidates: Candidates, order: Tensor, counts: Tensor) -> Tensor:
-    """The first places of each group when all entries are put in `order`."""
-    entries, wanted = candidates.entries, ragged(counts)
+def _first_by(entries: Ragged, order: Tensor, counts: Tensor) -> Tensor:
+    """The first places of each group among the entries in `order`, whose groups start at the entries' offsets."""
+    wanted = ragged(counts)
     by_group = order[entries.groups[order].argsort(stable=True)]
     return entries.places[by_group[entries.offsets[wanted.groups] + wanted.places]]
+
+
+def _in_parts(picker: Picker) -> Picker:
+    """The picker, run on a few groups at a time on a CPU. One that reads every entry then needs little memory."""
+
+    def parts(candidates: Candidates) -> Iterator[tuple[Candidates, slice]]:
+        degrees = candidates.degrees
+        if not degrees.is_cpu or int(degrees.sum()) <= _ENTRIES_AT_ONCE:
+            yield candidates, slice(None)
+            return
+        sizes = (degrees.cumsum(0) // _ENTRIES_AT_ONCE).unique_consecutive(return_counts=True)[1]
+        for groups in itertools.starmap(slice, itertools.pairwise(running_sum(sizes).tolist())):
+            yield candidates.subset(groups), groups
+
+    return Picker(
+        lambda candidates: torch.cat([picker.count(part) for part, _ in parts(candidates)]),
+        lambda candidates, counts: torch.cat([picker.pick(part, counts[groups]) for part, groups in parts(candidates)]),
+    )
+
+
+def _winners(candidates: Candidates, times: Tensor, rates: Tensor, counts: Tensor) -> Tensor:
+    """The places of each group's first finishers, by the logarithms of their times. It sorts only the early ones."""
+    entries = candidates.entries
+    totals = rates.new_zeros(len(counts)).index_add_(0, entries.groups, rates)
+    is_early = times <= (_LIKELY_WINNERS * counts / totals).log().index_select(0, entries.groups)
+    has_too_few = running_sum(is_early)[entries.offsets].diff() < counts
+    is_early |= has_too_few.index_select(0, entries.groups)
+    early = is_early.nonzero().flatten()
+    starts = torch.searchsorted(early, entries.offsets)
+    return _first_by(entries._replace(offsets=starts), early[times[early].argsort(stable=True)], counts)
 
 
 def weighted(weights: Tensor, fanout: int, replace: bool) -> Picker:
@@ -62,7 +95,7 @@ def weighted(weights: Tensor, fanout: int, replace: bool) -> Picker:
 
     def read(candidates: Candidates) -> tuple[Tensor, Tensor]:
         """Each entry's weight, and how many of each group's are positive."""
-        values = weights[candidates.edge_ids].double()
+        values = weights.index_select(0, candidates.edge_ids).double()
         return values, running_sum(values > 0)[candidates.entries.offsets].diff()
 
     def count(candidates: Candidates) -> Tensor:
@@ -82,12 +115,14 @@ def weighted(weights: Tensor, fanout: int, replace: bool) -> Picker:
             aims = floors[wanted.groups] + below(bits, floors.diff()[wanted.groups])
             return entries.places[torch.searchsorted(cumulative, aims, right=True) - 1]
         # An exponential race, timed in logarithms so that the scale of the weights cannot matter.
-        draws = unit(derive(candidates.keys[entries.groups], entries.places))
+        draws = unit(derive(candidates.keys.index_select(0, entries.groups), entries.places))
         times = (-torch.log1p(-draws)).log() - values.log()
-        times = times.where((counts < positive)[entries.groups], 0)  # taken whole, so kept in order
-        return _first_by(candidates, times.where(values > 0, torch.inf).argsort(stable=True), counts)
+        times = times.where(
+            (counts < positive).index_select(0, entries.groups), -torch.inf
+        )  # taken whole, so kept in order
+        return _winners(candidates, times.where(values > 0, torch.inf), values, counts)
 
-    return Picker(count, pick)
+    return _in_parts(Picker(count, pick))
 
 
 def top(weights: Tensor, k: int, ascending: bool) -> Picker:
@@ -98,7 +133,7 @@ def top(weights: Tensor, k: int, ascending: bool) -> Picker:
         order = values.argsort(stable=True, descending=not ascending)
         if values.is_floating_point():
             order = order[values[order].isnan().byte().argsort(stable=True)]
-        return _first_by(candidates, order, counts)
+        return _first_by(candidates.entries, order, counts)
 
     return Picker(lambda candidates: _capped(candidates.degrees, k, False), pick)
 
