@@ -36,13 +36,18 @@ class Tuning:
     spmm_in_flight: int = measured(4)
     spmm_argmax_in_flight: int = measured(2)  # the gradient of a max: 4 was 15% slower, and 6 was 45%
     # A copy is so little work that starting a row counts, so a lane takes several batches and a wave several rows.
-    # At degree 30, that made width 16 up to 1.9 times as fast. Heavier forms lost to the rows' unequal lengths.
-    spmm_copy_batches: int = measured(4)
+    # At degree 30, that made width 16 up to 1.9 times as fast. Of the other forms, only wide vectors gained.
+    spmm_batches: int = measured(4)
     spmm_batches_from_columns: int = reasoned(4)  # the narrowest that was timed
     # An odd width allows no wide loads, but a lane still takes several values, so that more are in flight.
     # That made width 47 from 1.1 to 1.6 times as fast.
     unaligned_vector: int = measured(4)
     unaligned_from_width: int = measured(17)
+    # A weighted sum is bound by its instructions, which wider vectors share among more columns. At degree 6, these
+    # made it from 1.7 times (width 100) to 4.6 times (width 47) as fast. So is any sum of short rows.
+    wide_vector: int = measured(8)  # in 32-bit values or narrower
+    wide_in_flight: int = measured(3)
+    wide_copy_below_degree: int = reasoned(8)  # the mean
     # The gradient of a max goes by node, not by edge, above this mean degree: a value then takes two atomics.
     scatter_from_degree: int = measured(96)
 
@@ -109,6 +114,10 @@ class Tuning:
 
     # Summing before a dense layer.
     multiplications_a_value: int = reasoned(20)  # in float32, they take as long as moving one value through memory
+    attention_block: int = reasoned(128)
+    attention_share: int = reasoned(16)  # registers for a lane's part of a row: its lanes all repeat a head's softmax
+    attention_degree: int = reasoned(256)  # up to it a row is not split, and takes some 50 us
+    threads_an_attention_sum: int = reasoned(4)  # of those resident: the gradient's registers let a quarter run
     # The gradient of a product by head is split into parts along its rows. A block takes a part of one head.
     outer_parts: int = reasoned(256)  # over all heads: two blocks for each compute unit
     rows_an_outer_part: int = reasoned(256)  # fewer are done sooner than the launch that sums the parts

@@ -75,10 +75,11 @@ def test_attention_with_any_options(device, log, seed):
     assert "GATConv sums 90 sources first" in log()
 
 
-def test_attention_on_kernels_with_a_hub(kernel_device, launched):
-    g = dgl.create_block((torch.randint(900, (1200,)), torch.arange(1200).clamp(max=5)), 900, 7)
+@pytest.mark.parametrize(("edges", "kernel"), [(200, "attention_gradients"), (1200, "merge_chunks")])
+def test_attention_on_kernels_with_short_rows_and_with_a_hub(kernel_device, launched, edges, kernel):
+    g = dgl.create_block((torch.randint(900, (edges,)), torch.arange(edges).clamp(max=5)), 900, 7)
     check(gat(12), g, kernel_device, feat=torch.randn(900, 12))
-    assert {"fused_messages", "merge_chunks"} <= launched
+    assert kernel in launched
 
 
 def test_second_derivatives_of_attention(device, log):

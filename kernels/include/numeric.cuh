@@ -1,5 +1,5 @@
 // Feature values: stored as scalar_t, computed as acc_t (float32 or more), moved VEC at a time.
-// Vectors start at multiples of ALIGN values, which is VEC or 1.
+// Vectors start at multiples of ALIGN values, which divides VEC.
 #pragma once
 #include "portable.cuh"
 
@@ -38,7 +38,7 @@ template <class V> DEVICE Vec<V> load(const V* from) { return *(const Vec<V>*)fr
 
 // 16-bit values are loaded as whole words and taken apart only when used. Compilers otherwise
 // unpack each load at once, which doubles the registers that loads in flight take.
-template <class V, int COUNT = VEC> struct alignas(sizeof(V) * COUNT) Words {
+template <class V, int COUNT = VEC> struct alignas(sizeof(V) * ALIGN) Words {
   u32 word[COUNT / 2];
   DEVICE acc_t operator[](int i) const { return widen(V{(u16)(word[i / 2] >> i % 2 * 16)}); }
   DEVICE void fill(V value) {

@@ -55,11 +55,14 @@ template <int DEPTH, int SCORE_DEPTH> struct Attention {
     EACH(top.COUNT) top.at[k] = max_skipping_nan(top[k], score[k]);
   }
 
-  // sum / total is then 0 for a row of no edges, and NaN wherever torch's softmax is.
+  // sum / divisor is 0 for a row of no edges, and NaN wherever torch's softmax is.
+  DEVICE Share<SCORE_DEPTH> divisor(u32 degree) const {
+    LET(found, SCORE_DEPTH, degree == 0 ? 1 : top[k] == infinity() ? not_a_number() : total[k])
+    return found;
+  }
   DEVICE void finish(void* const* results, const Finished& at) const {
-    LET(divisor, SCORE_DEPTH, at.degree == 0 ? 1 : top[k] == infinity() ? not_a_number() : total[k])
     store<acc_t, DEPTH>(results[0], at.row, at.head, sum.at);
-    store<acc_t, SCORE_DEPTH>(results[1], at.row, at.head, divisor.at);
+    store<acc_t, SCORE_DEPTH>(results[1], at.row, at.head, divisor(at.degree).at);
     store<acc_t, SCORE_DEPTH>(results[2], at.row, at.head, top.at);
   }
 };

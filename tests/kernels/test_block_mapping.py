@@ -53,7 +53,7 @@ def program():
 
 
 @pytest.mark.parametrize(("columns", "sweep"), [(4, 0), (32, 0), (128, 0), (64, 32)])
-@pytest.mark.parametrize("batches", [1, MI300X.tuning.spmm_copy_batches])
+@pytest.mark.parametrize("batches", [1, MI300X.tuning.spmm_batches])
 @pytest.mark.parametrize("mean", [2, 8, 16, 30, 100])
 @pytest.mark.parametrize("kind", ["log-normal", "power law", "star"])
 def test_no_die_gets_more_than_a_tenth_above_its_share(program, kind, mean, batches, columns, sweep):

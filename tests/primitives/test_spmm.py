@@ -9,7 +9,7 @@ from dgl_hip_ops import ops
 from dgl_hip_ops.primitives.common.message import Message
 from dgl_hip_ops.primitives.common.sparse import EDGE, Csr, Formats
 from dgl_hip_ops.primitives.spmm import spmm_argmax
-from dgl_hip_ops.primitives.spmm.launch import in_flight_for
+from dgl_hip_ops.primitives.spmm.launch import in_flight_for, wide_vector_for
 from tests.support.device import tune
 from tests.support.graphs import FEATURE_DTYPES, SEEDS, Edges, edge_lists, random_edges
 from tests.support.messages import check_against_oracle, operands, star
@@ -25,6 +25,9 @@ def variants(tuning):
     for form, choices in reducers.items():
         common = {"BLOCK": tuning.spmm_block, "FORM": form, "IN_FLIGHT": in_flight_for(form, tuning)}
         yield from (x | {"ALIGN": x["VEC"]} for x in vectorised(Reducer=choices, **common))
+        if form in ("COPY_LHS", "WEIGHTED"):
+            for x in vectorised(Reducer="Sum", **common | {"IN_FLIGHT": tuning.wide_in_flight}):
+                yield x | {"ALIGN": x["VEC"], "VEC": wide_vector_for(8 if x["scalar_t"] == "double" else 4, tuning)}
         if form == "COPY_LHS":
             yield from combinations(
                 scalar_t=SCALAR_TYPES, VEC=tuning.unaligned_vector, ALIGN=1, Reducer=choices[:4], **common
@@ -64,6 +67,19 @@ def test_hubs(device, reducer, shape):
 )
 def test_odd_widths_in_every_dtype(device, edges, dtype, width, reducer, seed):
     check_against_oracle(device, edges, "copy", reducer, "ue", operands(edges, "ue", ((width,), ()), dtype, seed))
+
+
+@settings(max_examples=10)
+@given(
+    edges=edge_lists(),
+    dtype=FEATURE_DTYPES,
+    shapes=st.sampled_from(
+        [((17,), (1,)), ((22,), (1,)), ((100,), (1,)), ((3, 8), (3, 1)), ((1, 16), (2, 1)), ((5, 4), (5, 1))]
+    ),
+    seed=SEEDS,
+)
+def test_weighted_sums_in_vectors_that_overlap_or_keep_to_a_head(device, edges, dtype, shapes, seed):
+    check_against_oracle(device, edges, "mul", "sum", "ue", operands(edges, "ue", shapes, dtype, seed))
 
 
 @pytest.mark.parametrize("reducer", ["mean", "max"])

@@ -11,6 +11,7 @@ from dgl_hip_ops.runtime import Driver
 from dgl_hip_ops.runtime.streams import to_device
 
 VECTOR_BYTES = 16  # the widest load
+_SHARE_ALIGNMENT = 64  # in bytes: eight doubles, where they meet a table of 16-bit values
 C_TYPES = {
     torch.int32: "i32",
     torch.int64: "i64",
@@ -37,6 +38,12 @@ def ceil_log2(n: int) -> int:
 def widest_vector(itemsize: int, addresses: int) -> int:
     """How many values one load can take. `addresses` is all base addresses ORed, since a view may start anywhere."""
     return math.gcd(addresses, VECTOR_BYTES) // itemsize
+
+
+def aligned(table: Tensor) -> Tensor:
+    """The table as shares.cuh reads it: contiguous, and aligned for any vector. It is copied if need be."""
+    table = table.contiguous()
+    return table.clone() if table.data_ptr() % _SHARE_ALIGNMENT else table
 
 
 def split_for_scan(driver: Driver, count: int, step: int) -> tuple[int, int]:

@@ -9,12 +9,10 @@ from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives.common import lane_groups
-from dgl_hip_ops.primitives.common.launching import C_TYPES
+from dgl_hip_ops.primitives.common.launching import C_TYPES, aligned
 from dgl_hip_ops.primitives.common.sparse import EDGE, Formats, csr_by, rows_at
 from dgl_hip_ops.primitives.fused_messages import source
 from dgl_hip_ops.primitives.fused_messages.passes import Pass
-
-_ALIGNMENT = 64  # in bytes: eight doubles, where they meet a table of 16-bit values
 
 
 class Plan(NamedTuple):
@@ -44,11 +42,6 @@ def _plan(driver: runtime.Driver, work: Pass, id_dtype: torch.dtype) -> Plan:
     return Plan(program, columns, layout.in_flight, gathered_bytes, state and columns * state + 1)
 
 
-def _aligned(table: Tensor) -> Tensor:
-    table = table.contiguous()
-    return table.clone() if table.data_ptr() % _ALIGNMENT else table
-
-
 def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
     """Runs a pass in its generated kernel. `fused_messages` describes the arguments and results."""
     csr = csr_by(graph, work.side)
@@ -57,7 +50,7 @@ def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Seque
     neighbors, head_lanes = rows_at(graph, 1 - work.side), columns // work.heads
     sweep = lane_groups.sweep_for(driver, csr, neighbors, columns, gathered_bytes, head_lanes)
     layout = lane_groups.over_rows(driver, program, csr, columns, in_flight, True, sweep)
-    inputs = [_aligned(tables[term.detail.slot]) for term in work.reads]
+    inputs = [aligned(tables[term.detail.slot]) for term in work.reads]
     results = [
         csr.indptr.new_empty((rows_at(graph, target), work.heads, term.depth), dtype=dtype)
         for term, target, dtype in work.results

@@ -48,9 +48,26 @@ def in_flight_for(form: str, tuning: runtime.Tuning) -> int:
     return special.get(form, tuning.spmm_in_flight)
 
 
+def wide_vector_for(itemsize: int, tuning: runtime.Tuning) -> int:
+    """The columns that a lane takes of a sum that is bound by its instructions. They take several loads."""
+    return tuning.wide_vector // max(itemsize // 4, 1)
+
+
+def _can_widen(broadcast: Broadcast, vector: int) -> bool:
+    """Whether one weight serves each vector of that many columns. The last may overlap, if there is one an edge."""
+    by_head = broadcast.rhs.stride % vector == broadcast.lhs.inner % vector == 0
+    return broadcast.op == "copy" or broadcast.rhs.width == 1 or by_head
+
+
 @functools.lru_cache(maxsize=1024)
 def _plan(
-    driver: runtime.Driver, message: Message, operands: Operands, id_dtype: torch.dtype, form: str, reducer: str
+    driver: runtime.Driver,
+    message: Message,
+    operands: Operands,
+    id_dtype: torch.dtype,
+    form: str,
+    reducer: str,
+    has_short_rows: bool,
 ) -> Plan:
     (shapes, dtype, misalignment), tuning = operands, driver.tuning
     is_swapped = message.op == "mul" and math.prod(shapes[0]) < math.prod(shapes[1])  # the weights go on the right
@@ -59,10 +76,13 @@ def _plan(
     broadcast = broadcast_of(message.op, *shapes, dtype, misalignment)
     reducer = reducer or _REDUCERS[message.reduce]
     form = form or _form(broadcast, reducer)
-    vector = broadcast.vector
-    if vector == 1 and broadcast.width >= tuning.unaligned_from_width and form == "COPY_LHS" and reducer != "Softmax":
+    vector, in_flight, wide = broadcast.vector, in_flight_for(form, tuning), wide_vector_for(dtype.itemsize, tuning)
+    is_broad = broadcast.width >= tuning.unaligned_from_width
+    is_bound_by_instructions = form == "WEIGHTED" or (form == "COPY_LHS" and reducer == "Sum" and has_short_rows)
+    if is_widened := is_broad and is_bound_by_instructions and _can_widen(broadcast, wide):
+        vector, in_flight = wide, tuning.wide_in_flight
+    elif is_broad and vector == 1 and form == "COPY_LHS" and reducer != "Softmax":
         vector = tuning.unaligned_vector
-    in_flight = in_flight_for(form, tuning)
     program = driver.program(
         "spmm",
         tuning.spmm_block,
@@ -80,14 +100,16 @@ def _plan(
     ints_a_chunk = columns * vector * ints_a_state + 1
     copies_nodes = form in ("COPY_LHS", "COPY_ARGMAX") and message.lhs_target == 1 - side
     is_light = copies_nodes and form == "COPY_LHS" and columns >= tuning.spmm_batches_from_columns
-    entries = in_flight * (tuning.spmm_copy_batches if is_light else 1)
+    entries = in_flight * (tuning.spmm_batches if is_light or is_widened else 1)
     gathered = vector * dtype.itemsize if copies_nodes else 0
     return Plan(driver, program, message, is_swapped, broadcast, packed, entries, columns, gathered, ints_a_chunk)
 
 
 def plan_for(lhs: Tensor, rhs: Tensor | None, csr: Csr, message: Message, form: str = "", reducer: str = "") -> Plan:
     """Plans an SpMM of contiguous, non-empty operands. The kernel's `form` and `reducer` default to the message's."""
-    return _plan(runtime.driver(lhs.device), message, operands_of(lhs, rhs), csr.indptr.dtype, form, reducer)
+    driver, indptr = runtime.driver(lhs.device), csr.indptr
+    has_short_rows = csr.nnz < driver.tuning.wide_copy_below_degree * indptr.shape[0]
+    return _plan(driver, message, operands_of(lhs, rhs), indptr.dtype, form, reducer, has_short_rows)
 
 
 def run(plan: Plan, lhs: Tensor, rhs: Tensor | None, csr: Csr, **fields: Tensor | None) -> None:

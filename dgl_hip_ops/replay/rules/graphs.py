@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from dgl_hip_ops.primitives.common.sparse import Formats
+from dgl_hip_ops.replay.axes import length_of
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rules.table import Operation, as_it_is, rule
 
@@ -14,6 +15,7 @@ rule("group_by_type segment_product head_product masked_batch_norm")(as_it_is)
 
 
 @rule("spmm spmm_argmax sddmm edge_softmax edge_softmax_gradient weighted_sum_gradients max_gradient fused_messages")
+@rule("attention_means")
 def _messages(padding: Padding, operation: Operation) -> Any:
     """Passes messages. Where padded rows are grouped into rows that are not, as by type, only a sum can be masked."""
     graph: Formats = operation["graph"]
@@ -26,6 +28,13 @@ def _messages(padding: Padding, operation: Operation) -> Any:
     if operation.name != "spmm" or (operation["message"].op, operation["message"].reduce) != ("copy", "sum"):
         raise operation.refusal()
     return operation.run(lhs=padding.zeroed(operation["lhs"])[0])
+
+
+@rule("attention_gradients")
+def _attention_gradients(padding: Padding, operation: Operation) -> Any:
+    """Sums the scorers' gradient over the real destinations alone. `attention_means` has taken the graph."""
+    axis = padding.axes.get(operation["graph"].num_dst)
+    return operation.run(real_rows=axis and padding.number(length_of(axis)))
 
 
 @rule("segment_outer head_outer")

@@ -130,14 +130,11 @@ def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get
     (num_src, num_dst, nnz), heads, outputs = relation.sizes, layer._num_heads, layer._out_feats
     maps = (layer.fc_src, layer.fc_dst) if is_pair and hasattr(layer, "fc_src") else (layer.fc, layer.fc)
     sources = feat[0] if is_pair else feat
-    drops_out = layer.attn_drop.training and getattr(layer.attn_drop, "p", 0) > 0
-    has_factors = drops_out or edge_weight is not None
     if not (
         _suits(sources, num_src, maps[0], relation)
         and (not is_pair or _suits(feat[1], num_dst, maps[1], relation))
         and _has_plain_attention(layer, relation, edge_weight)
         and summing_first.is_cheaper(relation, sources.shape[1], outputs)
-        and (work := summing_first.attention_pass(heads, sources.shape[1], sources.dtype, has_factors))
         and (layer._allow_zero_in_degree or not has_zero_in_degree(g))
     ):
         return stock(layer, g, feat, edge_weight, get_attention)
@@ -145,15 +142,15 @@ def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get
     log.debug("GATConv sums %d sources first", num_src)
     dtype, sources = _computed_dtype(sources), layer.feat_drop(sources)
     destinations = layer.feat_drop(feat[1]) if is_pair else sources[:num_dst]
-    factors = layer.attn_drop(sources.new_ones((nnz, heads, 1), dtype=dtype)) if has_factors else None
-    factors = factors if edge_weight is None else factors * edge_weight[:, None, None]
-    ends = (
-        summing_first.AttentionEnd(sources, maps[0].weight, layer.attn_l),
-        summing_first.AttentionEnd(destinations, maps[1].weight, layer.attn_r),
-    )
-    bias = layer.bias if layer.has_explicit_bias else None
-    result = summing_first.attend(work, relation, ends, layer.leaky_relu.negative_slope, factors, bias)
-    result = result.to(dtype if bias is None else torch.promote_types(dtype, bias.dtype))
+    factors = None if edge_weight is None else edge_weight[:, None, None].expand(nnz, heads, 1)
+    if layer.attn_drop.training and getattr(layer.attn_drop, "p", 0):
+        kept = layer.attn_drop(sources.new_ones((nnz, heads, 1), dtype=dtype))  # the very draws of DGL's order
+        factors = kept if factors is None else kept * factors
+    weights, scorers = (maps[0].weight, maps[1].weight), (layer.attn_l, layer.attn_r)
+    slope = layer.leaky_relu.negative_slope
+    result = summing_first.attend(relation, (sources, destinations), weights, scorers, slope, factors).to(dtype)
     if layer.res_fc is not None:
         result = result + layer.res_fc(destinations).view(num_dst, -1, outputs)
+    if layer.has_explicit_bias:
+        result = result + layer.bias.view(heads, outputs)
     return layer.activation(result) if layer.activation else result
