@@ -1,18 +1,17 @@
-"""Bounds the memory that expressions hold: copies of edge features, hoisted products, and steps that were stored.
+"""Bounds the memory that expressions hold: copies of operands, hoisted products, and steps that were stored.
 
-Unfused, a program has a tensor of edges x features for each node table that it gathers. The expressions of a table
-may hold that much in its place. Once they hold more, the program goes on with real tensors, which are freed in turn.
+Unfused, a program holds its widest step, both ends of an edge, and any other gather that it still has.
+An expression may hold about as much in their place. Once it holds more, the program goes on with real tensors, which
+are freed in turn.
 """
 
 import math
 
 from dgl_hip_ops.fusion import scope
-from dgl_hip_ops.fusion.value import Value
-from dgl_hip_ops.primitives.common.sparse import EDGE
+from dgl_hip_ops.fusion.value import Rows, Value, walk
 
-_ALLOWANCE = 1.25  # of the widest step, which leaves room for narrow features beside a wide one
-_NARROW = 0.2  # of the widest step: a narrower gather spares next to nothing
-_MAX_GATHERS = 3  # the most that add to the allowance, since a built-in function would have made none
+_ALLOWANCE = 1.25  # leaves room for narrow features beside a wide one
+_FEW = 3  # the node tables of an attention
 
 
 def spend(value: Value, size: float) -> None:
@@ -21,17 +20,46 @@ def spend(value: Value, size: float) -> None:
         rows.spent += size / len(gathered)
 
 
+def _row_bytes(rows: Rows) -> int:
+    return rows.tensor.nbytes // len(rows.tensor)
+
+
+def _has_room(value: Value) -> bool:
+    gathered, a_byte_an_edge = value.gathered, _ALLOWANCE * value.relation.num_edges
+    shown = [(rows, rows.handle()) for rows in gathered if rows.handle is not None]
+    spared = sum([_row_bytes(rows) for at, (rows, held) in enumerate(shown) if at < 2 or held is not None])
+    # A dot product stores next to nothing, but what follows it may.
+    few_copies = [min(_FEW * rows.tensor.nbytes, a_byte_an_edge * _row_bytes(rows)) for rows in gathered]
+    allowed = max([a_byte_an_edge * max(value.widest, spared), *few_copies])
+    return sum([rows.spent + rows.tensor.nbytes for rows in gathered]) <= allowed
+
+
+def _is_stored_anyway(value: Value, lent: list[Rows]) -> bool:
+    """Whether a step that reads real tensors of edges is better computed at once than kept with copies of them.
+
+    A wide copy takes as long as the step. Outside a message function the step is mostly the edges' next state, which
+    each kernel that skipped it would compute again. After a dense step that stays on the edges, little is left to skip.
+    """
+    if value.op != "pointwise" or not lent:
+        return False
+    if any([x.op == "dense" and not x.detail.hoist for x in value.args]):
+        return not any([x.must_be_computed for x in walk(value, Value.inputs) if x not in value.args])
+    is_wide = any([rows.tensor.shape[1:].numel() > 1 and _row_bytes(rows) >= value.widest for rows in lent])
+    return is_wide and scope.mode() is scope.Mode.EVERYWHERE
+
+
 def affords(value: Value, size: float = 0) -> bool:
-    """Charges what a new value holds, with `size` bytes more, and returns whether it may stay an expression."""
+    """Whether a new value may stay an expression that holds `size` bytes more. If so, it copies what it was lent."""
     if scope.mode() is scope.Mode.LAYER:  # which copies nothing
         return True
-    gathered = value.gathered
-    size += sum([x.detail.tensor.nbytes for x in value.args if x.op == "table" and x.detail.target == EDGE])
+    if _is_stored_anyway(value, lent := [rows for rows in value.tables if rows.is_lent]):
+        return False
+    size += sum([rows.tensor.nbytes for rows in lent])
     if value.op == "dense" and value.detail.hoist:
         # For each node, its product in float32, and the operand that is saved for that.
-        size += sum([len(x.tensor) * math.prod(value.shape) * 4 + x.tensor.nbytes for x in gathered])
+        size += sum([len(x.tensor) * math.prod(value.shape) * 4 + x.tensor.nbytes for x in value.gathered])
     spend(value, size)
-    wide = sum([x.tensor.nbytes >= len(x.tensor) * value.widest * _NARROW for x in gathered])
-    allowed = _ALLOWANCE * min(max(wide, 1), _MAX_GATHERS) * value.widest * value.relation.num_edges
-    further_copies = sum([rows.tensor.nbytes for rows in gathered[_MAX_GATHERS:]])
-    return sum([rows.spent for rows in gathered]) + further_copies <= allowed
+    if has_room := _has_room(value):
+        for rows in lent:
+            rows.copy()
+    return has_room

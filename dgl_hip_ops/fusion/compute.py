@@ -28,9 +28,14 @@ class _Steps:
     def _is_ready(self, value: Value) -> bool:
         return value.is_intact or value in self._stored
 
+    def _has_other_users(self, value: Value) -> bool:
+        """Whether a value that the root does not need is still to be computed from this one."""
+        waiting = [user for reference in value.users if (user := reference()) is not None and user.kept is None]
+        return not walk(self._root).keys() >= set(waiting)
+
     def operand(self, value: Value) -> Tensor:
         """Computes an operand under the modes in which it was written. Its tensor is kept if someone may ask for it."""
-        if value.is_held or value.op == "softmax":
+        if value.is_held or value.op == "softmax" or (value.op == "dense" and self._has_other_users(value)):
             tensor_of(value)
         if self._is_ready(value):
             return value.tensor if value.is_intact else self._stored[value]
@@ -44,13 +49,20 @@ class _Steps:
         steps = walk(root, lambda value: () if value.op == "dense" else self._inputs(value))
         return [x for x in steps if x.op == "dense" and not self._is_ready(x) and stays_on_edges(x.args[0])]
 
+    def compute_if_needed_anyway(self, value: Value) -> None:
+        """Computes a value that no kernel may skip, or whose next use would repeat a product on the edges."""
+        is_held = value.is_held and (value is not self._root or value.is_bypassed)  # the caller holds the root
+        is_shared = is_held or (value.op == "dense" and self._has_other_users(value))
+        if value.must_be_computed or (is_shared and value.op != "cat" and self._partly_hoisted(value)):
+            tensor_of(value)
+
     def _kernel_inputs(self, value: Value) -> tuple[Value, ...]:
         """The inputs that a kernel reads for a value: none for a cat or a dense step, where a kernel stops.
 
         First it computes the value if a kernel may not skip it, and hoists it if it can.
         """
-        if value.must_be_computed and value is not self._root:
-            tensor_of(value)
+        if value is not self._root:
+            self.compute_if_needed_anyway(value)
         if value.op == "dense" and value.detail.hoist and not (value.hoisted or self._is_ready(value)):
             with value.as_written():
                 value.hoisted = value.detail.hoist(value, _Steps(value).operand)
@@ -128,13 +140,12 @@ def reduced(value: Value, message: Message) -> Tensor | None:
 
     A max or min of no edges is infinite.
     """
-    if value.must_be_computed:
-        tensor_of(value)
+    (steps := _Steps(value)).compute_if_needed_anyway(value)
     if value.op == "cat" and not value.is_intact:
         parts = [reduced(part, message) if part.dtype is value.dtype else None for part in value.args]
         value.is_bypassed |= (fits := all([part is not None for part in parts]))
         return torch.cat([part for part in parts if part is not None], -1) if fits else None
-    result = _Steps(value).at_once(value, message)
+    result = steps.at_once(value, message)
     # A kernel can only take a softmax that weights a sum. Any other is stored, and the rest may then fit.
     if result is None and (softmaxes := [x for x in walk(value, Value.inputs) if x.op == "softmax" and x.kept is None]):
         log.forced("edge_softmax", softmaxes[-1].full_shape)

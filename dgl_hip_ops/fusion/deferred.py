@@ -87,6 +87,8 @@ def defer(value: Value) -> Tensor:
         return held
     made: Deferred = history.with_history(_without_memory, value)
     made._value, made._region, value.handle = value, scope.region(), weakref.ref(made)
+    if value.op == "table":
+        value.detail.handle = value.handle
     made._turns_real = (mode := scope.mode()) is scope.Mode.ONE_CALL
     value.must_be_seen = made._turns_real and value.requires_grad
     if made._turns_real or mode is scope.Mode.LAYER:
@@ -183,7 +185,13 @@ def _by_rule(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor
         result = RULES[func](*args, **kwargs) if values else None
     except (TypeError, IndexError, RuntimeError):  # arguments that the rule does not know, or that torch refuses
         return None
-    return defer(result) if result is not None and (result in values or budget.affords(result)) else None
+    if result is None:
+        return None
+    if result in values or budget.affords(result):
+        return defer(result)
+    # One kernel takes less time and memory than computing the operands first.
+    is_fusible = result.op == "pointwise" and not any([x.must_be_computed or x.op == "dense" for x in values])
+    return tensor_of(result) if is_fusible and not kwargs.get("inplace") else None
 
 
 def _in_place(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:

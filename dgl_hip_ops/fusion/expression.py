@@ -62,6 +62,8 @@ def expression_of(root: Value, stored: dict[Value, Tensor]) -> Expression:
             positions[value] = positions.setdefault((id(detail.tensor), detail.target, detail.sources), len(nodes))
             if positions[value] < len(nodes):
                 continue
+            if detail.is_lent:
+                lent.add(len(tables))
             tables.append(detail.tensor)
             relation, detail = detail.sources or relation, (len(tables) - 1, detail.target)
         elif op == "number":

@@ -15,6 +15,7 @@ from dgl_hip_ops import runtime
 from dgl_hip_ops.fusion import formulas
 from dgl_hip_ops.fusion.formulas import Call
 from dgl_hip_ops.fusion.value import Rows, Value, table
+from dgl_hip_ops.fusion.wide_product import wide_product
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 
 _ADD = Call(torch.add, (..., ...))
@@ -70,14 +71,9 @@ def _mapped(x: Value, weight: Tensor) -> Value:
     x.is_bypassed = True
     if x.op == "pointwise":
         return _mapped_pair(x, weight)
-    return table(
-        _product(_only_read(x.detail.tensor, [x.detail]), weight), x.detail.target, x.relation, x.detail.sources
-    )
-
-
-def _product(values: Tensor, weight: Tensor) -> Tensor:
-    wide = torch.promote_types(weight.dtype, torch.float32)
-    return functional.linear(values.to(weight.dtype).to(wide), weight.to(wide))
+    rows = x.detail
+    product = wide_product(_only_read(rows.tensor.to(weight.dtype), [rows]), weight, False)
+    return table(product, rows.target, x.relation, rows.sources)
 
 
 def _parts(x: Value, weight: Tensor) -> Iterator[tuple[Value, Tensor]]:
@@ -105,7 +101,8 @@ def hoisted(linear: Value, compute: Callable[[Value], Tensor]) -> Value | None:
     terms = [_mapped(part, block) for part, block in parts if gains(part)]
     if rest:
         values, blocks = [compute(part) for part, _ in rest], [block for _, block in rest]
-        is_ours = len(rest) == 1 and rest[0][0].kept is None  # or the program may change it before the backward pass
-        joined = values[0] if is_ours else torch.cat(values, -1)
-        terms.append(table(_product(joined, torch.cat(blocks, 1)), EDGE, x.relation))
+        # The program may change a tensor that it has before the backward pass.
+        is_shown = (first := rest[0][0]).kept is not None or (first.op == "table" and first.detail.is_lent)
+        joined = torch.cat(values, -1) if is_shown or len(rest) > 1 else values[0]
+        terms.append(table(wide_product(joined, torch.cat(blocks, 1), True), EDGE, x.relation))
     return functools.reduce(_plus, [*terms, *bias])

@@ -7,19 +7,22 @@ starts, every deferred tensor becomes real. So does each that outlives the funct
 
 import dis
 import functools
+import re
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
-from torch import Tensor
 from torch.autograd.function import FunctionMeta
 
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value, turn_real
 from dgl_hip_ops.fusion.value import Value
-from dgl_hip_ops.torch_compat import CALLS_WITHOUT_ASKING, FUNCTION_MODULES, hide_from_dynamo, is_below_autograd
+from dgl_hip_ops.torch_compat import CALLS_WITHOUT_ASKING, DYNAMO, FUNCTION_MODULES, hide_from_dynamo, is_below_autograd
 
+Result = TypeVar("Result")
+
+_REFUSALS = re.compile("access data pointer|was fused into another result")
 _OURS = ("dgl_hip_ops.fusion.", "dgl_hip_ops.primitives.", "dgl_hip_ops.runtime.")
 _LIBRARIES = {"torch", "dgl", "dgl_hip_ops", *sys.stdlib_module_names}
 # The modules whose C functions go through __torch_function__, or never read a tensor. A method's module is None.
@@ -75,7 +78,7 @@ def _is_in_an_operator(frame: FrameType | None) -> bool:
     return False
 
 
-def _watched(messages: Callable[[], Tensor]) -> Tensor | Value:
+def _watched(messages: Callable[[], Result]) -> Result | Value:
     """Calls the function with deferring on and its calls watched, except under a C profiler: none can be put back."""
     outer = sys.getprofile()
     with scope.Scope(scope.Mode.ONE_CALL):
@@ -89,6 +92,17 @@ def _watched(messages: Callable[[], Tensor]) -> Tensor | Value:
         return open_value(result) or result
 
 
-def call_deferring(messages: Callable[[], Tensor]) -> Tensor | Value:
-    """Calls a message function with deferring on. Returns an expression if nothing else holds the result."""
-    return leaving_only_real(lambda: _watched(messages), "outliving the message function")
+def call_deferring(messages: Callable[[], Result]) -> Result | Value:
+    """Calls a message function with deferring on. A lone edge value comes back as its expression, and the rest real.
+
+    If code that no watch saw refuses a deferred tensor, it calls the function again, on real ones.
+    """
+    try:
+        if scope.mode() in (scope.Mode.OFF, scope.Mode.LAYER):
+            return messages()
+        return leaving_only_real(lambda: _watched(messages), "outliving the message function")
+    except RuntimeError as error:
+        if not (type(error).__module__.startswith(DYNAMO) or _REFUSALS.search(str(error))):
+            raise
+    with scope.Scope(scope.Mode.OFF):
+        return messages()

@@ -1,5 +1,6 @@
 """Message passing that may take or give a deferred tensor. Otherwise each function is its namesake in graph/."""
 
+import math
 from typing import Any
 
 import torch
@@ -42,14 +43,6 @@ def _binary(op: str, lhs: Value, rhs: Value) -> Value:
     return rules.summed(product, 1, True, lhs.dtype) if sums else product
 
 
-def _would_keep_a_wide_copy(op: str, given: list[tuple[Tensor, int]]) -> bool:
-    """Whether a product's backward pass would hold a copy of an edge feature that is as large as the product."""
-    if op not in ("mul", "div", "dot") or not torch.is_grad_enabled() or scope.mode() is scope.Mode.LAYER:
-        return False
-    widest = max([x.shape[1:].numel() for x, _ in given])
-    return widest > 1 and any([target == EDGE and x.shape[1:].numel() == widest for x, target in given])
-
-
 def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor | None:
     """Defers a message or fuses it into its reduction. None if the operator is to run on real tensors."""
     to_edges, is_compared = message.out_target == EDGE, message.reduce in ("max", "min")
@@ -60,8 +53,6 @@ def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | Non
         return None
     if is_compared and message.op in ("mul", "div", "dot"):
         return None  # torch's product would give the edges that lose 0 times the other factor, and DGL's gives 0
-    if to_edges and not any(opened) and _would_keep_a_wide_copy(message.op, given):
-        return None
     values = [
         value or (snapshot if to_edges else borrowed)(real(x, message.op), target, relation)
         for value, (x, target) in zip(opened, given, strict=True)
@@ -71,6 +62,8 @@ def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | Non
         total = compute.reduced(value, message._replace(finite=False))
         return total.masked_fill(total.isinf(), 0) if message.finite and total is not None else total
     value = Value("pointwise", (value,), value.shape, value.dtype, _CLONE) if value is opened[0] else value
+    # A built-in function stores only its result.
+    value.widest = max([math.prod(value.shape) * value.dtype.itemsize, *[x.widest for x in opened if x]])
     return defer(value) if budget.affords(value) else None
 
 

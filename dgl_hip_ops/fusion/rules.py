@@ -56,8 +56,7 @@ def _target_beside(x: Value, other: Value | Tensor) -> int | None:
 def _as_value(x: Value, other: Any) -> Value:
     if not isinstance(other, Tensor):
         return other if isinstance(other, Value) else number(other)
-    target = _target_beside(x, other)
-    return snapshot(other, EDGE if target == EDGE else SHARED, x.relation)
+    return snapshot(other, EDGE if _target_beside(x, other) == EDGE else SHARED, x.relation)
 
 
 def _autocast_dtype(x: Value) -> torch.dtype | None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
-from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED
 from dgl_hip_ops.runtime.streams import Shared
 from dgl_hip_ops.torch_compat import version_of, without_autocast
@@ -28,11 +28,18 @@ class Rows:
     target: int
     relation: Adjacency
     sources: Adjacency | None  # if the rows are another relation's sources: it has the same edges and destinations
+    handle: "weakref.ref[Tensor] | None" = None  # the tensor that stands for them, gathered
+    is_lent: bool = False  # the program has this very tensor
     spent: float = 0  # bytes that expressions of these rows have come to hold: see `budget`
 
     @property
     def tensor(self) -> Tensor:
         return self.shared.get()
+
+    def copy(self) -> None:
+        """Goes on with a copy of the tensor, which the program cannot change."""
+        self.shared = Shared(self.tensor.clone(memory_format=torch.contiguous_format), self.relation.device)
+        self.is_lent = False
 
 
 class Dense(NamedTuple):
@@ -179,11 +186,16 @@ def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     """The value that reads a tensor which may be changed in place before its use, or before the backward pass.
 
     It is a copy, except in DGL's layers: they change nothing in place, and those that need it copy their arguments.
-    A bias is copied there too, since torch would not save it for the backward pass.
+    A bias is copied there too, since torch would not save it for the backward pass. A tensor of edges is only lent,
+    until `budget` has found that a copy pays.
     """
     if scope.mode() is scope.Mode.LAYER and not (target == SHARED and tensor.dim() == 1):
         return borrowed(tensor, target, relation)
-    return table(tensor.clone(memory_format=torch.contiguous_format), target, relation)
+    value = borrowed(tensor, target, relation)
+    value.detail.is_lent = True
+    if target != EDGE:
+        value.detail.copy()
+    return value
 
 
 def number(value: float) -> Value:

@@ -130,7 +130,7 @@ def test_blocks_subclasses_and_one_relation_of_several(device, log):
     g = typed_graph().edge_type_subgraph(["like", "sold", "buys"])
     seeds = {"item": torch.arange(5), "user": torch.arange(7)}
     block = dgl.to_block(g.in_subgraph(seeds), seeds)
-    layer = nn.HeteroGraphConv({name: Subclass(4, 3, 2, allow_zero_in_degree=True) for name in g.etypes})
+    layer = nn.HeteroGraphConv({name: Subclass(4, 1, 2, allow_zero_in_degree=True) for name in g.etypes})
     expected, block = layer(block, block.srcdata["x"]), block.to(device)
     assert_same(layer.to(device)(block, block.srcdata["x"]), expected, device)
     assert log().count("fused add, leaky_relu, softmax, mul and the sum") == 3

@@ -85,6 +85,34 @@ def test_many_wide_products(name, log):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("parts", ["uv", "ue", "uve"])
+def test_a_long_sum_of_dense_layers_on_different_cats(parts, log):
+    g = ours(dgl.rand_graph(NODES // 2, EDGES))
+    g.ndata["x"], features = torch.randn(NODES // 2, WIDTH).to(g.device), torch.randn(TERMS, EDGES, WIDTH).to(g.device)
+    layer = torch.nn.Linear(len(parts) * WIDTH, WIDTH).to(g.device)
+
+    def term(edges, e):
+        return layer(torch.cat([{"u": edges.src["x"], "v": edges.dst["x"], "e": e}[part] for part in parts], 1))
+
+    assert_no_larger(g, lambda edges: sum(term(edges, e) for e in features), False)
+    assert log()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["u_add_v", "u_mul_v", "u_add_e", "u_mul_e", "copy_u"])
+def test_a_long_sum_of_built_in_messages(name, log):
+    g = ours(dgl.rand_graph(NODES, EDGES))
+    operands = [torch.randn(EDGES if x == "e" else NODES, WIDTH).to(g.device) for x in name.split("_") if len(x) == 1]
+
+    def program():
+        dgl.ops.copy_e_sum(g, sum(getattr(dgl.ops, name)(g, *operands) for _ in range(TERMS)))
+
+    with contextlib.nullcontext() if g.device.type == "cuda" else simulated_kernels(g.device, 64):
+        program()
+        assert peak_bytes(fuse()(program), g.device) <= 1.4 * peak_bytes(program, g.device)
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_built_in_products_keep_no_copies_of_an_edge_feature():
     g = ours(dgl.rand_graph(NODES, EDGES))
     x, e = torch.randn(NODES, WIDTH, device=g.device, requires_grad=True), torch.randn(EDGES, WIDTH, device=g.device)

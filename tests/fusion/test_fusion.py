@@ -199,7 +199,8 @@ def test_what_is_too_long_or_too_wide_is_split(caplog):
         value = gathered(relation, x, SRC)
         for _ in range(300):
             value = value.tanh() + 0.1
-        return reduced(relation, (value * gathered(relation, x, DST)).sum(1)), [x]
+        wide = gathered(relation, x, SRC).tanh() * gathered(relation, x, DST)
+        return reduced(relation, value) + reduced(relation, wide.sum(1, keepdim=True)), [x]
 
     with fuse(), caplog.at_level(logging.DEBUG, "dgl_hip_ops.fusion"):
         fused = model()

@@ -4,8 +4,6 @@ On one relation, DGL makes a second graph and several views for each call, which
 much as the operator.
 """
 
-import re
-from collections.abc import Callable
 from typing import Any
 
 from dgl import backend, core
@@ -18,7 +16,7 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.deferred import defer
 from dgl_hip_ops.fusion.message_function import call_deferring
-from dgl_hip_ops.fusion.messages import defers, pass_messages
+from dgl_hip_ops.fusion.messages import pass_messages
 from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.patching import FAST_PATH, replaces
@@ -26,9 +24,8 @@ from dgl_hip_ops.plugin.bridge.edge_batch import AllEdges
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.plugin.patches.messages.operands import Call, built_in_call, call_of
 from dgl_hip_ops.primitives.common.sparse import DST
-from dgl_hip_ops.torch_compat import DYNAMO, hide_from_dynamo
+from dgl_hip_ops.torch_compat import hide_from_dynamo
 
-_REFUSALS = re.compile("access data pointer|was fused into another result")
 _BUILT_IN = (BinaryMessageFunction, CopyMessageFunction)
 
 
@@ -46,6 +43,14 @@ def _on_all_edges(g: Any, graph: Graph, function: Any, reducer: str | None) -> C
     return built_in_call(graph, frames, function, reducer, reducer in ("max", "min"))
 
 
+@hide_from_dynamo
+def _apply_fused(g: Any, function: Any, edge_ids: Tensor | None) -> Any:
+    """Calls a user's edge function on deferred features. Its results are real, unless fusion is on around the call."""
+    if scope.mode() is scope.Mode.EVERYWHERE:
+        return function(AllEdges(g, True, edge_ids))
+    return call_deferring(lambda: function(AllEdges(g, True, edge_ids)))
+
+
 @replaces(FAST_PATH, "dgl.heterograph:DGLGraph.apply_edges", traceable=True)
 def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
     """Computes a feature for every edge. DGL makes a second graph and several views of it for each call."""
@@ -53,32 +58,24 @@ def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
         stock(g, func, edges, etype)
     elif type(func) in _BUILT_IN:
         g._edge_frames[0][func.out_field] = pass_messages(*_on_all_edges(g, graph, func, None))
+    elif scope.mode_for(graph.relations[0]) is scope.Mode.OFF:
+        g._set_e_repr(0, ALL, func(AllEdges(g, False)))
     else:
-        g._set_e_repr(0, ALL, func(AllEdges(g, defers(graph.relations[0]))))
+        g._set_e_repr(0, ALL, _apply_fused(g, func, None))
 
 
 @replaces(FAST_PATH, "dgl.core:invoke_edge_udf", traceable=True)
 def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, orig_eid: Any) -> Any:
     """Calls a user's edge function on deferred features. DGL gathers what it reads, which leaves nothing to fuse."""
-    if eid is ALL and (simple := _simple_graph(graph, func, None)) is not None and defers(simple.relations[0]):
-        return func(AllEdges(graph, True, orig_eid))
+    simple = _simple_graph(graph, func, None) if eid is ALL else None
+    if simple is not None and scope.mode_for(simple.relations[0]) is not scope.Mode.OFF:
+        return _apply_fused(graph, func, orig_eid)
     return stock(graph, eid, etype, func, orig_eid=orig_eid)
-
-
-def _call_deferred(messages: Callable[[], Tensor]) -> Tensor | Value:
-    """Calls a message function on deferred tensors, and again on real ones if code that no watch saw refuses them."""
-    try:
-        return call_deferring(messages) if scope.mode() in (scope.Mode.DEFAULT, scope.Mode.ONE_CALL) else messages()
-    except RuntimeError as error:
-        if not (type(error).__module__.startswith(DYNAMO) or _REFUSALS.search(str(error))):
-            raise
-    with scope.Scope(scope.Mode.OFF):
-        return messages()
 
 
 @hide_from_dynamo
 def _reduce_fused(g: Any, graph: Graph, function: Any, reducer: Any) -> Tensor:
-    messages = _call_deferred(lambda: function(AllEdges(g, True, g._edge_frames[0].get(EID)))[reducer.msg_field])
+    messages = call_deferring(lambda: function(AllEdges(g, True, g._edge_frames[0].get(EID)))[reducer.msg_field])
     messages = defer(messages) if type(messages) is Value else messages
     return pass_messages(*call_of(graph, "copy_rhs", None, messages, "u", "e", reducer.name))
 
