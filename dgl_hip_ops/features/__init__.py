@@ -1,1 +1,1 @@
-"""Reads the rows of feature tables that are on a GPU, pinned, or cached."""
+"""Reads the rows of feature tables that are on a GPU, pinned, on disk, or cached."""

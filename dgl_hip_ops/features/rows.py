@@ -1,5 +1,7 @@
 """Reading rows of a feature table wherever it lies."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,7 @@ from dgl_hip_ops.features.read_ahead import read_pinned
 from dgl_hip_ops.primitives.common.checks import ID_DTYPES
 from dgl_hip_ops.primitives.common.memo import TensorMemo
 from dgl_hip_ops.primitives.validate import check_ranges
+from dgl_hip_ops.runtime.streams import to_device
 
 # A bound that all of a tensor's ids are known to be below. The sampler knows one, which saves reading features a wait.
 LIMITS = TensorMemo[int]()
@@ -44,3 +47,25 @@ def index_select(table: Tensor, ids: Tensor) -> Tensor:
     if table.is_contiguous() and table.is_pinned() and not table.requires_grad and can_map(rows.device):
         return read_pinned(table, rows)
     return table.index_select(0, rows.cpu()).to(rows.device)
+
+
+def wrapped_on_host(ids: Tensor, count: int) -> Tensor:
+    """The (n,) ids of a table of `count` rows, checked and not negative, as int64 on the host."""
+    if ids.dim() != 1 or ids.dtype is torch.bool:
+        raise IndexError(f"ids must be a vector of integers, but are {ids.dtype} of shape {list(ids.shape)}")
+    return _checked_rows(ids.to("cpu", copy=True), count).long()  # a copy has no remembered limit to spare it the check
+
+
+def read_on_host(
+    read_into: Callable[[Tensor, Tensor], None],
+    ids: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Tensor:
+    """The rows `ids`, (n,), of a table of that shape, on `device`. `read_into(out, ids)` fetches them on the host."""
+    rows = wrapped_on_host(ids, shape[0])
+    is_pinned = device.type == "cuda" or (torch.cuda.is_initialized() and ids.is_pinned())
+    out = torch.empty((len(rows), *shape[1:]), dtype=dtype, device="cpu", pin_memory=is_pinned)
+    read_into(out, rows)
+    return to_device(out, device)

@@ -158,8 +158,12 @@ class Tuning:
     background_gather_bytes: int = reasoned(1 << 18)  # in flight: twice what PCIe 5 moves in its latency
 
 
-# On the host, whatever the GPU. At this size a pipe took half as long as shared memory, and at 4 MiB twice as long.
-SEND_BY_VALUE_UP_TO_BYTES = 1 << 19
+# On the host, whatever the GPU. The first was measured, and the others are reasoned.
+SEND_BY_VALUE_UP_TO_BYTES = 1 << 19  # a pipe took half as long as shared memory, and at 4 MiB twice as long
+DISK_THREADS = 16  # each has one read in flight, and mostly waits, so they need not match the cores
+DISK_WINDOW_BYTES = 1 << 23  # mapping and unmapping it cost as much as a few of its page faults
+DISK_READ_WHOLE_FROM_SHARE = 1 / 8  # of a window's pages; if fewer are wanted, the system must not read ahead
+HOST_CACHE_WAYS = 16  # two cache lines of keys; in a cache that is half full, under 1% of the sets overflow
 
 
 def tuning_for(architecture: str) -> Tuning:

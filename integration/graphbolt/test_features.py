@@ -121,3 +121,14 @@ def test_a_refused_pin_leaves_the_gpu_usable():
         pinning.register(table.data_ptr(), table.nbytes)  # a second time
     assert held
     assert torch.ones(2, device="cuda").sum().item() == 2
+
+
+@pytest.mark.parametrize("name", ["seeds", "seed_nodes"])
+def test_a_batch_for_pyg_names_its_nodes(device, name):
+    pytest.importorskip("torch_geometric")
+    g = random_graph(idtype=torch.int32)
+    seeds = gb.ItemSampler(gb.ItemSet(torch.arange(4, dtype=torch.int32), names=name), batch_size=4)
+    (batch,) = batches(seeds.copy_to(device).sample_neighbor(converted(g).to(device), [2]))
+    data = batch.to_pyg_data()
+    assert (data.batch_size, data.edge_index.dtype) == (4, torch.int64)
+    assert g.has_edges_between(*data.n_id[data.edge_index].cpu()).all()

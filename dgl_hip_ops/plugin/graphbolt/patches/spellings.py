@@ -1,6 +1,7 @@
 """Names and arguments from GraphBolt 2.2 to 2.4, which today's tutorials use."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import dgl.graphbolt as gb
@@ -88,6 +89,38 @@ def has_feature(store: Any, key: tuple[str, str | None, str]) -> bool:
     return key in store._features
 
 
+@adds(MISSING, "dgl.graphbolt:BasicFeatureStore.count")
+def count_in_store(store: Any, domain: str, type_name: str | None, feature_name: str) -> Any:
+    """Gives a feature's number of rows, as in later releases."""
+    return store[domain, type_name, feature_name].count()
+
+
+@adds(MISSING, "dgl.graphbolt:TorchBasedFeature.count")
+def count_rows(feature: Any) -> int:
+    """Gives the number of rows, as in later releases."""
+    return len(feature._tensor)
+
+
+@adds(MISSING, "dgl.graphbolt:GPUCachedFeature.count")
+def count_cached_rows(feature: Any) -> Any:
+    """Gives the number of rows, as in later releases."""
+    return feature._fallback_feature.count()
+
+
+@adds(MISSING, "dgl.graphbolt:Feature.read_async")
+def read_async(feature: Any, ids: Tensor) -> Iterator[Any]:
+    """Yields a future of the rows, as in later releases. It reads them in its one stage."""
+    future = torch.futures.Future[Tensor]()
+    future.set_result(feature.read(ids))
+    yield future
+
+
+@adds(MISSING, "dgl.graphbolt:Feature.read_async_num_stages")
+def read_async_num_stages(feature: Any, ids_device: torch.device) -> int:
+    """Tells how often to advance `read_async`, as in later releases."""
+    return 1
+
+
 @adds(MISSING, "dgl.graphbolt:FusedCSCSamplingGraph.is_pinned")
 def is_pinned(graph: Any) -> bool:
     """Tells whether the graph is pinned, as in later releases."""
@@ -125,3 +158,15 @@ def to_pyg(subgraph: Any, x: Any) -> tuple[Any, Any, Any]:
     x_destinations = {dst: x[dst][: len(cscs[etype].indptr) - 1] for etype, (_, dst) in ends.items()}
     sizes = {etype: (len(x[src]), len(x_destinations[dst])) for etype, (src, dst) in ends.items()}
     return (x, x_destinations), {etype: _edge_index(csc) for etype, csc in cscs.items()}, sizes
+
+
+@replaces(MISSING, "dgl.graphbolt:MiniBatch.to_pyg_data")
+def to_pyg_data(stock: Any, batch: Any) -> Any:
+    """Gives the batch as PyG's Data, with `n_id`, `batch_size` and int64 edges, as in later releases."""
+    data = stock(batch)
+    seeds = next((ids for ids in (batch.seeds, batch.seed_nodes, batch.node_pairs) if ids is not None), None)
+    seeds = next(iter(seeds.values())) if isinstance(seeds, dict) else seeds
+    data.n_id = batch.node_ids()
+    data.batch_size = None if seeds is None else len(seeds[0] if isinstance(seeds, tuple) else seeds)
+    data.edge_index = None if data.edge_index is None else data.edge_index.long()
+    return data
