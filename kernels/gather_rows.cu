@@ -1,4 +1,4 @@
-// Gathers rows of a table in pinned host memory.
+// Gathers rows of a table, in pinned host memory or on the device.
 //
 // The bus moves aligned lines of 128 bytes, and its cost is in the number of requests. So a row's
 // threads start at the line that the row starts in, and neighbouring threads ask for each line

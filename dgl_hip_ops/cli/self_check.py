@@ -10,7 +10,7 @@ from torch import Tensor
 from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives import all_operators, batch_norm, clear_rows, fused_messages
 from dgl_hip_ops.primitives.common.library import Examples
-from dgl_hip_ops.primitives.gather_rows import gather_rows
+from dgl_hip_ops.primitives.gather_rows import PINNED, gather_rows
 from dgl_hip_ops.runtime.pinning import pin
 from dgl_hip_ops.torch_compat import tree_leaves, tree_map_only
 
@@ -49,7 +49,7 @@ def _normalised_rows(*arguments: Any) -> list[Tensor]:
 
 def _pinned_rows(device: torch.device) -> list[Tensor]:
     table, rows = torch.arange(60_000.0, device="cpu").view(600, 100), torch.arange(500, device=device) * 7 % 600
-    return [gather_rows(table if rows.is_cpu else runtime.driver(device).map_host(table, pin(table)), rows, False)]
+    return [gather_rows(table if rows.is_cpu else runtime.driver(device).map_host(table, pin(table)), rows, PINNED)]
 
 
 def failure(error: Exception) -> str:

@@ -15,7 +15,7 @@ from torch import Tensor
 from dgl_hip_ops.features.pinned import on_device
 from dgl_hip_ops.primitives.common.library import build_to_keep, is_traced
 from dgl_hip_ops.primitives.common.memo import TensorMemo
-from dgl_hip_ops.primitives.gather_rows import gather_rows
+from dgl_hip_ops.primitives.gather_rows import IN_BACKGROUND, PINNED, gather_rows
 from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.runtime.host_memory import is_private
 from dgl_hip_ops.runtime.streams import InBackground, is_capturing
@@ -90,9 +90,9 @@ class ReadAhead:
         if early is not None:
             rows = early.result()
         else:
-            rows = gather_rows(watched.mapped if watched else on_device(table, ids.device), ids, False)
+            rows = gather_rows(watched.mapped if watched else on_device(table, ids.device), ids, PINNED)
         if watched and guess:
-            read = functools.partial(build_to_keep, gather_rows, watched.mapped, guess[node_type], True)
+            read = functools.partial(build_to_keep, gather_rows, watched.mapped, guess[node_type], IN_BACKGROUND)
             self._next[id(table), node_type] = _EarlyRead(
                 watched, guess[node_type], InBackground(read, guess[node_type])
             )
@@ -114,4 +114,4 @@ def read_pinned(table: Tensor, ids: Tensor) -> Tensor:
         reader, node_type = found[0](), found[1]
         if reader is not None and reader.is_current(ids, node_type) and table.numel():
             return reader.read(table, node_type)
-    return gather_rows(on_device(table, ids.device), ids, False)
+    return gather_rows(on_device(table, ids.device), ids, PINNED)

@@ -9,8 +9,12 @@ from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.features.pinned import can_map
 from dgl_hip_ops.features.read_ahead import read_pinned
 from dgl_hip_ops.primitives.common.checks import ID_DTYPES
+from dgl_hip_ops.primitives.common.launching import VECTOR_BYTES
+from dgl_hip_ops.primitives.common.library import is_plain_tensor, is_traced
 from dgl_hip_ops.primitives.common.memo import TensorMemo
+from dgl_hip_ops.primitives.gather_rows import ON_DEVICE, gather_rows
 from dgl_hip_ops.primitives.validate import check_ranges
+from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.runtime.streams import to_device
 
 # A bound that all of a tensor's ids are known to be below. The sampler knows one, which saves reading features a wait.
@@ -39,8 +43,23 @@ def _checked_rows(ids: Tensor, count: int) -> Tensor:
     return ids
 
 
+def is_quicker_than_torch(table: Tensor, ids: Tensor) -> bool:
+    """Whether `index_select` has a kernel for this table on a GPU, and needs no check of these ids.
+
+    torch starts a block of threads for each aligned row, which takes longer than moving a narrow one.
+    """
+    if table.is_cpu or table.requires_grad or is_traced() or not are_known_below(ids, table.shape[0]):
+        return False
+    tuning, row_bytes = tuning_of(table.device), table.shape[1:].numel() * table.element_size()
+    is_narrow = row_bytes <= tuning.own_gather_up_to_bytes and not row_bytes % VECTOR_BYTES
+    is_plain = table.layout is torch.strided and table.is_contiguous() and table.device == ids.device
+    return ids.shape[0] >= tuning.own_gather_from_rows and is_narrow and is_plain and is_plain_tensor(table)
+
+
 def index_select(table: Tensor, ids: Tensor) -> Tensor:
     """table[ids], for a table (rows, *F) and ids (n,). The result is on a GPU if either of them is."""
+    if is_quicker_than_torch(table, ids):
+        return gather_rows(table, ids, ON_DEVICE)
     rows = _checked_rows(ids, len(table))
     if rows.is_cpu or not table.is_cpu:
         return table.index_select(0, rows.to(table.device))

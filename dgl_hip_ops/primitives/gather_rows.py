@@ -1,4 +1,4 @@
-"""Rows of a table in pinned host memory."""
+"""Rows of a table in pinned host memory, or on the device."""
 
 import math
 from collections.abc import Iterator
@@ -11,18 +11,20 @@ from dgl_hip_ops.primitives.common.examples import NODES, features, skewed_ids
 from dgl_hip_ops.primitives.common.launching import C_TYPES, VECTOR_BYTES, ceil_div
 from dgl_hip_ops.primitives.common.library import register
 
+ON_DEVICE, PINNED, IN_BACKGROUND = "on the device", "pinned", "pinned, in the background"  # the ways to read
+
 _LINE_BYTES = 128  # what the bus moves at a time
 
 
-def _new_result(table: Tensor, rows: Tensor, _: bool = False) -> Tensor:
+def _new_result(table: Tensor, rows: Tensor, _: str = "") -> Tensor:
     return table.new_empty((rows.shape[0], *table.shape[1:]))
 
 
-def _reference(table: Tensor, rows: Tensor, _: bool) -> Tensor:
+def _reference(table: Tensor, rows: Tensor, _: str) -> Tensor:
     return table.index_select(0, rows)
 
 
-def _launch(table: Tensor, rows: Tensor, in_background: bool) -> Tensor:
+def _launch(table: Tensor, rows: Tensor, way: str) -> Tensor:
     out = _new_result(table, rows)
     if not out.numel():
         return out
@@ -32,10 +34,10 @@ def _launch(table: Tensor, rows: Tensor, in_background: bool) -> Tensor:
     unit = min(alignment, VECTOR_BYTES)
     threads_a_row = ceil_div(row_bytes + _LINE_BYTES - alignment, _LINE_BYTES) * _LINE_BYTES // unit
     out_rows = None
-    if out.nbytes >= driver.tuning.sorted_gather_from_bytes:
+    if way != ON_DEVICE and out.nbytes >= driver.tuning.sorted_gather_from_bytes:
         rows, out_rows = rows.sort()
     threads, block, tuning = count * threads_a_row, 0, driver.tuning
-    if in_background:
+    if way == IN_BACKGROUND:
         threads, block = min(threads, tuning.background_gather_bytes // unit), tuning.background_gather_block
     program = driver.program("gather_rows", block, index_t=C_TYPES[rows.dtype], UNIT=unit)
     args = program.GatherArgs(
@@ -52,14 +54,14 @@ def _launch(table: Tensor, rows: Tensor, in_background: bool) -> Tensor:
     return out
 
 
-def _examples() -> Iterator[tuple[Tensor, Tensor, bool]]:
-    yield features(NODES, 100), skewed_ids(500), False
+def _examples() -> Iterator[tuple[Tensor, Tensor, str]]:
+    yield features(NODES, 100), skewed_ids(500), PINNED
 
 
 @register(fake=_new_result, examples=_examples)
-def gather_rows(table: Tensor, rows: Tensor, in_background: bool, /) -> Tensor:
-    """table[rows], for a contiguous (N, *F) table that is mapped to the device, and (n,) rows that are in range.
+def gather_rows(table: Tensor, rows: Tensor, way: str, /) -> Tensor:
+    """table[rows], for a contiguous (N, *F) table on the device or mapped to it, and (n,) rows that are in range.
 
     In the background it takes only as many threads as keep the bus busy.
     """
-    return backend(rows.device, _launch, _reference)(table, rows, in_background)
+    return backend(rows.device, _launch, _reference)(table, rows, way)

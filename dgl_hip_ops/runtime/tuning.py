@@ -150,6 +150,9 @@ class Tuning:
     compare_each_batch_up_to: int = reasoned(1 << 20)  # ids of a GraphBolt array; more would outlast the batch
     room_for_copied_edges: int = reasoned(8)  # times their size must be free to sample a host's edges on the GPU
     shuffle_on_device_from: int = reasoned(1 << 14)  # a loader's ids; NumPy shuffles fewer as quickly
+    # Gathering 660,000 rows on the device took torch 0.40 ms up to 1 KiB a row, and our kernel 0.19 ms at 400 bytes.
+    own_gather_up_to_bytes: int = measured(768)
+    own_gather_from_rows: int = reasoned(1 << 16)  # with fewer, it saves less than its launch costs the host
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 
     # Reading the next batch's pinned features. It samples each batch twice, which the bus must outlast.

@@ -308,3 +308,17 @@ def test_a_loader_keeps_its_label_in_a_profile(device):
     with torch.autograd.profiler.profile() as profile:
         next(iter(loader))
     assert any(event.name.startswith("enumerate(DataLoader)") for event in profile.function_events)
+
+
+@pytest.mark.parametrize("prefetched", [None, ["x"]])
+def test_a_batchs_features_are_gathered_by_our_kernel_as_they_are_now(kernel_device, launched, monkeypatch, prefetched):
+    tune(monkeypatch, kernel_device, own_gather_from_rows=1, shuffle_on_device_from=1)
+    g = random_graph().to(kernel_device)
+    sampler = dgl.dataloading.NeighborSampler([3], prefetch_node_feats=prefetched)
+    loader = dgl.dataloading.DataLoader(g, g.nodes(), sampler, batch_size=16)
+    for _ in range(2):
+        for at, (inputs, outputs, (block,)) in enumerate(loader):
+            found, expected = block.srcdata["x"], g.ndata["x"][inputs]
+            g.ndata["x"].add_(1)
+            assert_same([found, outputs], [expected, g.nodes()[16 * at :][:16]], kernel_device, 0)
+    assert "gather_rows" in launched

@@ -33,8 +33,8 @@ def subframes(g: Any, frames: Sequence[Any], ids: Sequence[Tensor], key: str) ->
     found, is_pinned = [], type(g._graph) is not DeviceIndex
     for frame, rows in zip(frames, ids, strict=True):
         columns = {}
-        if is_pinned and frame._columns:
-            LIMITS.put(rows, frame._num_rows)  # or reading a feature would wait for the bus to deliver the last one
+        if frame._columns:
+            LIMITS.put(rows, frame._num_rows)  # so our kernels may read its features, with no wait for a check
         for name, column in frame._columns.items():
             columns[name] = column.subcolumn(rows).to(rows.device) if is_pinned else column.subcolumn(rows)
         columns[key] = Column(rows, _ID_SCHEMES[rows.dtype])

@@ -68,6 +68,11 @@ def real_sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(mode.real_size, sizes)) if mode else sizes
 
 
+def is_plain_tensor(x: Any) -> bool:
+    """Whether x is a tensor whose class gives torch's functions no meaning of its own."""
+    return type(x) is Tensor or getattr(type(x), "__torch_function__", None) is torch.nn.Parameter.__torch_function__
+
+
 def is_jit_traced() -> bool:
     """Whether torch.jit.trace is recording. A trace is replayed in any mode, so it must allow for all of them."""
     return not is_dynamo_compiling() and is_jit_tracing()

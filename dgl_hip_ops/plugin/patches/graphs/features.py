@@ -1,4 +1,4 @@
-"""Putting features on a GPU graph, which each layer does at every step."""
+"""Putting features on a GPU graph and reading them, which each layer does at every step."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from dgl.base import ALL
 from dgl.frame import Column, LazyFeature, Scheme
 from torch import Tensor
 
+from dgl_hip_ops.features.rows import index_select, is_quicker_than_torch
 from dgl_hip_ops.patching import FAST_PATH, replaces
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.plugin.bridge.results import frame_like
@@ -60,3 +61,17 @@ def set_edge_features(stock: Any, g: Any, etid: int, edges: Any, data: Any) -> N
     """Stores an edge feature. DGL checks the feature's device and length twice, through several calls."""
     if not _was_stored(g._graph, g._edge_frames[etid], edges, data):
         stock(g, etid, edges, data)
+
+
+@replaces(FAST_PATH, "dgl.backend:gather_row", traceable=True)
+def gather_feature(stock: Any, table: Any, ids: Any) -> Any:
+    """Gathers a block's feature from its parent's. With 100 features a row, torch's kernel takes twice as long."""
+    return index_select(table, ids) if is_quicker_than_torch(table, ids) else stock(table, ids)
+
+
+@replaces(FAST_PATH, "dgl.storages.pytorch_tensor:_fetch_cuda")
+def fetch_feature(stock: Any, ids: Any, table: Any, device: Any, **options: Any) -> Any:
+    """Gathers a feature that a loader prefetches. With 100 features a row, torch's kernel takes twice as long."""
+    if is_quicker_than_torch(table, ids):
+        return index_select(table, ids).to(device, **options)
+    return stock(ids, table, device, **options)

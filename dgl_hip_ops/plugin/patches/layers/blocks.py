@@ -12,7 +12,7 @@ from dgl_hip_ops.patching import FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.plugin.patches.layers import fusion  # noqa: F401 (first, so that the order is chosen ahead of it)
 from dgl_hip_ops.plugin.patches.layers.zero_degrees import has_zero_in_degree
-from dgl_hip_ops.primitives.common.library import real_sizes
+from dgl_hip_ops.primitives.common.library import is_plain_tensor, real_sizes
 from dgl_hip_ops.torch_compat import has_hooks
 
 _CONV = "dgl.nn.pytorch.conv"
@@ -28,11 +28,6 @@ def _narrowing_relation(g: Any) -> Adjacency | None:
     return relation if nnz and num_dst < num_src and not others else None
 
 
-def _is_plain(x: Any) -> bool:
-    """Whether x is a tensor whose class gives torch's functions no meaning of its own."""
-    return type(x) is Tensor or getattr(type(x), "__torch_function__", None) is nn.Parameter.__torch_function__
-
-
 def _are_unwatched(parts: list[Any]) -> bool:
     """Whether no user's code runs when these modules are called."""
     return not has_hooks(parts) and not any(["forward" in vars(part) for part in parts])
@@ -40,7 +35,7 @@ def _are_unwatched(parts: list[Any]) -> bool:
 
 def _is_a_plain_map(part: Any) -> bool:
     """Whether the module only multiplies by a matrix, and so commutes with a sum."""
-    return type(part) is nn.Linear and part.bias is None and _is_plain(part.weight) and _are_unwatched([part])
+    return type(part) is nn.Linear and part.bias is None and is_plain_tensor(part.weight) and _are_unwatched([part])
 
 
 def _computed_dtype(x: Tensor) -> torch.dtype:
@@ -100,7 +95,7 @@ edits(
 
 def _suits(x: Any, rows: int, linear: Any, relation: Adjacency) -> bool:
     """Whether x is a plain table of that many rows, which the dense layer takes."""
-    if not _is_plain(x) or x.layout is not torch.strided or not _is_a_plain_map(linear):
+    if not is_plain_tensor(x) or x.layout is not torch.strided or not _is_a_plain_map(linear):
         return False
     weight = linear.weight
     is_in_place = x.device == weight.device == relation.device and x.is_floating_point()
@@ -115,7 +110,7 @@ def _has_plain_attention(layer: Any, relation: Adjacency, edge_weight: Any) -> b
     return _are_unwatched([layer.leaky_relu, *drops]) and (
         edge_weight is None
         or (
-            (_is_plain(edge_weight) and edge_weight.shape == (relation.num_edges,))
+            (is_plain_tensor(edge_weight) and edge_weight.shape == (relation.num_edges,))
             and (edge_weight.dtype, edge_weight.device) == (layer.attn_l.dtype, relation.device)
         )
     )

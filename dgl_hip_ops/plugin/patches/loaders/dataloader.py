@@ -22,11 +22,14 @@ from dgl_hip_ops.torch_compat import next_unlabelled
 _LOADER = "dgl.dataloading.dataloader"
 
 
+def _are_many_on_a_gpu(ids: Tensor) -> bool:
+    return not ids.is_cpu and len(ids) >= tuning_of(ids.device).shuffle_on_device_from
+
+
 @replaces(FAST_PATH, f"{_LOADER}:TensorizedDataset.shuffle", f"{_LOADER}:DDPTensorizedDataset.shuffle")
 def shuffle(stock: Any, dataset: Any) -> None:
     """Shuffles many ids on their GPU, with a seed from NumPy. DGL shuffles on the host, at 26 ns an id."""
-    ids = dataset._id_tensor
-    if ids.is_cpu or len(ids) < tuning_of(ids.device).shuffle_on_device_from:
+    if not _are_many_on_a_gpu(ids := dataset._id_tensor):
         return stock(dataset)
     distinct = getattr(dataset, "local_num_indices", len(ids))  # under DDP, the last rank repeats some of its own
     generator = torch.Generator(ids.device).manual_seed(int(np.random.randint(2**63, dtype=np.int64)))
@@ -53,16 +56,18 @@ def assign_lazy_features(stock: Any, sampler: Any, result: Any) -> Any:
     return tuple(result)
 
 
-def _is_ready(item: Any, device: torch.device) -> bool:
-    """Whether a batch has nothing in it to fetch or to move."""
+def _is_in_place(item: Any, device: torch.device, graphs: list[Any]) -> bool:
+    """Whether a batch has nothing in it to move. Adds to `graphs` those of its graphs that have features to fetch."""
     if type(item) in (tuple, list, dict):
-        return all(_is_ready(part, device) for part in (item.values() if type(item) is dict else item))
+        return all(_is_in_place(part, device, graphs) for part in (item.values() if type(item) is dict else item))
     if isinstance(item, Tensor):
         return item.device == device
     if not isinstance(item, dgl.DGLGraph) or (graph := device_graph(item)) is None or graph.device != device:
         return False
     frames = item._node_frames + item._edge_frames
-    return LazyFeature not in [type(column) for frame in frames for column in frame._columns.values()]
+    if LazyFeature in [type(column) for frame in frames for column in frame._columns.values()]:
+        graphs.append(item)
+    return True
 
 
 @replaces(FAST_PATH, f"{_LOADER}:_PrefetchingIter.__next__")
@@ -80,7 +85,10 @@ def next_batch(stock: Any, batches: Any) -> Any:
         batches.lookahead = Lookahead(loader) if Lookahead.serves(loader) else None
     if batches.lookahead is not None:
         batches.lookahead.begin_batch(batch)
-    if _is_ready(batch, loader.device):
+    graphs: list[Any] = []
+    if _is_in_place(batch, loader.device, graphs):
+        for g in graphs:
+            dataloader._assign_for(g, dataloader._await_or_return(dataloader._prefetch_for_subgraph(g, loader)))
         return batch
     batch, features, _ = dataloader._prefetch(batch, loader, None)
     return dgl.utils.recursive_apply_pair(batch, features, dataloader._assign_for)
@@ -124,6 +132,14 @@ def make_dataset(stock: Any, *options: Any) -> Any:
     if has_persistent_workers:
         dataset._indices.share_memory_()
     return dataset
+
+
+@replaces(FAST_PATH, f"{_LOADER}:TensorizedDataset.__iter__")
+def begin_epoch(stock: Any, dataset: Any) -> Any:
+    """Keeps the order of many ids on their GPU. DGL uploads it in every epoch."""
+    if _are_many_on_a_gpu(ids := dataset._id_tensor):
+        dataset._indices = dataset._indices.to(ids.device)
+    return stock(dataset)
 
 
 edits(
