@@ -62,11 +62,16 @@ def as_relations(graph: Graph) -> Relations:
     return graph.for_sampler.get()
 
 
-def sample_hops(graph: Graph, seeds: PerType, fanouts: Fanouts, rule: Rule, fused: bool = True) -> Hops:
-    """Samples hops along in-edges, from (n,) seeds of each type. Fused or not, the result is the same."""
+def sample_hops(
+    graph: Graph, seeds: PerType, fanouts: Fanouts, rule: Rule, fused: bool = True, calls: tuple[int, int] | None = None
+) -> Hops:
+    """Samples hops along in-edges, from (n,) seeds of each type. Fused or not, the result is the same.
+
+    Given `calls` from `take_calls`, it draws those numbers and takes none.
+    """
     require_side(graph, DST)
     hops, by_job = len(fanouts), [fanout for of_relation in zip(*fanouts, strict=True) for fanout in of_relation]
-    hop_rule = HopRule(by_job, rule.replace, list(rule.weights), list(rule.excluded), *take_calls(hops))
+    hop_rule = HopRule(by_job, rule.replace, list(rule.weights), list(rule.excluded), *calls or take_calls(hops))
     found = (fused_sampler.sample_hops if fused else reference.sample_hops)(as_relations(graph), list(seeds), hop_rule)
     edges = list(map(HopEdges, found.rows, found.cols, found.edge_ids))
     return Hops(found.nodes, found.node_counts.tolist(), [edges[hop::hops] for hop in range(hops)], found.earlier_nodes)
