@@ -19,7 +19,7 @@ def __getattr__(name: str) -> Any:
     if name in ("ops", "pyg"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "capture":
-        return importlib.import_module(f"{__name__}.plugin.capture").capture
+        return importlib.import_module(f"{__name__}.replay.captured").capture
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.cli import dataset
-from dgl_hip_ops.plugin.capture import capture
 from dgl_hip_ops.primitives.common.backend import has_kernels
+from dgl_hip_ops.replay.captured import capture
 
 _HIDDEN = 64
 

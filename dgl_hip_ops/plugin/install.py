@@ -6,6 +6,7 @@ import dgl
 
 from dgl_hip_ops import patching
 from dgl_hip_ops.plugin.bridge import router
+from dgl_hip_ops.replay.install import add_library
 from dgl_hip_ops.versions import TESTED_DGL_VERSIONS
 
 if dgl.backend.backend_name != "pytorch":
@@ -18,5 +19,6 @@ if dgl.__version__.partition("+")[0] not in TESTED_DGL_VERSIONS:
     )
 
 patching.add_host("dgl", dgl.DGLError, [dgl.DGLGraph])
+add_library("dgl_hip_ops.plugin.capture")
 patching.load("dgl_hip_ops.plugin.patches")
 router.route_the_rest()

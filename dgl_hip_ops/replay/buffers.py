@@ -88,8 +88,10 @@ class Buffers:
         self.layout, self._device = layout, device
         capacities, fixed = layout.capacities, layout.fixed_tensors
         self.tensors = [
-            fixed[at] if at in fixed else x.new_empty((capacities[at], *x.shape[1:]) if x.ndim else ())
-            for at, x in enumerate(batch.tensors)
+            fixed[at]
+            if at in fixed
+            else x.new_empty((*x.shape[:dim], capacities[at], *x.shape[dim + 1 :]) if x.ndim else ())
+            for at, (x, dim) in enumerate(zip(batch.tensors, batch.dims, strict=True))
         ]
         totals = batch.totals()
         self._graphs: list[tuple[Graph | None, list[_Relation], tuple]] = []
@@ -103,7 +105,9 @@ class Buffers:
             ]
             self._relations += [(index, etype, relation) for etype, relation in enumerate(relations)]
             self._graphs.append((layout.fixed_graphs.get(index), relations, (graph.endpoints, counts, graph.allowed)))
-        self._copied = [(at, out, totals.get(at)) for at, out in enumerate(self.tensors) if at not in fixed]
+        copied = [(at, out) for at, out in enumerate(self.tensors) if at not in fixed]
+        self._copied = [(at, out, totals.get(at)) for at, out in copied if not batch.dims[at]]
+        self._edge_lists = [(at, out.unbind()) for at, out in copied if batch.dims[at]]
         self._numbers: dict[str, tuple[Tensor, Tensor, Tensor, Callable[[list[int]], int]]] = {}
         self._sums: list[tuple[int, int | None, int]] = []  # a tensor, and its sum: by position if that is padded
         self._limits: list[tuple[int, int]] = []  # a tensor, and what it must be below
@@ -119,6 +123,8 @@ class Buffers:
             else (tensors[at], out, "lengths", 0, capacities[total] - sizes[total])
             for at, out, total in self._copied
         ]
+        for at, rows in self._edge_lists:
+            jobs += [(ids, out, "zeros", 0, 0) for ids, out in zip(tensors[at].unbind(), rows, strict=True)]
         for index, etype, relation in self._relations:
             jobs += relation.jobs(batch.graphs[index].relations[etype])
         jobs += [(nothing, bits, "ids", of_sizes(sizes), 1) for _, nothing, bits, of_sizes in self._numbers.values()]

@@ -15,7 +15,7 @@ from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.torch_compat import CALL_WRAPPERS
 
 # Packages and modules whose behaviour is known: they read no state but that of the objects that they are given.
-LIBRARIES = {"torch", "dgl", "dgl_hip_ops", "cupy"}
+LIBRARIES = {"torch", "dgl", "dgl_hip_ops", "cupy", "re"}
 _TOOLS = ("numpy", "scipy", "sympy", "opt_einsum", "typing_extensions")  # which torch calls too
 _STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
 

@@ -16,6 +16,7 @@ from dgl_hip_ops.replay.axes import length_of
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_NOISE, cause, model_line
 from dgl_hip_ops.replay.footprint import Footprint
 from dgl_hip_ops.replay.padding import Padding, UnfitError
+from dgl_hip_ops.replay.questions import Questions
 from dgl_hip_ops.replay.rules import Operation, rule_for
 from dgl_hip_ops.torch_compat import (
     DispatchMode,
@@ -85,9 +86,9 @@ class Dispatching(DispatchMode):
     Its `trace` must not depend on the capacities.
     """
 
-    def __init__(self, padding: Padding, footprint: Footprint) -> None:
+    def __init__(self, padding: Padding, questions: Questions, footprint: Footprint) -> None:
         super().__init__()
-        self._padding, self._footprint = padding, footprint
+        self._padding, self._questions, self._footprint = padding, questions, footprint
         self.causes: list[CannotReplayError] = []
         self.trace: list[tuple[str, str]] = []  # each operation, and the model's line
         self._is_garbled = False  # some result was made up, so no index can be trusted
@@ -107,7 +108,8 @@ class Dispatching(DispatchMode):
         operation = Operation(name, lambda **named: func(**{key: named[key] for key in given}), arguments, func.tags)
         written = [x.name for x in schema.arguments if x.alias_info is not None and x.alias_info.is_write]
         with without_torch_functions():
-            result = self._run(self._on_the_device(operation), written, func.is_view)
+            result = self._run(self._questions.without_masks(self._on_the_device(operation)), written, func.is_view)
+            self._questions.follow(func, args, kwargs or {}, result)
             self._add_to_trace(operation, result)
         return result
 

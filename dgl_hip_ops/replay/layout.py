@@ -3,13 +3,15 @@
 import math
 import weakref
 from collections.abc import Sequence
-from operator import le
+from operator import add, le
 
 from dgl_hip_ops.replay.arguments import Batch
 
 FIRST_SAMPLES = 3  # batches that are seen before the first recording
 _FIRST_HEADROOM = 1 / 32  # it doubles whenever a batch does not fit, up to 1
 _RESERVE = 64  # one row in this many is always spare, so that spare edges make no hub
+
+History = tuple[int, ...]  # one size, in each of the samples
 
 
 class Sample:
@@ -44,30 +46,38 @@ class BatchFit:
     def __init__(self, samples: Sequence[Sample], batch: Batch, widths: set[int], misfits: int) -> None:
         """Fits the samples, the last of which is `batch`. No capacity divides one of `widths`. Misfits add headroom."""
         histories = list(zip(*(sample.sizes for sample in samples), strict=True))
-        self._leaders = [histories.index(history) for history in histories]
         padded = {history for history in histories if len(set(history)) > 1}
         # Spare edges need spare nodes, and those a spare graph. So a graph is padded as a whole, or not at all. What
         # has always been empty stays so.
         wholes = [
-            {histories[at] for at in (*nodes, *edges, *spec.lengths) if any(histories[at])}
-            for spec, (nodes, edges) in zip(batch.specs, batch.positions(), strict=True)
+            {histories[at] for at in (*nodes, *edges, *lengths) if any(histories[at])}
+            for lengths, (nodes, edges) in zip(batch.lengths, batch.positions(), strict=True)
         ]
         for whole in wholes * len(wholes):
             padded |= whole if whole & padded else set()
+        # Offsets have one row more than their segments, and so one more place.
+        offsets: dict[History, History] = {}
+        for history in sorted(padded.difference(*wholes)):
+            if (segments := tuple([size - 1 for size in history])) in padded and segments not in offsets:
+                offsets[history] = segments
+        self._leaders = [histories.index(offsets.get(history, history)) for history in histories]
+        self._surplus = [int(history in offsets) for history in histories]
 
         growth = 1 + 1 / _RESERVE + min(_FIRST_HEADROOM * 2**misfits, 1)
-        capacities, capacity, taken = dict[tuple[int, ...], int](), 0, widths.union(batch.sizes) - {0}
+        capacities, capacity, taken = dict[History, int](), 0, widths.union(batch.sizes) - {0}
         # In ascending order, so that a block has room for its destinations among its sources.
-        for history in sorted(padded, key=lambda history: (max(history), history)):
+        for history in sorted(padded - offsets.keys(), key=lambda history: (max(history), history)):
             capacity = max(capacity + 1, int(max(history) * growth + 6 * math.sqrt(max(history))) + 8)
             while not _is_prime(capacity) or capacity + 1 in taken or any([x % capacity == 0 for x in taken]):
                 capacity += 1
             capacities[history] = capacity
 
-        self.capacities = [capacities.get(history, history[0]) for history in histories]
         self.padded = {capacity: histories.index(history) for history, capacity in capacities.items()}  # to a position
-        self._least = [0 if size in self.padded else size for size in self.capacities]
-        self._most = [size - size // _RESERVE - 2 if size in self.padded else size for size in self.capacities]
+        led = [capacities.get(histories[at], histories[at][0]) for at in self._leaders]
+        self.capacities = list(map(add, led, self._surplus))
+        self._least = [0 if size in self.padded else size for size in led]
+        most = [size - size // _RESERVE - 2 if size in self.padded else size for size in led]
+        self._most = list(map(add, most, self._surplus))
         # These are kept alive, so that nothing else can take their addresses.
         self.fixed_tensors = {
             index: tensor.detach()
@@ -92,4 +102,4 @@ class BatchFit:
         for index, graph in self.fixed_graphs.items():
             if batch.graphs[index] is not graph:
                 return False
-        return list(map(sizes.__getitem__, self._leaders)) == sizes
+        return list(map(add, map(sizes.__getitem__, self._leaders), self._surplus)) == sizes

@@ -79,6 +79,10 @@ class Padding:
         """Tests a condition: for a user's code on the real batch, noting it, and for a library on the padded one."""
         if not is_users(sys._getframe(2)):
             return bool(self.padded(condition))
+        return self.branch(condition)
+
+    def branch(self, condition: str) -> bool:
+        """Tests a condition on the real batch, and ties the recording to the outcome."""
         answer = bool(self.real(condition))
         self.findings.conditions[condition if answer else f"not ({condition})"] = None
         return answer

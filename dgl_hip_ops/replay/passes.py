@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,13 +14,16 @@ from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.fusion.deferred import real
 from dgl_hip_ops.fusion.value import matmul_precision
 from dgl_hip_ops.graph.graph import Graph
-from dgl_hip_ops.replay.arguments import Batch, unflatten
+from dgl_hip_ops.replay.arguments import Batch, HeldGraph, unflatten
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, cause, noting_caught
 from dgl_hip_ops.replay.dispatching import Dispatching
 from dgl_hip_ops.replay.footprint import Footprint
+from dgl_hip_ops.replay.formulas import Formula
+from dgl_hip_ops.replay.libraries import Count
 from dgl_hip_ops.replay.padding import Findings, Padding
 from dgl_hip_ops.replay.places import same
+from dgl_hip_ops.replay.questions import Questions
 from dgl_hip_ops.replay.rewriting import Rewriting, showing_sizes
 from dgl_hip_ops.torch_compat import DYNAMO, PARAMETERS, reread_rnn_weights
 
@@ -55,26 +58,34 @@ def inside() -> Iterator[None]:
 class Call:
     """A way of calling a model: torch's modes, and all of the arguments but their sizes and values."""
 
-    def __init__(self, model: torch.nn.Module, forward: Any, batch: Batch, device: torch.device) -> None:
+    def __init__(
+        self, model: torch.nn.Module, forward: Any, batch: Batch, device: torch.device, held: Iterable[Tensor]
+    ) -> None:
+        """Describes the call of `forward` with that batch. The model's code can reach the `held` tensors."""
         importlib.import_module(DYNAMO)  # or a dispatch mode would, in the middle of a watched pass
-        self.model, self.forward, self.device, self.library = model, forward, device, batch.library
+        self.model, self.forward, self.device, self.usage = model, forward, device, batch.usage
         self.generator = (
             torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
         )
         self.has_gradients, self.autocasts, self.autocast_dtype, *_ = torch_modes()
         self.parameters = [x for x in model.parameters() if x.requires_grad]
-        self.nest, self.totals, self._specs = batch.nest, batch.totals(), batch.specs
+        self.nest, self.totals, self.specs = batch.nest, batch.totals(), batch.specs
+        self._lengths, self.held = batch.lengths, [x for x in held if not x.requires_grad]
+        self.questions: dict[Formula, None] = {}  # what its rehearsals have waited for
         self._need_gradients = [x.requires_grad for x in batch.tensors]
-        self._shells = [self.library.shell(g) for g in batch.wrappers]
+        self._shells = [spec.library.shell(g) for spec, g in zip(batch.specs, batch.wrappers, strict=True)]
 
-    def wrap(self, tensors: Sequence[Tensor], graphs: Sequence[Graph]) -> list[Any]:
-        """The graphs as the model takes them, with their features from `tensors`."""
-        return [
-            self.library.join(
-                shell, spec.schema, graph, [tensors[at] for at in spec.lengths], [tensors[at] for at in spec.features]
-            )
-            for shell, spec, graph in zip(self._shells, self._specs, graphs, strict=True)
-        ]
+    def wrap(
+        self, tensors: Sequence[Tensor], graphs: Sequence[Graph], counts: Sequence[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """The graphs as the model takes them, with their features from `tensors`, and a list of those for each."""
+        wrappers, features = list[Any](), []
+        for shell, spec in zip(self._shells, self.specs, strict=True):
+            graph, lengths = (None, ()) if spec.graph is None else (graphs[spec.graph], self._lengths[spec.graph])
+            features.append([unflatten(nest, tensors, wrappers, counts) for nest in spec.features])
+            parts = graph, [tensors[at] for at in lengths], features[-1]
+            wrappers.append(spec.library.join(shell, spec.schema, *parts, self.usage.read))
+        return wrappers, features
 
     def as_leaves(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """The batch's tensors, or their buffers, cut off from autograd's history."""
@@ -109,8 +120,12 @@ class Pass:
         drops_out: bool,
     ) -> None:
         self._call, self.padding = call, Padding(batch.sizes, buffers, findings)
-        self.rewriting, self.dispatching = Rewriting(self.padding, drops_out), Dispatching(self.padding, footprint)
         self._tensors = call.as_leaves((buffers or batch).tensors)
+        questions = Questions(self.padding, batch, self._tensors, call.held, call.questions)
+        self.rewriting = Rewriting(self.padding, questions, drops_out)
+        self.dispatching = Dispatching(self.padding, questions, footprint)
+        capacities = buffers.layout.capacities if buffers else batch.sizes
+        self._counts = list(map(self.padding.lifted, capacities[batch.first_count :]))
         self._graphs = buffers.graphs() if buffers else batch.graphs
         for at, total in call.totals.items():
             self.padding.noted(self._tensors[at])["lengths"] = self._tensors[at], self.padding.padded(f"s[{total}]")
@@ -129,14 +144,16 @@ class Pass:
 
     def forward(self) -> list[Tensor]:
         """Runs the model, and returns its `outputs`."""
-        call, tensors, library = self._call, self._tensors, self._call.library
-        wrappers = call.wrap(tensors, self._graphs)
-        before, attributes = [library.features(g) for g in wrappers], [library.attributes(g) for g in wrappers]
+        call, tensors = self._call, self._tensors
+        wrappers, features = call.wrap(tensors, self._graphs, self._counts)
+        graphs = [(spec.library, g) for spec, g in zip(call.specs, wrappers, strict=True)]
+        before = [library.features(g) for library, g in graphs]
+        attributes = [library.attributes(g) for library, g in graphs]
         args, kwargs = unflatten(call.nest, tensors, wrappers)
         with self._running(call.has_gradients, call.autocasts):
-            returned = Batch(call.forward(*args, **kwargs), library)
+            returned = Batch(call.forward(*args, **kwargs), call.usage)
             self.nest, self.outputs, self.returned = returned.nest, list(returned.tensors), len(returned.tensors)
-            for index, g in enumerate(wrappers):
+            for index, (library, g) in enumerate(graphs):
                 self._note_writes(index, before[index], library.features(g))
             self.outputs = [real(x, "capture") for x in self.outputs]  # what is put off would miss the recording
         places = {id(x): at for at, x in enumerate(self.inputs)}
@@ -144,17 +161,22 @@ class Pass:
         self.outputs = [_NOTHING if at in self.passed else x for at, x in enumerate(self.outputs)]
         if not call.has_gradients:  # a view of a parameter still claims to need one
             self.outputs = [x.detach() if x.is_leaf else x for x in self.outputs]
-        has_its_graphs = all(map(same, map(library.attributes, wrappers), attributes))
-        if not (has_its_graphs and _holds_the_same(call.nest, (args, kwargs), tensors)):
+        has_its_graphs = all(map(same, [library.attributes(g) for library, g in graphs], attributes))
+        nests = (list, (call.nest, *[(list, spec.features) for spec in call.specs]))
+        if not (has_its_graphs and _holds_the_same(nests, [(args, kwargs), *features], tensors)):
             self.causes.append(cause("changes a graph, list or dict that it is given", DO_IT_OUTSIDE, ""))
-        if returned.graphs:
+        if returned.wrappers:
             self.causes.append(cause("returns a graph", "Return its features", ""))
         return self.outputs
 
     def _note_writes(self, graph: int, old: dict[Hashable, Any], new: dict[Hashable, Any]) -> None:
         self.writes += [(graph, feature, None) for feature in old if feature not in new]
         for feature, values in new.items():
-            if values is not old.get(feature):
+            if values is old.get(feature):
+                continue
+            if not isinstance(values, Tensor):
+                self.causes.append(cause(f"stores a {type(values).__name__} on a graph", DO_IT_OUTSIDE, ""))
+            else:
                 if not any(values is x for x in self.outputs):
                     self.outputs.append(values)
                 self.writes.append((graph, feature, [values is x for x in self.outputs].index(True)))
@@ -194,7 +216,7 @@ class Pass:
                 torch.set_grad_enabled(has_gradients),
                 torch.autocast("cuda", call.autocast_dtype, autocasts, cache_enabled=False),
                 torch.autograd.set_multithreading_enabled(False),
-                showing_sizes(self.padding, call.library.size_methods()),
+                showing_sizes(self.padding),
                 self.rewriting,
                 self.dispatching,
             ):
@@ -212,8 +234,10 @@ def _lend(module: torch.nn.Module, stand_ins: dict[Any, Any], undo: contextlib.E
 
 def _holds_the_same(nest: Any, value: Any, tensors: Sequence[Tensor]) -> bool:
     kind, content = nest[:2]
-    if kind in (Tensor, Graph, None):
-        return kind is Graph or value is (content if kind is None else tensors[content])
+    if kind in (Tensor, HeldGraph, None):
+        return value is unflatten(nest, tensors)
+    if kind in (Graph, Count):
+        return True
     if isinstance(value, dict) and tuple(value) != nest[2]:
         return False
     items = list(value.values() if isinstance(value, dict) else value)

@@ -18,8 +18,9 @@ from dgl_hip_ops.errors import CannotReplayError, StrictModeError, is_strict
 from dgl_hip_ops.fusion.scope import Region, region
 from dgl_hip_ops.primitives.common.library import is_traced
 from dgl_hip_ops.replay import passes
-from dgl_hip_ops.replay.arguments import Batch, GraphLibrary
+from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.causes import PASS_A_TENSOR, cause, is_users, raise_all, raised
+from dgl_hip_ops.replay.libraries import Usage, library_of
 from dgl_hip_ops.replay.padding import Findings
 from dgl_hip_ops.replay.passes import Call
 from dgl_hip_ops.replay.recorder import RECORDERS
@@ -61,8 +62,8 @@ class _Choice:
 class Replayer:
     """Stands in for a model's `forward`: each call is replayed, recorded, watched or run plainly."""
 
-    def __init__(self, model: torch.nn.Module, forward: Callable[..., Any], library: GraphLibrary) -> None:
-        self.model, self._forward, self._library = model, forward, library
+    def __init__(self, model: torch.nn.Module, forward: Callable[..., Any]) -> None:
+        self.model, self._forward, self._usage = model, forward, Usage()
         self.tally = Tally(type(model).__name__)
         self.series: dict[Hashable, Series] = {}  # the one that was used last is last
         self._watched_calls = 0
@@ -94,17 +95,13 @@ class Replayer:
 
     def _watch(self, series: Series, args: Any, kwargs: Any) -> tuple[Any, str | None]:
         """Runs the model plainly, and notes what it reads and does. Returns its result, and any problem."""
-        held, kind = self._library.held, self._library.graph_class
-        watch = Watch(
-            self.model,
-            Reads([x for x in tree_leaves((args, kwargs)) if isinstance(x, kind) and x in held]),
-            prevents=False,
-        )
+        held, graphs = self._usage.held, list(filter(library_of, tree_leaves((args, kwargs))))
+        watch = Watch(self.model, Reads([g if id(g) in held else type(g) for g in graphs]), prevents=False)
         with passes.inside(), watch.running():
             result = self._forward(*args, **kwargs)
         try:
             state = State(self.model, watch.reads)
-            held |= {x for x in state.seen.values() if issubclass(type(x), kind)}
+            held.update({key: x for key, x in state.seen.items() if library_of(x)})
             series.note(watch, state)
         except CannotReplayError as error:
             return result, str(error)
@@ -137,14 +134,16 @@ class Replayer:
                 return self._choose(arguments, choice)
         if not self.series and self._device(arguments) is None:
             return None
-        batch = Batch(arguments, self._library)
+        batch = Batch(arguments, self._usage)
         key = (passes.torch_modes(), self.model.training, batch.structure)
         if (series := self.series.pop(key, None)) is None:
             if (device := self._device(arguments)) is None:
                 return None
             series, self.series = Series(device), dict(list(self.series.items())[1 - MAX_CALLS :])
         choice.series = self.series[key] = series
-        if is_capturing(series.device) or self._is_too_slow(series):
+        if is_capturing(series.device) or self._is_too_slow(series) or series.has_given_up():
+            return None
+        if series.questions and not batch.answer(series.questions):
             return None
         variant, reason = series.serving(batch), None
         if variant is not None and (reason := series.is_outgrown(variant, batch)) is None:
@@ -172,34 +171,50 @@ class Replayer:
         series = self.series[key]
         if series.watched is not None and series.can_rehearse:
             _check_arguments(self.model, batch, series.device)
-            if not series.knows_features:
-                batch = self._find_features(arguments, series)
-                self.series[(*key[:-1], batch.structure)] = self.series.pop(key)
-        has_samples = series.knows_features and series.sample(batch)
+            if not series.knows_inputs:
+                batch = self._find_inputs(arguments, series)
+                del self.series[key]
+                key = (*key[:-1], batch.structure)
+                self.series[key] = series
+                if not batch.answer(series.questions):
+                    return
+        has_samples = series.knows_inputs and series.sample(batch)
         if not series.is_watched_enough():
             self._watched_calls, choice.is_watched = self._watched_calls + 1, True
             series.reason = series.why_again(batch)
             if self._watched_calls > _MAX_WATCHED:
                 self._give_up(cause(f"differs at every call: {series.reason}", PASS_A_TENSOR, ""))
         elif has_samples:
-            call, known = Call(self.model, self._forward, batch, series.device), len(self._library.read)
+            call, known = self._call(batch, series), len(self._usage.read)
             try:
                 recording = series.record(call, batch, lambda: self._make_room(reason or series.reason))
             except CannotReplayError:
-                if len(self._library.read) == known:
+                if len(self._usage.read) != known:
+                    self.series = {}  # it has read a new feature, so batches now have another structure
+                elif restarted := series.restarted(call.questions):
+                    self.series[key] = restarted
+                else:
                     raise
-                recording, self.series = None, {}  # it has read a new feature, so batches now have another structure
-            choice.replayed = None if recording is None else (recording, batch)
+            else:
+                choice.replayed = None if recording is None else (recording, batch)
 
-    def _find_features(self, arguments: object, series: Series) -> Batch:
-        """Rehearses until the model reads no feature that the batch lacks. Its causes come up again later."""
+    def _call(self, batch: Batch, series: Series) -> Call:
         assert series.watched is not None
-        known, series.knows_features = -1, True
-        while known != len(self._library.read):
-            batch, known = Batch(arguments, self._library), len(self._library.read)
-            call = Call(self.model, self._forward, batch, series.device)
+        return Call(self.model, self._forward, batch, series.device, series.watched.tensors)
+
+    def _find_inputs(self, arguments: object, series: Series) -> Batch:
+        """Rehearses until the model reads no feature that the batch lacks, and notes its questions.
+
+        Its causes come up again later.
+        """
+        assert series.watched is not None
+        known, series.knows_inputs = -1, True
+        while known != len(self._usage.read):
+            batch, known = Batch(arguments, self._usage), len(self._usage.read)
+            call = self._call(batch, series)
             with contextlib.suppress(CannotReplayError):
-                Rehearsal(call, batch, series.watched.reads.copy(), Findings([]), None) if batch.graphs else None
+                Rehearsal(call, batch, series.watched.reads.copy(), Findings([]), None)
+        series.questions = tuple(dict.fromkeys([*series.questions, *call.questions]))
         return batch
 
     def _make_room(self, reason: str) -> None:
@@ -218,11 +233,13 @@ class Replayer:
         raise error
 
     def _device(self, arguments: object) -> torch.device | None:
-        leaves: list[Any] = [
-            x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor | self._library.graph_class)
-        ]
-        found = itertools.chain(leaves, self.model.parameters(), self.model.buffers())
-        return next((x.device for x in found if x.device.type in RECORDERS), None)
+        leaves = tree_leaves(arguments)
+        tensors = itertools.chain(leaves, self.model.parameters(), self.model.buffers())
+        devices = itertools.chain(
+            *[library.devices(g) for g in leaves if (library := library_of(g))],
+            (x.device for x in tensors if isinstance(x, torch.Tensor)),
+        )
+        return next((device for device in devices if device.type in RECORDERS), None)
 
 
 def _depth_of_caller() -> int:
@@ -247,6 +264,8 @@ def _check_arguments(model: torch.nn.Module, batch: Batch, device: torch.device)
     ]
     if {x.device for x in batch.tensors}.union(x.device for x in batch.graphs) - {device}:
         causes.append(cause(f"is given an argument that is not on {device}", "Move it there", ""))
+    if wrapped := {type(x).__name__ for x in batch.tensors if hasattr(x, "__tensor_flatten__")}:
+        causes.append(cause(f"is given a tensor of class {min(wrapped)}", "Pass a plain tensor", ""))
     if any(x.layout is not torch.strided for x in batch.tensors):
         causes.append(cause("is given a sparse tensor", "Pass a graph", ""))
     raise_all(causes)

@@ -6,7 +6,7 @@ import functools
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,13 +15,16 @@ from torch.overrides import TorchFunctionMode
 
 from dgl_hip_ops.replay.arithmetic import uses_size, with_real_size
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, caller_of, cause, is_users
+from dgl_hip_ops.replay.libraries import libraries
 from dgl_hip_ops.replay.padding import Padding
+from dgl_hip_ops.replay.questions import Questions
 from dgl_hip_ops.replay.rewrites import REWRITES
 from dgl_hip_ops.replay.sizes import Size
 from dgl_hip_ops.torch_compat import hide_from_dynamo
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _SHOWS_CAPACITY = ("stride", "nbytes", "data_ptr", "untyped_storage", "storage", "__dlpack__")
+_AS_NUMBERS: dict[str, Callable[[Any], Any]] = {"item": lambda x: x, "__bool__": bool, "__int__": int, "__index__": int}
 
 
 def _with_sizes_as(convert: Callable[[Size], Any], value: Any) -> Any:
@@ -41,9 +44,9 @@ class Rewriting(TorchFunctionMode):
     Unless it `drops_out`, dropout does nothing, so that a padded pass can be compared with a real one.
     """
 
-    def __init__(self, padding: Padding, drops_out: bool) -> None:
+    def __init__(self, padding: Padding, questions: Questions, drops_out: bool) -> None:
         super().__init__()
-        self._padding, self._drops_out = padding, drops_out
+        self._padding, self._questions, self._drops_out = padding, questions, drops_out
         self.takes_gradients = self.frees_graph = False
 
     @hide_from_dynamo
@@ -61,12 +64,24 @@ class Rewriting(TorchFunctionMode):
             self.frees_graph |= not (kwargs["create_graph"] or kwargs["retain_graph"])
         if name in _DROPOUTS and args and not self._drops_out:
             return args[0]
+        if name in _AS_NUMBERS and (number := self._questions.number(args[0])) is not None:
+            return self._as_number(name, args[0], number)
         if name in REWRITES and (result := REWRITES[name](padding, func, *args, **kwargs)) is not None:
             return result
         result = func(*args, **kwargs)
         if args and isinstance(args[0], Tensor) and not isinstance(result, Tensor | bool):
             return self._shown(name, args[0], result) if is_users(caller_of(sys._getframe(1))) else result
         return result
+
+    def _as_number(self, name: str, x: Tensor, number: Any) -> Any:
+        """What the method of that name gives for x, whose value is the number. Only `item` can give a Size."""
+        if name == "__bool__" or x.dtype is torch.bool:
+            number = self._padding.branch(f"{number.expression} != 0") if isinstance(number, Size) else bool(number)
+        elif isinstance(number, Size):
+            caller = caller_of(sys._getframe(2))
+            shows_size = name == "item" and (is_users(caller) or (caller and caller.f_code) is _int_or_size.__code__)
+            number = number if shows_size else self._padding.fixed(number.expression)
+        return _AS_NUMBERS[name](number)
 
     def _shown(self, name: str, x: Tensor, result: Any) -> Any:
         """A tensor's attribute for a user's code, with Sizes for padded lengths. Raises if it would show padding."""
@@ -82,9 +97,14 @@ class Rewriting(TorchFunctionMode):
         return result
 
 
+def _int_or_size(x: Any) -> Any:
+    """Stands in for `int`, which could not give a Size."""
+    return x.item() if isinstance(x, Tensor) and x.dtype in (torch.int64, torch.int32) else int(x)
+
+
 @contextlib.contextmanager
-def showing_sizes(padding: Padding, methods: Sequence[tuple[Any, str]]) -> Iterator[None]:
-    """Makes those methods and properties, and `len`, give this thread's user code a Size. `len` could not itself."""
+def showing_sizes(padding: Padding) -> Iterator[None]:
+    """Makes the libraries' size methods, and `len`, give this thread's user code a Size. `len` could not itself."""
     thread = threading.get_ident()
 
     def showing(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,7 +122,11 @@ def showing_sizes(padding: Padding, methods: Sequence[tuple[Any, str]]) -> Itera
 
         return show
 
+    methods = [method for library in libraries() for method in library.size_methods()]
     with contextlib.ExitStack() as undo:
+        for module in [x for library in libraries() for x in library.counting_modules() if "int" not in vars(x)]:
+            undo.callback(delattr, module, "int")
+            vars(module)["int"] = _int_or_size
         for owner, name in [(builtins, "len"), *methods] if padding.axes else ():
             undo.callback(setattr, owner, name, plain := vars(owner)[name])
             setattr(owner, name, property(showing(plain.__get__)) if type(plain) is property else showing(plain))

@@ -1,13 +1,14 @@
 """The calls of a model that have one signature: torch's modes, and the form of the arguments."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.causes import raise_all
+from dgl_hip_ops.replay.formulas import Formula
 from dgl_hip_ops.replay.layout import FIRST_SAMPLES, Sample
 from dgl_hip_ops.replay.pace import Pace
 from dgl_hip_ops.replay.padding import UnfitError
@@ -21,16 +22,18 @@ from dgl_hip_ops.replay.watch import Watch
 log = logging.getLogger("dgl_hip_ops.capture")
 
 _OTHER_LOSSES = 4  # steps in a row that show that the loss has changed again
+_MAX_RESTARTS = 3  # for new questions
 
 
 class Series:
     """The variants for one call signature. A call that none serves is watched as it runs, and the next is recorded."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, questions: Sequence[Formula] = (), restarts: int = 0) -> None:
         self.device, self.pace = device, Pace(device)
+        self.questions, self._restarts = questions, restarts  # each batch is to answer these
         self.reason = ""  # why a call was last watched
         self.variants: list[Variant] = []  # the one that was used last is first
-        self.knows_features = False  # whether the features that the model reads have been found
+        self.knows_inputs = False  # whether the features that the model reads, and its questions, have been found
         self.is_closed = False  # no more variants are tried
         self.watched: State | None = None  # the model's state as a watched call left it
         self.causes: list[CannotReplayError] = []  # against a replay, as that call found them
@@ -54,6 +57,12 @@ class Series:
         self._refused += [self.watched] if self.watched is not None and not self.is_closed else []
         self.watched = None
 
+    def restarted(self, questions: Iterable[Formula]) -> "Series | None":
+        """A new series that asks those questions too, since batches then have other sizes. None if it is no use."""
+        more = tuple(dict.fromkeys([*self.questions, *questions]))
+        is_of_use = len(more) > len(self.questions) and self._restarts < _MAX_RESTARTS
+        return Series(self.device, more, self._restarts + 1) if is_of_use else None
+
     def serving(self, batch: Batch) -> Variant | None:
         """The variant for the model's state and the batch's sizes."""
         for variant in self.variants:
@@ -62,6 +71,10 @@ class Series:
                     self.variants.sort(key=lambda other: other is not variant)
                 return variant
         return None
+
+    def has_given_up(self) -> bool:
+        """Whether this call runs plainly, whatever its sizes."""
+        return not self.variants and (self.is_closed or any([state.holds() for state in self._refused]))
 
     def is_hopeless(self, batch: Batch) -> bool:
         """Whether recording this batch would fail as an earlier one did."""

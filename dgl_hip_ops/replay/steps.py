@@ -34,7 +34,7 @@ def replay(recording: Recording, batch: Batch) -> Any:
     for at, source in signature.passed.items():
         outputs[at] = tensors[source] if source < len(tensors) else recording.call.parameters[source - len(tensors)]
     for index, feature, output in signature.writes:
-        batch.library.write(wrappers[index], feature, None if output is None else outputs[output])
+        batch.specs[index].library.write(wrappers[index], feature, None if output is None else outputs[output])
     return unflatten(signature.nest, outputs)
 
 

@@ -50,7 +50,7 @@ _PURE_TYPES: tuple[type, ...] = (
 _PURE_TYPES += (types.MappingProxyType, types.GeneratorType, re.Pattern, re.Match)
 _IMPURE = {"print", "input", "open", "exec", "eval", "breakpoint", "globals", "now", "today", "utcnow", "backward"}
 _IMPURE_LIBRARY = ("torch.random", "torch.cuda.random", "torch.serialization", "dgl.random", "dgl.data.", "dgl.distrib")
-_WAITS = {"item", "tolist", "cpu", "nonzero", "bincount", "masked_select"}
+_WAITS = {"tolist", "cpu", "nonzero", "bincount", "masked_select"}
 _COMPUTED_NAMES = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "__getattribute__"}
 
 

@@ -56,7 +56,7 @@ def check_on_the_host(model, small, device):
 
 
 def captured_trainer(program, device, notes):
-    from dgl_hip_ops.plugin.capture import capture, replayer_of
+    from dgl_hip_ops.replay.captured import capture, replayer_of
 
     call = capture(program.model)
     train, tally = trainer(program, call, device), replayer_of(call).tally

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import dgl_hip_ops
-from dgl_hip_ops.plugin.capture import replayer_of
+from dgl_hip_ops.replay.captured import replayer_of
 from integration.helpers import assert_same
 
 

@@ -8,11 +8,17 @@ import torch
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.replay import arguments
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.buffers import Buffers
 from dgl_hip_ops.replay.layout import BatchFit, Sample
+from dgl_hip_ops.replay.libraries import Usage
 
-BARE_GRAPHS = types.SimpleNamespace(graph_class=Graph, held=(), split=lambda graph: (None, graph, [], []))
+
+@pytest.fixture(autouse=True)
+def bare_graphs(monkeypatch):
+    library = types.SimpleNamespace(split=lambda graph, _: (None, graph, [], []))
+    monkeypatch.setattr(arguments, "library_of", lambda _: library)
 
 
 def random_batch(device, is_block, as_csc):
@@ -23,7 +29,7 @@ def random_batch(device, is_block, as_csc):
     relation = Adjacency.from_coo(torch.randint(num_src, dst.shape).to(device), dst, num_src, num_dst)
     if as_csc:
         relation = Adjacency.from_csr(DST, relation.csr(DST), num_src, num_dst)
-    return Batch((Graph.single(relation, is_block), torch.randn(num_src, 2).to(device)), BARE_GRAPHS)
+    return Batch((Graph.single(relation, is_block), torch.randn(num_src, 2).to(device)), Usage())
 
 
 @pytest.mark.parametrize(("is_block", "as_csc"), [(False, False), (False, True), (True, True)])

@@ -24,20 +24,34 @@ def _checked(padding: Padding, operation: Operation, index: Tensor, length: int,
     return torch.where(index < 0, index + padding.number(length_of(padding.axes[length])), index) if wraps else index
 
 
+def _unexpanded(padding: Padding, index: Tensor) -> Tensor:
+    """The index without the columns that `expand` gave it, which would cost a copy as large as the features."""
+    for dim, length in enumerate(index.shape):
+        if length > 1 and not index.stride(dim) and length not in padding.axes:
+            index = index.narrow(dim, 0, 1)
+    return index
+
+
+def _with_spare(padding: Padding, index: Tensor, spare: int) -> Tensor:
+    """The index with that value in its spare places."""
+    return padding.filled(_unexpanded(padding, index), spare).expand(index.shape)
+
+
 def _in_range(padding: Padding, operation: Operation, index: Tensor, length: int, wraps: bool = False) -> Tensor:
     """The index with its spare places in range. They differ, since torch's gradients take equal ones in turn."""
     if _is_closed(padding, index, length):
         return index
+    shape, index = index.shape, _unexpanded(padding, index)
     notes, key = padding.noted(index), ("in range", index.storage_offset(), index.shape, index.stride(), length, wraps)
     if key not in notes:
         index = _checked(padding, operation, index, length, wraps)
         if not (dims := padding.dims(index)):
-            return index
+            return index.expand(shape)
         spread = padding.positions(index.shape[dims[0]], max(length, 1), index).view(
             -1, *[1] * (index.ndim - dims[0] - 1)
         )
         notes[key] = torch.where(padding.mask(index), index, spread)
-    return notes[key]
+    return notes[key].expand(shape)
 
 
 def _must_line_up(padding: Padding, operation: Operation) -> None:
@@ -91,9 +105,10 @@ def _through_a_spare_row(padding: Padding, operation: Operation, dim: int, index
     """Calls `run(self, index)` with each spare index leading to a row that is not real. It may have to add one."""
     x, length = operation["self"], operation["self"].shape[dim]
     if length in padding.axes:
-        return run(x, torch.where(padding.mask(index), index, length - 1))
+        return run(x, _with_spare(padding, index, length - 1))
+    wrapped = index.remainder(length).where(index < 0, index) if "index_put" in operation.name else index
     longer = torch.cat([x, x.new_zeros(*x.shape[:dim], 1, *x.shape[dim + 1 :])], dim)
-    result = run(longer, torch.where(padding.mask(index), index.remainder(length).where(index < 0, index), length))
+    result = run(longer, _with_spare(padding, wrapped, length))
     result = result.narrow(dim, 0, length)
     return x.copy_(result) if operation.name.endswith("_") else result.clone(memory_format=torch.contiguous_format)
 

@@ -161,12 +161,19 @@ def _split(padding: Padding, operation: Operation) -> Any:
 
 @rule("select")
 def _select(padding: Padding, operation: Operation) -> Any:
-    axis, index = padding.axis(operation["self"].shape[operation["dim"]]), operation["index"]
-    if index in padding.axes or index in padding.proposed or (is_padded(axis) and (index < 0 or not is_prefix(axis))):
+    """Takes one row. Counted from the end it is a copy, which will do for an argument's ids, as they are only read."""
+    x, dim, index = operation["self"], operation["dim"], operation["index"]
+    axis = padding.axis(x.shape[dim])
+    if index in padding.axes or index in padding.proposed or (is_padded(axis) and not is_prefix(axis)):
         raise operation.refusal()
-    if is_padded(axis):
-        padding.require(f"{length_of(axis)} > {index}", "takes more rows than it has")
-    return operation.run()
+    if not is_padded(axis):
+        return operation.run()
+    if index < 0 and (x.is_floating_point() or "argument" not in padding.noted(x)):
+        raise operation.refusal()
+    padding.require(f"{length_of(axis)} > {max(index, -index - 1)}", "takes more rows than it has")
+    if index >= 0:
+        return operation.run()
+    return x.index_select(dim, padding.number(f"{length_of(axis)} - {-index}").view(1)).squeeze(dim)
 
 
 @rule("slice_backward select_backward")

@@ -1,4 +1,4 @@
-"""`python -m dgl_hip_ops run --capture`: captures each outermost module that is called with a graph or blocks."""
+"""`python -m dgl_hip_ops run --capture`: captures each outermost module that is called with a graph."""
 
 import atexit
 import functools
@@ -8,12 +8,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import dgl
 import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from dgl_hip_ops.plugin.capture import DglGraphs, replayer_of
 from dgl_hip_ops.primitives.common.library import is_traced
+from dgl_hip_ops.replay.arguments import is_edge_list
+from dgl_hip_ops.replay.captured import replayer_of
+from dgl_hip_ops.replay.libraries import libraries, library_of
 from dgl_hip_ops.replay.passes import this_thread as rehearsing
 from dgl_hip_ops.replay.replayer import Replayer, Tally
 
@@ -42,13 +43,15 @@ _this_thread = _ThisThread()
 def _has_graph(value: Any) -> bool:
     if type(value) in (tuple, list, dict):
         return any(map(_has_graph, value.values() if type(value) is dict else value))
-    return isinstance(value, dgl.DGLGraph)
+    if isinstance(value, torch.Tensor):
+        return is_edge_list(value) and any([library.has_bare_edges for library in libraries()])
+    return library_of(value) is not None
 
 
 def _replayer(module: torch.nn.Module, stock: Callable[..., Any]) -> Replayer:
     attached = vars(module).get(_ATTRIBUTE)
     if attached is None or attached.replayer.model is not module:  # a shallow copy brings another's
-        attached = vars(module)[_ATTRIBUTE] = _Attached(Replayer(module, functools.partial(stock, module), DglGraphs()))
+        attached = vars(module)[_ATTRIBUTE] = _Attached(Replayer(module, functools.partial(stock, module)))
         _tallies.append(attached.replayer.tally)
     return attached.replayer
 

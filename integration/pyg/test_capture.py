@@ -1,0 +1,237 @@
+"""A captured PyG model gives the plain model's results, gradients and side effects, or steps aside."""
+
+import copy
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch_geometric import nn as pyg
+from torch_geometric import utils
+from torch_geometric.data import Batch, Data, HeteroData
+
+from integration.capture.conftest import device  # noqa: F401 (a fixture)
+from integration.capture.helpers import Model, plain_step, train_both
+from integration.helpers import python
+
+COUNTS = (5, 5, 5, 5, 5, 2, 5)  # as in an epoch with a short last batch
+
+
+def molecule():
+    """It may have self loops, and has attributes that a replay cannot take."""
+    n = int(torch.randint(3, 9, ()))
+    edge_index = torch.randint(n, (2, 2 * n + int(torch.randint(4, ()))))
+    edge_attr = torch.rand(edge_index.shape[1], 4)
+    return Data(torch.randn(n, 4), edge_index, edge_attr, torch.randn(1, 4), name=f"C{n}", keep=torch.rand(n) < 0.7)
+
+
+def molecules(device, counts=COUNTS, make=molecule):
+    return [(Batch.from_data_list([make() for _ in range(count)]).to(device),) for count in counts]
+
+
+def with_a_copy(model, data):
+    """A step that returns what the model has left on its graph too."""
+    return plain_step(model, data := copy.copy(data)), {key: x for key, x in data if key != "name"}
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(4, 4), pyg.BatchNorm(4), nn.Tanh())
+
+
+class Filtered(pyg.MessagePassing):
+    def __init__(self):
+        super().__init__(aggr="mean", flow="target_to_source")
+        self.linear = nn.Linear(8, 4)
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_i, x_j, index, size_i):
+        return utils.softmax(self.linear(torch.cat([x_i, x_j], 1)), index, num_nodes=size_i) * x_j
+
+
+def members():
+    return {
+        "gcn": pyg.GCNConv(4, 4),
+        "gat": pyg.GATConv(4, 2, heads=2, edge_dim=4),
+        "gine": pyg.GINEConv(mlp(), train_eps=True),
+        "sage": pyg.SAGEConv(4, 4, "max"),
+        "own": Filtered(),
+        "graph_norm": pyg.GraphNorm(4),
+        "layer_norm": pyg.LayerNorm(4),
+        "instance_norm": pyg.InstanceNorm(4),
+        "attention": pyg.AttentionalAggregation(nn.Linear(4, 1)),
+        "virtual": nn.Embedding(1, 4),
+        "linear": nn.Linear(4, 4),
+    }
+
+
+def with_a_virtual_node(m, d, h):
+    virtual = m.virtual(torch.zeros(d.batch[-1].item() + 1).to(d.batch))
+    return h + (virtual + pyg.global_add_pool(h, d.batch)).tanh()[d.batch]
+
+
+STEPS = {
+    "gcn": lambda m, d, h: m.gcn(h, d.edge_index),
+    "weighted gcn": lambda m, d, h: m.gcn(h, d.edge_index, m.linear(d.edge_attr).sigmoid()[:, 0]),
+    "gat": lambda m, d, h: m.gat(h, d.edge_index, d.edge_attr),
+    "gine": lambda m, d, h: m.gine(h, d.edge_index, d.edge_attr),
+    "max": lambda m, d, h: m.sage(h, d.edge_index),
+    "own layer": lambda m, d, h: m.own(h, d.edge_index),
+    "norms": lambda m, d, h: m.graph_norm(h, d.batch) + m.layer_norm(h, d.batch) + m.instance_norm(h, d.batch),
+    "pooling": lambda m, d, h: h + (pyg.global_max_pool(h, d.batch) + m.attention(h, d.batch) * d.y)[d.batch],
+    "virtual node": with_a_virtual_node,
+    "sizes": lambda m, d, h: h * d.num_graphs / d.num_nodes + pyg.global_mean_pool(h, d.batch, len(d)).mean(0),
+    "offsets": lambda m, d, h: h + (h[d.ptr[:-1]] * d.y / d.ptr.diff()[:, None])[d.batch],
+    "mask": lambda m, d, h: h + h[d.keep & (d.x[:, 0] > -1)].mean(0) * d.keep.sum().item() / 20,
+}
+
+
+def chain(*steps):
+    def forward(m, d):
+        h = m.linear(d.x)
+        for step in steps:
+            h = step(m, d, h)
+        return h, pyg.global_mean_pool(h, d.batch)
+
+    return Model(forward, **members()).double()
+
+
+def in_double(data):
+    return data.apply(lambda x: x.double() if x.is_floating_point() else x)
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_it_replays(device, name):
+    batches = molecules(device, (5, 4, 5, 5, 3), lambda: in_double(molecule()))
+    assert train_both(chain(STEPS[name]), batches, device, tolerance=1e-8).replays == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_models(device, seed):
+    torch.manual_seed(seed)
+    model = chain(*random.Random(seed).sample(list(STEPS.values()), 3))
+    assert train_both(model, molecules(device, make=lambda: in_double(molecule())), device, tolerance=1e-7).replays == 4
+
+
+def test_bare_arguments_whose_last_graph_may_be_empty(device):
+    def forward(m, x, edge_index, batch):
+        return pyg.global_add_pool(m.conv(x, edge_index), batch)
+
+    batches = [(d.x, d.edge_index.t().contiguous().t(), d.batch) for (d,) in molecules(device, [5] * 6)]
+    batches[4] = *batches[4][:2], batches[4][2].clamp(max=3)
+    assert train_both(Model(forward, conv=pyg.GCNConv(4, 4)), batches, device).replays == 3
+
+
+@pytest.mark.parametrize("how", ["bare", "data", "held", "cached"])
+def test_one_graph_whose_edges_are_written_to(device, how):
+    data = molecules(device, [4])[0][0]
+
+    def step(model, number):
+        data.edge_index.data[1, :3] = data.edge_index[0, :3] if number > 4 else (data.edge_index[0, :3] + 1) % 9
+        return plain_step(model, *{"data": [data], "held": []}.get(how, [data.x, data.edge_index]))
+
+    def forward(m, *args):
+        d = data if not args else args[0] if how == "data" else None
+        return m.net(*(args if d is None else (d.x, d.edge_index)))
+
+    model = Model(forward, net=pyg.GCN(4, 4, 2, cached=how == "cached"))
+    assert train_both(model, [(number,) for number in range(8)], device, step).replays >= 3
+
+
+def test_sampled_batches(device):
+    def forward(m, d):
+        return m.net(d.x, d.edge_index)[: d.batch_size] / d.batch_size
+
+    batches = molecules(device)
+    for (data,), seeds in zip(batches, COUNTS, strict=True):
+        data.batch_size, data.n_id, data.num_sampled_nodes = seeds, torch.arange(len(data.x)), [seeds, len(data.x)]
+    assert train_both(Model(forward, net=pyg.GraphSAGE(4, 4, 2)), batches, device).replays == 4
+
+
+def typed():
+    data, (users, items) = HeteroData(), torch.randint(3, 9, (2,)).tolist()
+    data["user"].x, data["item"].x = torch.randn(users, 4), torch.randn(items, 3)
+    edges = torch.stack([torch.randint(count, (users + items + 5,)) for count in (users, items)])
+    data["user", "buys", "item"].edge_index, data["item", "sold", "user"].edge_index = edges, edges.flip(0)[:, 2:]
+    return data
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_heterogeneous_graphs(device, is_bare):
+    def forward(m, d):
+        return pyg.global_mean_pool(m.net(d.x_dict, d.edge_index_dict)["user"], d["user"].batch)
+
+    net, batches = pyg.to_hetero(pyg.GraphSAGE(-1, 4, 1), typed().metadata()), molecules(device, [5] * 5, typed)
+    net((data := typed()).x_dict, data.edge_index_dict)
+    if is_bare:
+        batches = [(d.x_dict, d.edge_index_dict) for (d,) in batches]
+    assert train_both(net if is_bare else Model(forward, net=net), batches, device).replays == 2
+
+
+def test_what_the_model_leaves_on_its_graph(device):
+    def forward(m, d):
+        d.x = m.conv(d.x, d.edge_index)
+        d.energy = d.x.square()
+        del d.edge_attr
+        return pyg.global_add_pool(d.energy, d.batch)
+
+    assert train_both(Model(forward, conv=pyg.GraphConv(4, 4)), molecules(device), device, with_a_copy).replays == 4
+
+
+def test_a_branch_on_an_argument_leads_to_an_attribute_that_was_not_read(device):
+    def forward(m, d):
+        return m(d.x) * d.y[d.batch] if d.keep.all() else m(d.x)
+
+    batches = molecules(device, [5] * 14)
+    for (data,) in batches[5:-1]:
+        data.keep.fill_(True)
+    model = Model(lambda m, d: forward(m.linear, d), linear=nn.Linear(4, 4))
+    assert train_both(model, batches, device).replays >= 5
+
+
+def with_a_count(m, d):
+    d.num_nodes = 3
+    return m.linear(d.x)
+
+
+def with_a_mask_that_is_written_to(m, d):
+    (mask := d.x[:, 0] > 0)[:1] = True
+    return m.linear(d.x)[mask]
+
+
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        (lambda m, d: utils.to_dense_batch(m.linear(d.x), d.batch)[0], "waits for the GPU"),
+        (lambda m, d: (h := m.linear(d.x))[h[:, 0] > 0], "waits for the GPU"),
+        (with_a_mask_that_is_written_to, "waits for the GPU"),
+        (lambda m, d: m.linear(d.x) * int(d.edge_index.max()), "uses a size that varies"),
+        (with_a_count, "stores a int"),
+    ],
+)
+def test_it_steps_aside(device, lenient, forward, cause):
+    with pytest.warns(RuntimeWarning, match=cause):
+        model = Model(forward, linear=nn.Linear(4, 4))
+        assert not train_both(model, molecules(device, [5] * 5), device, with_a_copy).replays
+
+
+SCRIPT = """
+import sys
+sys.modules["dgl"] = None
+import torch, torch_geometric as pyg
+from dgl_hip_ops.replay.recorder import RECORDERS, Recorder
+
+if (device := torch.device("cuda" if torch.cuda.is_available() else "cpu")).type != "cuda":
+    from tests.support import recorder, simulated
+    RECORDERS[(device := simulated.DEVICE).type] = Recorder
+model = pyg.nn.GCN(4, 4, 2).to(device)
+for n in (9, 8, 7, 8, 9):
+    x, edge_index = torch.randn(n, 4).to(device), torch.randint(n, (2, 3 * n)).to(device)
+    torch.testing.assert_close(model(x, edge_index).cpu(), pyg.nn.GCN.forward(model, x, edge_index).cpu())
+"""
+
+
+def test_run_captures_them_without_dgl():
+    said = python("-m", "dgl_hip_ops", "run", "--capture", "-c", SCRIPT).stderr
+    assert "GCN replayed 2 of 5 calls" in said, said
