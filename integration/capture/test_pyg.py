@@ -10,7 +10,6 @@ from torch_geometric import nn as pyg
 from torch_geometric import utils
 from torch_geometric.data import Batch, Data, HeteroData
 
-from integration.capture.conftest import device  # noqa: F401 (a fixture)
 from integration.capture.helpers import Model, plain_step, train_both
 from integration.helpers import python
 
