@@ -20,15 +20,18 @@ from dgl_hip_ops.runtime import tuning_of
 _PASSES_OVER_A_ROW = 4  # it is written and read, and so is its gradient
 
 
-def is_cheaper(relation: Adjacency, inputs: int, outputs: int) -> bool:
-    """Whether summing `inputs` features and then mapping them to `outputs` costs no more than the other order."""
+def is_cheaper(relation: Adjacency, inputs: int, outputs: int, allowance: int = 0) -> bool:
+    """Whether summing `inputs` features and then mapping them to `outputs` costs no more than the other order.
+
+    Costs are in multiplications, and the other order's has the `allowance` added.
+    """
     num_src, num_dst, nnz = real_sizes(relation.sizes)
     of_a_value = tuning_of(relation.device).multiplications_a_value
 
     def cost(mapped_rows: int, summed_width: int) -> int:
         return mapped_rows * inputs * outputs + of_a_value * summed_width * (nnz + _PASSES_OVER_A_ROW * mapped_rows)
 
-    return cost(num_dst, inputs) <= cost(num_src, outputs)
+    return cost(num_dst, inputs) <= cost(num_src, outputs) + allowance
 
 
 def _step_by_step(relation: Adjacency, slope: float, *tables: Any) -> Tensor:
@@ -87,7 +90,7 @@ def attend(
     """Graph attention, to (num_dst, heads, outputs) in float32 or more. The sources are read but never mapped.
 
     Each pair is for the sources and the destinations: (nodes, inputs) features, (heads * outputs, inputs) weights and
-    (1, heads, outputs) scorers. The (nnz, heads, 1) `factors` scale the attention. The relation must have edges.
+    (1, heads, outputs) scorers. The (nnz, heads, 1) `factors` scale the attention.
     """
     (sources, destinations), device = features, relation.device.type
     if torch.is_autocast_enabled(device):

@@ -114,6 +114,7 @@ class Tuning:
 
     # Summing before a dense layer.
     multiplications_a_value: int = reasoned(20)  # in float32, they take as long as moving one value through memory
+    attention_launches_spared: int = reasoned(1 << 29)  # in multiplications: some twenty of the shortest kernels
     attention_block: int = reasoned(128)
     attention_share: int = reasoned(16)  # registers for a lane's part of a row: its lanes all repeat a head's softmax
     attention_degree: int = reasoned(256)  # up to it a row is not split, and takes some 50 us

@@ -156,8 +156,17 @@ def test_attention_keeps_its_errors_and_other_forms(device):
         gat().to(device)(g, x[1:])
     assert gat().to(device)(g, x, get_attention=True)[1].shape == (EDGES, 3, 1)
     check(gat(), block(), device, feat=torch.randn(SOURCES, 2, 6))
-    check(gat(), block(edges=0), device, feat=torch.randn(SOURCES, 6))
     check(gat(2000), block(), device, feat=torch.randn(SOURCES, 2000))
+
+
+@pytest.mark.parametrize("destinations", [0, 3])
+def test_attention_without_edges_gives_the_bias_and_gradients_of_zero(kernel_device, log, destinations):
+    layer, x = gat(12, residual=True).to(kernel_device), torch.randn(SOURCES, 12).to(kernel_device).requires_grad_()
+    g = dgl.create_block(([], []), SOURCES, destinations).to(kernel_device)
+    (result := layer(g, x)).sum().backward()
+    assert_same(result, x[:destinations].view(-1, 3, 4) + layer.bias.view(3, 4))
+    assert not any(parameter.grad.any() for parameter in (layer.fc.weight, layer.attn_l, layer.attn_r))
+    assert "sums 90 sources first" in log()
 
 
 SUMMING = {

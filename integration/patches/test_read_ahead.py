@@ -6,6 +6,7 @@ import torch
 from dgl import dataloading as load
 
 from dgl_hip_ops.features import read_ahead
+from dgl_hip_ops.primitives.gather_rows import IN_BACKGROUND
 from integration.helpers import assert_same, random_graph, typed_graph
 from tests.support.device import count_waits, tune
 from tests.support.writes import WRITES
@@ -18,7 +19,9 @@ def reads(kernel_device, monkeypatch):
     """For each read of pinned rows, whether it was made early."""
     tune(monkeypatch, kernel_device, read_ahead_from_bytes=0)
     made, gather = [], read_ahead.gather_rows
-    monkeypatch.setattr(read_ahead, "gather_rows", lambda *args: made.append(args[-1]) or gather(*args))
+    monkeypatch.setattr(
+        read_ahead, "gather_rows", lambda *args: made.append(args[-1] == IN_BACKGROUND) or gather(*args)
+    )
     return made
 
 

@@ -13,7 +13,7 @@ from tests.support.device import tune
 SHAPES = [
     (4, 100, torch.float32, torch.int64),
     (1, 1, torch.float32, torch.int64),
-    (2, 1024, torch.float32, torch.int64),
+    (2, 768, torch.float32, torch.int64),
     (3, 38, torch.float64, torch.int64),
     (5, 72, torch.float16, torch.int32),
     (3, 36, torch.float32, torch.int64),

@@ -196,6 +196,6 @@ def teach_dgl():
             return fetch(store, rows, device, *args, **options)
         if store.storage.is_cpu:
             return dgl.utils.gather_pinned_tensor_rows(store.storage, rows)
-        return store.storage.index_select(0, rows).to(device)
+        return dgl.storages.pytorch_tensor._fetch_cuda(rows, store.storage, device)
 
     PyTorchTensorStorage.fetch = fetch_rows

@@ -27,7 +27,7 @@ def _examples() -> Iterator[tuple[Scored, Formats]]:
 def attention_means(scored: Scored, graph: Formats, /) -> Attended:
     """For each destination and head, the mean of its sources' features, weighted by the attention and the factors.
 
-    The graph has edges, and needs its CSC. A long row is only slow. The features are at most `widest` wide.
+    The graph needs its CSC. A long row is only slow. The features are at most `widest` wide.
     """
     return backend(scored.sources.device, launch.attention_means, reference.attention_means)(scored, graph)
 

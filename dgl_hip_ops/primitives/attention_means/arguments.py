@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dgl_hip_ops.primitives.common.sparse import Formats
 
-_WIDEST_BYTES = 4096  # a wave of 32 then holds a value in 32 registers a lane, and the gradient's four in half of all
+_WIDEST_BYTES = 3072  # of a row of scorers; with 4,096 the gradient outgrows the registers of a wave of 32
 
 
 class Scored(NamedTuple):

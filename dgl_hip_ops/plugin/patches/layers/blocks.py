@@ -13,6 +13,7 @@ from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.plugin.patches.layers import fusion  # noqa: F401 (first, so that the order is chosen ahead of it)
 from dgl_hip_ops.plugin.patches.layers.zero_degrees import has_zero_in_degree
 from dgl_hip_ops.primitives.common.library import is_plain_tensor, real_sizes
+from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.torch_compat import has_hooks
 
 _CONV = "dgl.nn.pytorch.conv"
@@ -20,12 +21,12 @@ _DROPOUTS = (nn.Dropout, nn.Identity, Identity)
 
 
 def _narrowing_relation(g: Any) -> Adjacency | None:
-    """The one relation of a GPU graph, if it has edges and fewer destinations than sources, and fusion is not off."""
+    """The one relation of a GPU graph, if it has fewer destinations than sources, and fusion is not off."""
     if type(getattr(g, "_graph", None)) is not DeviceIndex or scope.mode() is scope.Mode.OFF:
         return None
     relation, *others = g._graph.graph.relations
-    num_src, num_dst, nnz = real_sizes(relation.sizes)
-    return relation if nnz and num_dst < num_src and not others else None
+    num_src, num_dst, _ = real_sizes(relation.sizes)
+    return relation if num_dst < num_src and not others else None
 
 
 def _are_unwatched(parts: list[Any]) -> bool:
@@ -49,7 +50,7 @@ def _sums_first(g: Any, x: Tensor, inputs: int, outputs: int, edge_weight: Tenso
     if (relation := _narrowing_relation(g)) is None or _computed_dtype(x) is torch.float16:
         return False
     weighs_whole_rows = edge_weight is None or edge_weight.numel() == relation.num_edges
-    return weighs_whole_rows and summing_first.is_cheaper(relation, inputs, outputs)
+    return relation.num_edges > 0 and weighs_whole_rows and summing_first.is_cheaper(relation, inputs, outputs)
 
 
 def _sage_sums_first(layer: Any, g: Any, x: Tensor, edge_weight: Tensor | None) -> bool:
@@ -124,12 +125,12 @@ def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get
         return stock(layer, g, feat, edge_weight, get_attention)
     (num_src, num_dst, nnz), heads, outputs = relation.sizes, layer._num_heads, layer._out_feats
     maps = (layer.fc_src, layer.fc_dst) if is_pair and hasattr(layer, "fc_src") else (layer.fc, layer.fc)
-    sources = feat[0] if is_pair else feat
+    sources, allowance = feat[0] if is_pair else feat, tuning_of(relation.device).attention_launches_spared // heads
     if not (
         _suits(sources, num_src, maps[0], relation)
         and (not is_pair or _suits(feat[1], num_dst, maps[1], relation))
         and _has_plain_attention(layer, relation, edge_weight)
-        and summing_first.is_cheaper(relation, sources.shape[1], outputs)
+        and summing_first.is_cheaper(relation, sources.shape[1], outputs, allowance)
         and (layer._allow_zero_in_degree or not has_zero_in_degree(g))
     ):
         return stock(layer, g, feat, edge_weight, get_attention)
@@ -145,7 +146,28 @@ def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get
     slope = layer.leaky_relu.negative_slope
     result = summing_first.attend(relation, (sources, destinations), weights, scorers, slope, factors).to(dtype)
     if layer.res_fc is not None:
-        result = result + layer.res_fc(destinations).view(num_dst, -1, outputs)
+        result = result + layer.res_fc(destinations).unflatten(1, (-1, outputs))
     if layer.has_explicit_bias:
         result = result + layer.bias.view(heads, outputs)
     return layer.activation(result) if layer.activation else result
+
+
+def _can_be_added(results: list[Any]) -> bool:
+    """Whether additions give the sum of several results as it is. In half precision they would round more."""
+    first = results[0]
+    if len(results) < 2 or not all(map(is_plain_tensor, results)) or first.is_cpu or not first.is_floating_point():
+        return False
+    is_alike = all([(x.shape, x.dtype) == (first.shape, first.dtype) and x.is_contiguous() for x in results])
+    return is_alike and first.element_size() >= 4
+
+
+edits(
+    FAST_PATH,
+    "dgl.nn.pytorch.hetero:_agg_func",
+    "Adds up the results of HeteroGraphConv's relations. DGL first copies them into one stack.",
+    {
+        "stacked = th.stack(inputs, dim=0)": "adds = fn is _sum_reduce_func and _can_be_added(inputs)",
+        "fn(stacked, dim=0)": "sum(inputs[1:], inputs[0]) if adds else fn(th.stack(inputs, dim=0), dim=0)",
+    },
+    _can_be_added=_can_be_added,
+)
