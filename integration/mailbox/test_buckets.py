@@ -58,6 +58,8 @@ MIXING = {
     "squeezed": lambda p, m, s, x: m.sum(1) * s.squeeze().dim(),
     "branch on a value": lambda p, m, s, x: m.sum(1) if x.sum() > 0 else x,
     "type": lambda p, m, s, x: m.sum(1) if type(m).__name__.endswith("Tensor") else x,
+    "complex numbers": lambda p, m, s, x: (m * 1j + s).sum(1).imag,
+    "wide products": lambda p, m, s, x: m.repeat(1, 1, 3).transpose(1, 2) @ m.repeat(1, 1, 3),
     "view": through_a_view,
     "try": catching,
 }

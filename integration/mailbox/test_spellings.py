@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from integration.mailbox.helpers import compare
 
+TWO = torch.tensor(2, dtype=torch.float64)
+
 
 def attention_by_heads(p, m, s, x):
     count, degree, width = m.shape
@@ -81,6 +83,9 @@ SPELLINGS = {
     "casts": lambda p, m, s, x: (m.float().to(x.dtype) + s.type_as(x) * torch.tensor(2.0).to(m)).detach().sum(1) * x,
     "by the degree": lambda p, m, s, x: m.sum(1) / m.shape[1] + x * (np.log(m.size(1) + 1) / 2) - m.size(1) ** -0.5,
     "messages by the degree": lambda p, m, s, x: (1 / np.sqrt(m.shape[1]) * m).sum(1),
+    "degree and a tensor": lambda p, m, s, x: m.sum(1) * (np.log2(m.size(1) * 2) / TWO) + x * (TWO - m.size(1)),
+    "sums of two": lambda p, m, s, x: (m + x[:, None]).mean(1) + (x[:, None] - s).sum(1) + (m * m).sum(2).sum(1, True),
+    "scaled by the nodes": lambda p, m, s, x: (m * x[:, None, :1]).sum(1) + (s * x[:, None]).mean(1),
     "in place": in_place,
     "with a list": with_a_list,
     "accumulated": accumulated,

@@ -25,6 +25,8 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
 class Size(torch.SymInt):
     """A size that has no one value."""
 
+    __class__ = int  # type: ignore[assignment]
+
     def __init__(self) -> None:
         pass
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.fusion.mailbox.refusal import require
 from dgl_hip_ops.fusion.mailbox.sizes import DEGREE, NODES
 from dgl_hip_ops.fusion.messages import pass_messages
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
@@ -23,7 +24,7 @@ class Value:
     is_finished = False  # it is a new tensor that autograd has not saved, with zeros for the nodes without edges
 
     def __init__(self, tensor: Tensor, axis: int | None) -> None:
-        self.tensor, self.axis, self.ndim, self.dtype = tensor, axis, tensor.ndim, tensor.dtype
+        self.tensor, self.axis, self.ndim, self.dtype = tensor, axis, tensor.ndim, _real_type(tensor)
 
     @property
     def target(self) -> int:
@@ -45,7 +46,7 @@ class Messages(Value):
     axis: int
 
     def __init__(self, rows: Tensor, axis: int) -> None:
-        self.rows, self.axis, self.ndim, self.dtype = rows, axis, rows.ndim + 1, rows.dtype
+        self.rows, self.axis, self.ndim, self.dtype = rows, axis, rows.ndim + 1, _real_type(rows)
 
     @functools.cached_property
     def tensor(self) -> Tensor:  # type: ignore[override]
@@ -60,20 +61,34 @@ class Pending(Messages):
 
     def __init__(self, relation: Adjacency, op: str, lhs: Value, rhs: Value, axis: int) -> None:
         self.axis, self.ndim, self.dtype = axis, lhs.ndim, torch.promote_types(lhs.dtype, rhs.dtype)
-        self.relation, self.message = relation, Message(op, lhs.target, rhs.target, EDGE)
-        self._operands = lhs, rhs
+        self._relation, self._message = relation, Message(op, lhs.target, rhs.target, EDGE)
+        self._operands = [lhs.without(axis), rhs.without(axis)]  # until it is stored
 
-    def operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The two operands in that type, as operators take them."""
-        lhs, rhs = self._operands
-        return cast(lhs.without(self.axis), dtype), cast(rhs.without(self.axis), dtype)
+    def _passed(self, message: Message, dtype: torch.dtype) -> Tensor:
+        return pass_messages(self._relation, message, *[cast(x, dtype) for x in self._operands])
 
     @functools.cached_property
     def rows(self) -> Tensor:  # type: ignore[override]
-        lhs, rhs = self.operands(self.dtype)
-        if self.message.lhs_target == self.message.rhs_target:
-            return getattr(torch, self.message.op)(lhs, rhs)
-        return pass_messages(self.relation, self.message, lhs, rhs)
+        op, lhs_target, rhs_target = self._message[:3]
+        is_on_edges = lhs_target == rhs_target  # torch launches sooner
+        rows = getattr(torch, op)(*self._operands) if is_on_edges else self._passed(self._message, self.dtype)
+        self._operands = []
+        return rows
+
+    def summed(self, reducer: str, dtype: torch.dtype) -> Tensor | None:
+        """Each node's sum or mean in that type, from the operands. None if that cannot be."""
+        can_sum = self._operands and dtype.is_floating_point and reducer in ("sum", "mean")
+        return self._passed(self._message._replace(out_target=DST, reduce=reducer), dtype) if can_sum else None
+
+    def dots(self, dtype: torch.dtype) -> Tensor | None:
+        """As `summed`, but each edge's sum of a product over the last axis, which stays with the length 1."""
+        can_sum = self._message.op == "mul" and len({x.shape[-1] for x in self._operands}) == 1
+        return self._passed(self._message._replace(op="dot"), dtype) if can_sum and dtype.is_floating_point else None
+
+
+def _real_type(tensor: Tensor) -> torch.dtype:
+    require(not (dtype := tensor.dtype).is_complex, "has complex numbers")
+    return dtype
 
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from dgl_hip_ops.fusion.formulas import FORMULAS
 from dgl_hip_ops.fusion.mailbox.refusal import require
-from dgl_hip_ops.fusion.mailbox.rules.table import IN_PLACE, RULES, Call, functions_named, mapped, position, rule
+from dgl_hip_ops.fusion.mailbox.rules.table import IN_PLACE, RULES, Call, mapped, position, rule
 from dgl_hip_ops.fusion.mailbox.sizes import OfDegree
 from dgl_hip_ops.fusion.mailbox.values import Pending, Value
 
@@ -51,23 +51,26 @@ def _arithmetic(call: Call, *args: Any, **options: Any) -> Any:
     return Pending(call.segments.relation, op, args[0], args[1], axis)
 
 
-@rule("__rsub__")
-def _subtracted_from(call: Call, *_: Any) -> Any:
+@rule("__rsub__ __rdiv__ __rtruediv__")
+def _reflected(call: Call, *_: Any) -> Any:
     return _with_degree(call) if call.sizes else pointwise(call)
 
 
-def _with_degree(call: Call) -> Value:
+def _with_degree(call: Call) -> Value | OfDegree:
     """Arithmetic with a number that depends on the degree. As a Python number, that keeps the value's type."""
-    x, number = call.args
-    require(isinstance(x, Value) and x.dtype.is_floating_point and type(number) is OfDegree)
+    (x, number), function = call.args, call.function
+    require(type(number) is OfDegree and x.dtype.is_floating_point and not call.kwargs)
+    if isinstance(x, Tensor):
+        require(x.ndim == 0 and not x.requires_grad)
+        return OfDegree(lambda degrees: function(x, number.formula(degrees)))
     numbers = number.formula(call.segments.degrees(torch.float64, x.ndim))
     wide = Value(numbers.to(torch.promote_types(x.dtype, torch.float32)), None)
     call.args, call.values, call.sizes = (x, wide), [x, wide], []
-    result = RULES[call.function](call, x, wide, **call.kwargs)
+    result = RULES[function](call, x, wide)
     return result if result.dtype is x.dtype else Value(result.tensor.to(x.dtype), x.axis)
 
 
-@rule("to type type_as")
+@rule("to type type_as cuda")
 def _cast(call: Call, input: Any, *args: Any, **options: Any) -> Any:
     """Casts a value or a shared tensor. Another operand gives only its type and device."""
     require(not call.sizes)
@@ -110,12 +113,12 @@ def _along_features(call: Call, input: Value, dim: Any = -1, **_: Any) -> Any:
 
 
 def _add_forms_in_place() -> None:
-    for function in list(RULES):
+    for function in RULES:
         name = function.__name__
         spelling = f"__i{name[2:]}" if name.startswith("__") else f"{name}_"
-        if function in (getattr(Tensor, name, None), getattr(torch, name, None)) and name != "__get__":
-            owner = Tensor if function is getattr(Tensor, name, None) else torch
-            IN_PLACE.update({x: function for x in functions_named(spelling) if x is getattr(owner, spelling, None)})
+        for owner in (torch, Tensor, functional):
+            if getattr(owner, name, None) is function and hasattr(owner, spelling):
+                IN_PLACE.setdefault(getattr(owner, spelling), function)
 
 
 _add_forms_in_place()

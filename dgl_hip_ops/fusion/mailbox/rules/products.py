@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.fusion.mailbox.refusal import require
+from dgl_hip_ops.fusion.mailbox.refusal import NeedsBucketsError, require
 from dgl_hip_ops.fusion.mailbox.rules.reductions import total
 from dgl_hip_ops.fusion.mailbox.rules.table import Call, rule
-from dgl_hip_ops.fusion.mailbox.values import Pending, Value, cast
+from dgl_hip_ops.fusion.mailbox.values import Messages, Pending, Value, cast
+
+_MAX_WIDENING = 8  # of a product against its messages. The backward pass stores it, where buckets do not.
 
 
 @rule("linear")
@@ -63,16 +65,18 @@ def _contract(call: Call, inputs: list[str], output: str, operands: Any) -> Any:
 def _of_two_values(call: Call, pairs: list[tuple[str, Value]], output: str, messages: str) -> Value:
     """Multiplies and sums. A batched product would take a tiny matrix for each edge, and copy its node's to each."""
     summed = [x for x in dict.fromkeys(pairs[0][0] + pairs[1][0]) if x not in output and x != messages]
-    order = [*output, *[messages] * (messages not in output), *summed]
+    order, relation = [*output, *[messages] * (messages not in output), *summed], call.segments.relation
     axis, dtype = order.index(messages), _product_type(pairs[0][1], pairs[1][1])
     lhs, rhs = (Value(_lined_up(cast(x.tensor, dtype), letters, order), x.axis and axis) for letters, x in pairs)
-    product, relation = Pending(call.segments.relation, "mul", lhs, rhs, axis), call.segments.relation
+    width = math.prod(map(max, lhs.tensor.shape[1:], rhs.tensor.shape[1:]))
+    widest = max([x.tensor.shape[1:].numel() for x in (lhs, rhs) if x.axis])
+    require(width <= _MAX_WIDENING * widest and len(summed) <= 1, "would need too much memory")
+    product = Pending(relation, "mul", lhs, rhs, axis)
     if not summed:
         return product if messages in output else Value(total(call, product, "sum", dtype), None)
-    # The product is stored, so it may be no wider than the messages.
-    width = math.prod(map(max, lhs.tensor.shape[1:], rhs.tensor.shape[1:]))
-    require(width <= max([x.tensor.numel() for x in (lhs, rhs) if x.axis]) // relation.num_edges)
-    sums = Value(product.tensor.sum(list(range(len(order) - len(summed), len(order))), dtype=dtype), axis)
+    if (dots := product.dots(dtype)) is None:
+        raise NeedsBucketsError("sums over an axis that only one factor has")
+    sums = Messages(dots.squeeze(-1), axis)
     return sums if messages in output else Value(total(call, sums, "sum", dtype), None)
 
 

@@ -11,8 +11,7 @@ from dgl_hip_ops.fusion.mailbox.rules.pointwise import pointwise
 from dgl_hip_ops.fusion.mailbox.rules.table import RULES, Call, after_dropping, position, positions, rule
 from dgl_hip_ops.fusion.mailbox.segments import root
 from dgl_hip_ops.fusion.mailbox.values import Messages, Pending, Value, cast
-from dgl_hip_ops.fusion.messages import pass_messages, softmax_by_destination
-from dgl_hip_ops.primitives.common.sparse import DST
+from dgl_hip_ops.fusion.messages import softmax_by_destination
 
 POSITIONS = object()  # of the extremes in each mailbox. No rule takes them.
 
@@ -50,8 +49,8 @@ def _widened(x: Value) -> torch.dtype:
 
 def total(call: Call, x: Value, reducer: str, dtype: torch.dtype) -> Tensor:
     """The sum, mean or prod along the ragged axis, in that type."""
-    if type(x) is Pending and dtype.is_floating_point and reducer != "prod" and "rows" not in vars(x):
-        return pass_messages(x.relation, x.message._replace(out_target=DST, reduce=reducer), *x.operands(dtype))
+    if type(x) is Pending and (summed := x.summed(reducer, dtype)) is not None:
+        return summed
     return call.segments.reduce(_rows(x, dtype), reducer)
 
 
@@ -62,22 +61,15 @@ def _total(call: Call, input: Value, dim: Any = None, keepdim: bool = False, *, 
         require((dtype := dtype or input.dtype).is_floating_point, "needs floats")
     dtype = dtype or (_widened(input) if input.dtype.is_floating_point else torch.int64)
     if input.axis not in dims:
-        is_dot = type(input) is Pending and name == "sum" and dims == [input.ndim - 1]
-        return (is_dot and _dot(input, keepdim, dtype)) or _over_features(call, input, dim, keepdim)
+        is_last = name == "sum" and dims == [input.ndim - 1]
+        if is_last and type(input) is Pending and (dots := input.dots(dtype)) is not None:
+            return Messages(dots if keepdim else dots.squeeze(-1), input.axis)
+        return _over_features(call, input, dim, keepdim)
     if len(dims) == 1:
         return _reduced(total(call, input, name, dtype), input, keepdim, name != "prod")
     wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
     of_nodes = total(call, input, name, wide).unsqueeze(input.axis)
     return Value(call.function(of_nodes, dims, keepdim).to(dtype), None)
-
-
-def _dot(x: Any, keepdim: bool, dtype: torch.dtype) -> Value | None:
-    """The sum of a product over its last axis, without storing the product. None if that axis is broadcast."""
-    lhs, rhs = x.operands(dtype)
-    if x.message.op != "mul" or lhs.shape[-1] != rhs.shape[-1] or not dtype.is_floating_point:
-        return None
-    dots = pass_messages(x.relation, x.message._replace(op="dot"), lhs, rhs)
-    return Messages(dots if keepdim else dots.squeeze(-1), x.axis)
 
 
 @rule("max min")

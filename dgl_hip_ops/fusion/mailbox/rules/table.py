@@ -20,7 +20,7 @@ IN_PLACE: dict[Any, Any] = {}  # each with its counterpart that makes a new tens
 VIEWS: set[Any] = set()  # their results may share memory with the first argument
 
 
-def functions_named(names: str) -> list[Any]:
+def _functions_named(names: str) -> list[Any]:
     """torch's functions and methods of those names. For a property it is the getter, which modes are shown."""
     owners = (torch, Tensor, functional, torch.special, torch.linalg)
     found = [getattr(owner, name, None) for name in names.split() for owner in owners]
@@ -35,7 +35,7 @@ def rule(names: str, views: bool = False) -> Callable[[Rule], Rule]:
     """Registers a rule for all spellings of those functions. It gives their result, or raises NeedsBucketsError."""
 
     def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(found := functions_named(names), function))
+        RULES.update(dict.fromkeys(found := _functions_named(names), function))
         VIEWS.update(found if views else ())
         return function
 
