@@ -29,7 +29,14 @@ def on_a_block(g):
     return block.dstdata["y"]
 
 
+def with_an_unused_type():
+    g = dgl.heterograph({("a", "to", "c"): ([0, 1, 2], [1, 1, 2])}, dict.fromkeys("abc", 3))
+    g.ndata["x"] = {name: torch.randn(3, 4) for name in "abc"}
+    return g
+
+
 ENTRIES = {
+    "unused types": (with_an_unused_type, lambda g: g.update_all(COPY, spread)),
     "update_all": (random_graph, lambda g: g.update_all(COPY, spread, lambda nodes: {"z": nodes.data["y"] + 1})),
     "pull": (random_graph, lambda g: g.pull([5, 2, 9], COPY, spread)),
     "push": (random_graph, lambda g: g.push([5, 2, 9], COPY, spread)),

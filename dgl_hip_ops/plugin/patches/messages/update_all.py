@@ -37,6 +37,11 @@ def _simple_graph(g: Any, function: Any, etype: Any) -> Graph | None:
     return graph if type(function) in _BUILT_IN or (callable(function) and graph.relations[0].num_edges) else None
 
 
+def _is_whole(graph: Graph) -> bool:
+    """Whether a graph of one relation has no node types but that relation's."""
+    return len(graph.num_nodes) == len(set(graph.endpoints[0]))
+
+
 def _on_all_edges(g: Any, graph: Graph, function: Any, reducer: str | None) -> Call:
     ((source, destination),) = graph.endpoints
     frames = (g._node_frames[source], g._node_frames[destination], g._edge_frames[0])
@@ -66,11 +71,12 @@ def apply_edges(stock: Any, g: Any, func: Any, edges: Any, etype: Any) -> None:
 
 @replaces(FAST_PATH, "dgl.core:invoke_edge_udf", traceable=True)
 def call_on_edges(stock: Any, graph: Any, eid: Any, etype: Any, func: Any, *, orig_eid: Any) -> Any:
-    """Calls a user's edge function on deferred features. DGL gathers what it reads, which leaves nothing to fuse."""
-    simple = _simple_graph(graph, func, None) if eid is ALL else None
-    if simple is not None and scope.mode_for(simple.relations[0]) is not scope.Mode.OFF:
-        return _apply_fused(graph, func, orig_eid)
-    return stock(graph, eid, etype, func, orig_eid=orig_eid)
+    """Calls a user's edge function, on deferred features where that gains. DGL lists all edges, and gathers."""
+    if eid is not ALL or (simple := _simple_graph(graph, func, None)) is None:
+        return stock(graph, eid, etype, func, orig_eid=orig_eid)
+    if scope.mode_for(simple.relations[0]) is scope.Mode.OFF:
+        return func(AllEdges(graph, False, orig_eid))
+    return _apply_fused(graph, func, orig_eid)
 
 
 @hide_from_dynamo
@@ -115,6 +121,8 @@ def update_all(stock: Any, g: Any, message_func: Any, reduce_func: Any, apply_no
             out = _reduce_messages(g, graph, message_func, reduce_func)
             out = backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
         g._node_frames[graph.endpoints[0][DST]][reduce_func.out_field] = out
+    elif not core.is_builtin(reduce_func) and (graph := _simple_graph(g, message_func, etype)) and _is_whole(graph):
+        g._set_n_repr(graph.endpoints[0][DST], ALL, core.message_passing(g, message_func, reduce_func, apply_node_func))
     elif (
         g.is_block
         and etype is None
