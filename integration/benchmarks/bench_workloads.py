@@ -1,8 +1,10 @@
 """The pytest-benchmark suite. __main__.py runs it once for each side, and tells it which by BENCH_SIDES."""
 
+import contextlib
 import gc
 import importlib
 import os
+import sys
 import time
 
 import numpy as np
@@ -21,7 +23,7 @@ if torch.cuda.is_available():
 import dgl  # noqa: E402
 
 from integration.benchmarks import graphs  # noqa: E402
-from integration.benchmarks.cases import IS_TRIAL, WORKLOADS  # noqa: E402
+from integration.benchmarks.cases import IS_TRIAL, PYG_ALONE, WORKLOADS  # noqa: E402
 
 # Stock DGL has neither dgl.sparse nor GraphBolt on a current torch.
 for module in (
@@ -30,7 +32,7 @@ for module in (
     "sampling",
     "operators",
     "wider_api",
-    *["sparse", "graphbolt"] * ("ours" in SIDES),
+    *["sparse", "graphbolt", "pyg"] * ("ours" in SIDES),
 ):
     importlib.import_module(f"integration.benchmarks.{module}")
 
@@ -49,6 +51,15 @@ def runs():
                     yield pytest.param(graph, name, side, id=f"{workload.group}-{name}-{graph}-{side}")
 
 
+@contextlib.contextmanager
+def without_us():
+    sys.modules["dgl_hip_ops"].disable()
+    try:
+        yield
+    finally:
+        sys.modules["dgl_hip_ops"].enable()
+
+
 @pytest.mark.parametrize(("graph", "workload", "side"), list(runs()))
 def test_workload(benchmark, monkeypatch, graph, workload, side):
     device, chosen = torch.device("cpu") if side == "cpu" else GPU, WORKLOADS[workload]
@@ -59,7 +70,14 @@ def test_workload(benchmark, monkeypatch, graph, workload, side):
     for seed in (torch.manual_seed, np.random.seed, dgl.seed):  # some checks compare random samples
         seed(0)
     case = chosen.make(graphs.graph(graph, device) if chosen.graphs else device)
+    setting = without_us if side in PYG_ALONE and not IS_TRIAL else contextlib.nullcontext
+    if side == "PyG compiled":
+        torch.compiler.reset()
     work = case.make_peer(side) if side in chosen.peers else case.run
+    with setting():
+        result = work()
+    case.check(result)
+    del result
 
     def finished():
         result = work()
@@ -67,15 +85,15 @@ def test_workload(benchmark, monkeypatch, graph, workload, side):
             torch.cuda.synchronize()
         return result
 
-    case.check(finished())
     if device.type == "cuda":
         gc.collect()  # or an earlier case's garbage is freed meanwhile, and hides what this one takes
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-    start = time.perf_counter()
-    finished()
-    rounds = min(max(int(BUDGET_SECONDS / (time.perf_counter() - start)), LEAST_ROUNDS), 200)
-    benchmark.pedantic(lambda: finished() is None, rounds=rounds)
+    with setting():
+        start = time.perf_counter()
+        finished()
+        rounds = min(max(int(BUDGET_SECONDS / (time.perf_counter() - start)), LEAST_ROUNDS), 200)
+        benchmark.pedantic(lambda: finished() is None, rounds=rounds)
     benchmark.extra_info.update(group=chosen.group, moved_bytes=case.moved_bytes, **case.notes or {})
     if device.type == "cuda":
         benchmark.extra_info.update(mib=(torch.cuda.max_memory_allocated() - before) >> 20)

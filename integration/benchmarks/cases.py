@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 IS_TRIAL = os.environ.get("BENCH_GRAPHS") == "tiny"
+PYG_ALONE = ("PyG", "PyG compiled")  # these peers run with dgl_hip_ops disabled
 
 
 class Case(NamedTuple):

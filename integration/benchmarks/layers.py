@@ -9,7 +9,7 @@ import torch
 from dgl import nn as conv
 from torch import nn
 
-from integration.benchmarks.cases import Case, assert_near, features, workload
+from integration.benchmarks.cases import PYG_ALONE, Case, assert_near, features, workload
 from integration.benchmarks.graphs import molecules
 
 WIDTH, HEADS, RELATIONS = 128, 4, 16
@@ -73,7 +73,7 @@ def gradients(layer, x, out):
 GRAPHS = ("molecules", "arxiv", "reddit/16")
 
 
-@workload("Layers", {name: (name,) for name in PYG_LAYERS}, GRAPHS, ("PyG", "PyG compiled"))
+@workload("Layers", {name: (name,) for name in PYG_LAYERS}, GRAPHS, PYG_ALONE)
 @workload("Layers", {name: (name,) for name in LAYERS if name not in PYG_LAYERS}, GRAPHS)
 def one_layer(g, name):
     """A batch of graphs is moved from the host at every call, as a loader's are."""
@@ -90,7 +90,6 @@ def one_layer(g, name):
     def make_peer(peer):
         from torch_geometric import nn as pyg
 
-        torch.compiler.reset()
         other, edge_index = PYG_LAYERS[name](pyg).to(g.device), torch.stack(source.edges())
         call = torch.compile(other) if peer == "PyG compiled" else other
         return lambda: gradients(other, x, call(x, edge_index.to(g.device), *rest))

@@ -4,16 +4,26 @@ import statistics
 
 from integration.benchmarks.results import device_of
 
-PROGRAMS, CAPTURED = "Whole programs", "Whole programs, captured"
-GROUPS = [PROGRAMS, CAPTURED, "Layers", "Samplers and loaders", "Operators", "The wider API", "dgl.sparse", "GraphBolt"]
+PROGRAMS, PYG_PROGRAMS, PYG_LAYERS, CAPTURED = "Whole programs", "PyG programs", "PyG layers", ", captured"
+DGL_GROUPS = (
+    PROGRAMS,
+    PROGRAMS + CAPTURED,
+    "Layers",
+    "Samplers and loaders",
+    "Operators",
+    "The wider API",
+    "dgl.sparse",
+    "GraphBolt",
+)
+PYG_GROUPS = (PYG_PROGRAMS, PYG_PROGRAMS + CAPTURED, PYG_LAYERS)
 HEADINGS = {"ours": "Ours", "stock": "DGL CUDA", "cpu": "DGL CPU"}  # a peer goes by its own name
 
 
 def by_case(results, group):
     """{(workload, graph): {side: result}}. A captured program stands in for ours, against the same stock one."""
-    cases, ours = {}, "captured" if group == CAPTURED else "ours"
+    cases, ours = {}, "captured" if group.endswith(CAPTURED) else "ours"
     for result in results:
-        if result.get("group") == (PROGRAMS if group == CAPTURED else group):
+        if result.get("group") == group.removesuffix(CAPTURED):
             graph, side = "" if result["graph"] == "own" else result["graph"], result["side"]
             if side == ours or side not in ("ours", "captured"):
                 cases.setdefault((result["workload"], graph), {})["ours" if side == ours else side] = result
@@ -43,9 +53,9 @@ def median_and_worst(ratios):
     return marked(statistics.median(ratios.values())), marked(ratios[worst]), ", on ".join(filter(None, worst))
 
 
-def summary(results):
+def summary(results, groups):
     lines = [row("What", "Against", "Cases", "Median speed-up", "Worst", "Its case"), "|---|---|--:|--:|--:|---|"]
-    for group in GROUPS:
+    for group in groups:
         cases = by_case(results, group)
         for side in sides_of(cases)[1:]:
             ratios = speedups(cases, side)
@@ -60,7 +70,9 @@ def headline(results):
     large = {case: sides for case, sides in layers.items() if case not in small}
     subjects = {
         "**Whole programs, unchanged**": speedups(by_case(results, PROGRAMS)),
-        "**Whole programs, with `model = dgl_hip_ops.capture(model)`**": speedups(by_case(results, CAPTURED)),
+        "**Whole programs, with `model = dgl_hip_ops.capture(model)`**": speedups(
+            by_case(results, PROGRAMS + CAPTURED)
+        ),
         "Layers on large graphs, forward and backward": speedups(large),
         "Layers on a batch of molecules, without `capture`": speedups(small),
         **{
@@ -68,9 +80,15 @@ def headline(results):
         },
         "Layers on large graphs, against compiled PyTorch Geometric": speedups(large, "PyG compiled"),
         "Layers on molecules, against the same": speedups(small, "PyG compiled"),
+        "**PyG's programs, unchanged, against PyG alone**": speedups(by_case(results, PYG_PROGRAMS), "PyG"),
+        "**PyG's programs with `capture`, against the same**": speedups(
+            by_case(results, PYG_PROGRAMS + CAPTURED), "PyG"
+        ),
+        "PyG's layers on a large graph, against the same": speedups(by_case(results, PYG_LAYERS), "PyG"),
+        "PyG's layers on a large graph, against them compiled": speedups(by_case(results, PYG_LAYERS), "PyG compiled"),
     }
     lines = [
-        f"Times as fast as DGL's own CUDA build, on one {device_of(results)}:\n",
+        f"Times as fast as DGL's own CUDA build, unless a line names another, on one {device_of(results)}:\n",
         row("What", "Median", "Worst", "Its case", "Cases that lose"),
         "|---|--:|--:|---|--:|",
     ]
@@ -85,7 +103,7 @@ def headline(results):
 
 def table(cases, copy_rate):
     sides, ratios = sides_of(cases), speedups(cases)
-    columns = {}
+    columns, ratios = {}, ratios or speedups(cases, "PyG")
     for case, found in cases.items():
         ours = found["ours"]
         cells = {f"{HEADINGS.get(side, side)}, ms": f"{found[side]['ms']:.2f}" for side in sides if side in found}
@@ -104,11 +122,11 @@ def table(cases, copy_rate):
     return "\n".join([row("Workload", "Graph", *headings), "|---|---|" + "--:|" * len(headings), *rows])
 
 
-def page(results):
+def page(results, groups=DGL_GROUPS + PYG_GROUPS):
     copy = next(result for result in results if "device" in result)
     rate = copy["moved_bytes"] / copy["ms"]
-    parts = [f"Measured on {copy['device']}, where a copy moves {rate / 1e9:.2f} TB/s.", summary(results)]
-    for group in GROUPS:
+    parts = [f"Measured on {copy['device']}, where a copy moves {rate / 1e9:.2f} TB/s.", summary(results, groups)]
+    for group in groups:
         if cases := by_case(results, group):
             parts += [f"### {group}", table(cases, rate)]
     return "\n\n".join(parts)
@@ -118,7 +136,7 @@ def chart(results, path):
     import matplotlib
     from matplotlib.figure import Figure
 
-    groups = {group: list(found.values()) for group in GROUPS if (found := speedups(by_case(results, group)))}
+    groups = {group: list(found.values()) for group in DGL_GROUPS if (found := speedups(by_case(results, group)))}
     figure = Figure(figsize=(8, 0.5 * len(groups) + 1.1), layout="constrained")
     axes = figure.subplots()
     for line, ratios in enumerate(groups.values()):

@@ -50,8 +50,9 @@ def check_on_the_host(model, small, device):
     """The trained model must agree with stock DGL on the CPU, on a batch of the program `small`."""
     *arguments, _ = next(iter(small.batches()))
     small.model.load_state_dict(model.state_dict())
+    expected = small.model.eval()(*arguments)  # first, since PyG moves a batch in place
     actual = model.eval()(*recursive_apply(arguments, lambda argument: argument.to(device)))
-    assert_same_outputs(actual, small.model.eval()(*arguments))
+    assert_same_outputs(actual, expected)
     model.train()
 
 
@@ -70,7 +71,7 @@ def captured_trainer(program, device, notes):
     return train
 
 
-def trains(variants, graph):
+def trains(variants, graph, group=GROUP, peers=()):
     """Registers a function that takes a graph and a variant's arguments, and returns a Program."""
 
     def register(make):
@@ -82,10 +83,14 @@ def trains(variants, graph):
                 assert 0 < total < float("inf")
                 check_on_the_host(program.model, make(molecules(4), *rest), g.device)
 
-            plain = trainer(program, program.model, g.device)
-            return Case(plain, check, lambda _: captured_trainer(program, g.device, notes), notes=notes)
+            def make_peer(peer):
+                if peer == "captured":
+                    return captured_trainer(program, g.device, notes)
+                return trainer(program, program.model if peer == "PyG" else torch.compile(program.model), g.device)
 
-        workload(GROUP, variants, (graph,), ("captured",))(case)
+            return Case(trainer(program, program.model, g.device), check, make_peer, notes=notes)
+
+        workload(group, variants, (graph,), ("captured", *peers))(case)
         return make
 
     return register

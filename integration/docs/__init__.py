@@ -13,7 +13,8 @@ PARTS = {
     "README.md": lambda: report.headline(results.read(RESULTS)),
     "docs/api.md": api.reference,
     "docs/patches.md": patches.tables,
-    "docs/performance.md": lambda: report.page(results.read(RESULTS)),
+    "docs/performance.md": lambda: report.page(results.read(RESULTS), report.DGL_GROUPS),
+    "docs/pyg.md": lambda: report.page(results.read(RESULTS), report.PYG_GROUPS),
     "docs/support.md": support_table.table,
 }
 _PART = re.compile(r"(?<=<!-- python -m integration.docs writes this part -->\n).*(?=<!-- end -->)", re.DOTALL)
