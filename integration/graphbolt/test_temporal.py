@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from integration.graphbolt.helpers import star_graph
+from integration.helpers import assert_same, typed_graph
 from tests.support import laws
 
 ODD = [-torch.inf, -2.5, -0.0, 0.0, 1e-30, 2.0, 2.5, torch.inf, torch.nan]
@@ -52,3 +53,30 @@ def test_bad_seeds_and_times_are_named(device):
     for name, message in (("t", "nodes holds 3"), ("wide", "one value for each of 2 edges")):
         with pytest.raises(RuntimeError, match=message):
             graph.to(device).temporal_sample_neighbors(seeds, seeds, torch.tensor([1]), edge_timestamp_attr_name=name)
+
+
+def test_labor_gives_seeds_the_same_earlier_neighbours(kernel_device):
+    graph, seeds = star_graph([1.0] * 40), torch.zeros(9, dtype=torch.int64)
+    graph.add_edge_attribute("t", torch.arange(40).flip(0))
+    pipe = gb.ItemSampler(gb.ItemSet((seeds, seeds + 20), names=("seeds", "timestamp")), batch_size=9)
+    pipe = pipe.copy_to(kernel_device).temporal_sample_layer_neighbor(
+        graph.to(kernel_device), [3], edge_timestamp_attr_name="t"
+    )
+    (first,), (second,) = ([batch.input_nodes.tolist() for batch in pipe] for _ in range(2))
+    picked = [node for node in first if node]
+    assert picked == picked[:3] * 9
+    assert min(picked) > 20
+    assert first != second
+
+
+def test_labor_samples_typed_seeds_by_time(device):
+    g = typed_graph()
+    graph, seeds = gb.from_dglgraph(g), {"item": torch.arange(12, device=device)}
+    graph.add_node_attribute("t", torch.arange(32) % 4)
+    arguments = seeds, {"item": torch.full((12,), 2, device=device)}, torch.tensor([-1])
+    plain, labor = (
+        getattr(graph.to(device), name)(*arguments, node_timestamp_attr_name="t").sampled_csc
+        for name in ("temporal_sample_neighbors", "temporal_sample_layer_neighbors")
+    )
+    assert len(labor["user:buys:item"].indices)
+    assert_same(*({name: [csc.indptr, csc.indices] for name, csc in found.items()} for found in (labor, plain)))
