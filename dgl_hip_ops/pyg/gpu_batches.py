@@ -11,16 +11,26 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler
-from torch_geometric.loader import LinkLoader, NodeLoader
+from torch_geometric.loader import LinkLoader, NodeLoader, ZipLoader
 
 from dgl_hip_ops.primitives.common.keys import draw_from_torch
 from dgl_hip_ops.pyg import host_ids
-from dgl_hip_ops.pyg.gpu_sampler import gpu_of
+from dgl_hip_ops.pyg.gpu_sampler import HOST, GpuNeighborSampler, gpu_of
 
 
-def sampler_name(loader: Any) -> str:
-    """The attribute that holds the loader's sampler."""
+def _sampler_name(loader: Any) -> str:
     return "node_sampler" if isinstance(loader, NodeLoader) else "link_sampler"
+
+
+def _parts(loader: Any) -> list[Any]:
+    return list(loader.loaders) if isinstance(loader, ZipLoader) else [loader]
+
+
+def samples_on_gpu(loader: Any) -> bool:
+    """Whether the loader has a GpuNeighborSampler. One that was given the CPU as its device leaves workers to torch."""
+    samplers = [getattr(part, _sampler_name(part), None) for part in _parts(loader)]
+    devices = [sampler.device for sampler in samplers if isinstance(sampler, GpuNeighborSampler)]
+    return any(device != HOST or not loader.num_workers for device in devices)
 
 
 def _has_plain_order(loader: Any) -> bool:
@@ -54,16 +64,21 @@ def _batch(loader: Any, positions: Any) -> Any:
     return found if loader.filter_per_worker else loader.filter_fn(found)
 
 
-def _shows_samples(loader: Any) -> bool:
-    """Whether the program's own code gets the sampler's output, before that becomes a batch."""
-    stock = NodeLoader if isinstance(loader, NodeLoader) else LinkLoader
-    methods = (getattr(method, "__func__", None) for method in (loader.collate_fn, loader.filter_fn))
-    return loader.transform_sampler_output is not None or tuple(methods) != (stock.collate_fn, stock.filter_fn)
+def _can_spare_copies(loader: Any) -> bool:
+    """Whether samples would pass through the host, although no code of the program's sees them before the batch."""
+    if isinstance(loader, ZipLoader) or loader.transform_sampler_output is not None or gpu_of(loader.data) is None:
+        return False
+    stock, sampler = (
+        NodeLoader if isinstance(loader, NodeLoader) else LinkLoader,
+        getattr(loader, _sampler_name(loader)),
+    )
+    methods = [getattr(method, "__func__", None) for method in (loader.collate_fn, loader.filter_fn)]
+    return sampler.output_device != sampler.device and methods == [stock.collate_fn, stock.filter_fn]
 
 
 def _batch_without_copies(loader: Any, positions: Any) -> Any:
     """The batch, gathered by ids that stay on the GPU until the program reads them."""
-    name, plain = sampler_name(loader), copy.copy(loader)
+    name, plain = _sampler_name(loader), copy.copy(loader)
     sampler = copy.copy(getattr(loader, name))
     sampler.output_device = sampler.device
     vars(plain).update({name: sampler, "transform": None, "filter_per_worker": False})
@@ -78,23 +93,22 @@ class GpuBatches:
     """An epoch of the loader's batches, in the order that torch gives for the same seeds."""
 
     def __init__(self, loader: Any) -> None:
-        self._reset(loader)
+        self._reset(loader, first_iter=True)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Starts an epoch. With `persistent_workers`, torch calls this in place of making another iterator."""
-        sampler, self._loader = getattr(loader, sampler_name(loader)), loader
-        is_on_host = gpu_of(loader.data) is None
-        spares_copies = sampler.output_device != sampler.device and not is_on_host and not _shows_samples(loader)
-        make = functools.partial(_batch_without_copies if spares_copies else _batch, loader)
-        pins = loader.pin_memory and is_on_host
+        self._loader = loader
+        make = functools.partial(_batch_without_copies if _can_spare_copies(loader) else _batch, loader)
+        pins = loader.pin_memory and all(gpu_of(part.data) is None for part in _parts(loader))
+        if first_iter:
+            draw_from_torch(loader.generator)  # torch draws a seed for its workers, even without any
         if _has_plain_order(loader) and not pins:
-            draw_from_torch(loader.generator)  # torch draws one for its workers, even without any
             self._batches: Iterator[Any] = map(make, _positions(loader))
             return
         order = {"batch_sampler": loader.batch_sampler}
         if loader.batch_sampler is None:
             order = {"sampler": loader.sampler, "batch_size": None}
-        in_process = DataLoader(loader.dataset, collate_fn=make, pin_memory=pins, generator=loader.generator, **order)
+        in_process = DataLoader(loader.dataset, collate_fn=make, pin_memory=pins, generator=torch.Generator(), **order)
         self._batches = iter(in_process)
 
     def __iter__(self) -> "GpuBatches":

@@ -74,10 +74,19 @@ def _weights(edge_stores: dict[Any, Any], name: str | None) -> ByType:
     return {key: as_edge_values(str(name), store[name], store.edge_index.shape[1]) for key, store in stores.items()}
 
 
+def _count_nodes(node_type: Any, store: Any, edge_stores: dict[Any, Any]) -> int:
+    """The number of nodes of a type. Where PyG cannot tell, it is as many as the edges need."""
+    if (count := store.num_nodes) is not None:
+        return int(count)
+    ends = [pair for key, edges in edge_stores.items() for pair in zip(key[::2], edges.edge_index, strict=True)]
+    return max([int(ids.max()) + 1 for end, ids in ends if end == node_type and len(ids)], default=0)
+
+
 def _typed_graph(data: Any, time_attr: str | None, weight_attr: str | None, device: torch.device) -> TypedGraph:
     """A copy of all that sampling reads, checked and on the device."""
     node_stores, edge_stores = stores_of(data)
-    node_types, counts = list(node_stores), [store.num_nodes or 0 for store in node_stores.values()]
+    node_types = list(node_stores)
+    counts = [_count_nodes(key, store, edge_stores) for key, store in node_stores.items()]
     weights = {key: values.to(device, copy=True) for key, values in _weights(edge_stores, weight_attr).items()}
     node_times, edge_times = (
         {key: _plain(times).to(device, torch.int64, copy=True).contiguous() for key, times in by_type.items()}

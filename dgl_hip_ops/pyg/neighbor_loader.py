@@ -11,7 +11,7 @@ from torch_geometric.loader.base import DataLoaderIterator
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.pyg.gpu_batches import GpuBatches
+from dgl_hip_ops.pyg.gpu_batches import GpuBatches, samples_on_gpu
 from dgl_hip_ops.pyg.gpu_sampler import GpuNeighborSampler
 
 _SAMPLER_OPTIONS = ("subgraph_type", "disjoint", "temporal_strategy", "time_attr", "weight_attr")
@@ -69,8 +69,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         super().__init__(data, num_neighbors, input_nodes, input_time, **options)
 
     def _get_iterator(self) -> Any:
-        has_workers = self.num_workers and self.node_sampler.device.type == "cpu"
-        batches = super()._get_iterator() if has_workers else GpuBatches(self)
+        batches = GpuBatches(self) if samples_on_gpu(self) else super()._get_iterator()
         # The `inference` of PyG's models indexes embeddings on the CPU with n_id, since PyG samples there.
         # Every other caller gets n_id beside the data, which spares a copy and a wait in each batch.
         if any(frame.f_code is _INFERENCE for frame, _ in traceback.walk_stack(inspect.currentframe())):

@@ -61,13 +61,13 @@ def _wait_for(other: Any) -> torch.cuda.Stream:
 def _record_stream(value: object, stream: torch.Stream) -> None:
     if isinstance(value, Tensor):
         value.record_stream(stream)
-    elif isinstance(value, tuple | list):
-        for part in value:
+    elif isinstance(value, tuple | list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
             _record_stream(part, stream)
 
 
 class Shared(Generic[Value]):
-    """A tensor, or a nest of tuples and lists that holds some, which was built on one stream and is safe on any."""
+    """A tensor, or a nest of containers that holds some, which was built on one stream and is safe on any."""
 
     def __init__(self, value: Value, device: torch.device) -> None:
         self._value = value

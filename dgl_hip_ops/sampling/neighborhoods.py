@@ -56,7 +56,7 @@ class Neighborhoods(NamedTuple):
 def _as_seeds(node_type: Any, ids: Tensor, graph: TypedGraph) -> Tensor:
     check_choice("the input node type", node_type, graph.node_types)
     like = graph.relations.indptr[0]
-    ids = as_ids("the input nodes", ids if ids.numel() else ids.long())
+    ids = as_ids("the input nodes", ids if ids.is_floating_point() and ids.numel() else ids.long())
     return to_device(narrow_ids("the input nodes", ids, like.dtype), like.device)
 
 

@@ -2,9 +2,9 @@
 
 import torch
 from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import GraphSAGE
 
-from dgl_hip_ops.pyg import NeighborLoader
 from integration.examples import common
 
 

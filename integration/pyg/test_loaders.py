@@ -1,6 +1,7 @@
 """PyG's own NeighborLoader and LinkNeighborLoader, with data on the host and on a GPU."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
+from torch_geometric.loader import LinkNeighborLoader, NeighborLoader, ZipLoader
 from torch_geometric.nn import GraphSAGE
 from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
 
@@ -246,6 +247,36 @@ def test_our_own_loader_gives_the_same_batches(kernel_device, options):
         torch.manual_seed(1)
         found.append([batch.to_dict() for batch in make(data, [2, 2], batch_size=20, shuffle=True, **options)])
     torch.testing.assert_close(*found, check_device=False)
+
+
+@pytest.mark.parametrize("sampler", [None, torch.utils.data.SubsetRandomSampler(range(30), torch.Generator())])
+def test_the_order_is_that_of_torchs_persistent_workers(kernel_device, sampler):
+    orders = []
+    for make in (
+        functools.partial(NeighborLoader, graph().to(kernel_device), [1]),
+        functools.partial(torch.utils.data.DataLoader, range(30)),
+    ):
+        generator = (sampler.generator if sampler else torch.Generator()).manual_seed(3)
+        workers = {"num_workers": 1, "persistent_workers": True}
+        loader = make(batch_size=20, sampler=sampler, shuffle=sampler is None, generator=generator, **workers)
+        orders.append([getattr(batch, "input_id", batch).tolist() for _ in range(2) for batch in loader])
+    assert orders[0] == orders[1]
+
+
+def test_zipped_loaders_leave_the_gpu_to_this_process(kernel_device, launched):
+    data = graph().to(kernel_device)
+    loaders = [NeighborLoader(data, [2], nodes) for nodes in ([1, 2], [3, 4])]
+    (batches,) = ZipLoader(loaders, batch_size=2, num_workers=1)
+    assert [batch.n_id[:2].tolist() for batch in batches] == [[1, 2], [3, 4]]
+    assert "pick" in launched
+
+
+@pytest.mark.filterwarnings("ignore:Unable to accurately infer")
+def test_nodes_that_only_the_edges_count(home):
+    data = HeteroData()
+    data["author"].note, data["paper"].num_nodes, data[WRITES].edge_index = "", 2, torch.tensor([[7, 3], [1, 0]])
+    (batch,) = NeighborLoader(data.to(home), [1], ("paper", torch.tensor([1], dtype=torch.int16)))
+    assert batch["author"].n_id.tolist() == [7]
 
 
 def changed(**attributes):

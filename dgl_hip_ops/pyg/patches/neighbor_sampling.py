@@ -13,7 +13,7 @@ from dgl_hip_ops.primitives.common.keys import children_following, draw_from_tor
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 from dgl_hip_ops.primitives.validate import check_ranges
 from dgl_hip_ops.pyg import host_ids
-from dgl_hip_ops.pyg.gpu_batches import GpuBatches, sampler_name
+from dgl_hip_ops.pyg.gpu_batches import GpuBatches, samples_on_gpu
 from dgl_hip_ops.pyg.gpu_sampler import END_NAMES, GpuNeighborSampler, endpoints_of, gpu_of, stores_of
 from dgl_hip_ops.runtime import tuning_of
 
@@ -71,14 +71,14 @@ def make_sampler(stock: Any, sampler: Any, data: Any, num_neighbors: Any, subgra
     FAST_PATH,
     "torch_geometric.loader.node_loader:NodeLoader._get_iterator",
     "torch_geometric.loader.link_loader:LinkLoader._get_iterator",
+    "torch_geometric.loader.zip_loader:ZipLoader._get_iterator",
 )
 def iterate(stock: Any, loader: Any) -> Any:
     """Makes a GPU sampler's batches in this process, without copies to the host. Otherwise it seeds the workers.
 
     PyG lists a batch's positions in Python, and passes its ids through the host.
     """
-    sampler = getattr(loader, sampler_name(loader))
-    if isinstance(sampler, GpuNeighborSampler) and not (loader.num_workers and sampler.device.type == "cpu"):
+    if samples_on_gpu(loader):
         return GpuBatches(loader)
     if not loader.num_workers:
         return stock(loader)
