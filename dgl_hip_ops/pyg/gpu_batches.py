@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 from torch_geometric.loader import LinkLoader, NodeLoader, ZipLoader
 
 from dgl_hip_ops.primitives.common.keys import draw_from_torch
@@ -35,12 +35,10 @@ def samples_on_gpu(loader: Any) -> bool:
 
 def _has_plain_order(loader: Any) -> bool:
     """Whether the batches are runs of all positions, in order or shuffled."""
-    batches = loader.batch_sampler
-    if type(batches) is not BatchSampler or loader.batch_size is None or len(loader.sampler) != len(loader.dataset):
+    order = loader.sampler
+    if loader.batch_size is None or type(order) not in (SequentialSampler, RandomSampler):
         return False
-    if type(loader.sampler) is RandomSampler:
-        return not loader.sampler.replacement and len(loader.sampler.data_source) == len(loader.dataset)
-    return type(loader.sampler) is SequentialSampler
+    return not getattr(order, "replacement", False) and len(order) == len(order.data_source) == len(loader.dataset)
 
 
 def _positions(loader: Any) -> Iterator[Tensor]:
@@ -68,10 +66,8 @@ def _can_spare_copies(loader: Any) -> bool:
     """Whether samples would pass through the host, although no code of the program's sees them before the batch."""
     if isinstance(loader, ZipLoader) or loader.transform_sampler_output is not None or gpu_of(loader.data) is None:
         return False
-    stock, sampler = (
-        NodeLoader if isinstance(loader, NodeLoader) else LinkLoader,
-        getattr(loader, _sampler_name(loader)),
-    )
+    stock = NodeLoader if isinstance(loader, NodeLoader) else LinkLoader
+    sampler = getattr(loader, _sampler_name(loader))
     methods = [getattr(method, "__func__", None) for method in (loader.collate_fn, loader.filter_fn)]
     return sampler.output_device != sampler.device and methods == [stock.collate_fn, stock.filter_fn]
 

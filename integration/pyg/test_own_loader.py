@@ -121,6 +121,8 @@ def test_iterators_have_a_length_and_are_independent(device):
     assert next(first, None) is None
     assert epoch(NeighborLoader(graph(device), [1], [])) == []
     assert len(epoch(NeighborLoader(graph(device), [1], sampler=torch.tensor([4, 2])))) == 2
+    assert len(epoch(NeighborLoader(graph(device), [1], sampler=iter([4, 2, 1])))) == 3
+    assert len(epoch(NeighborLoader(graph(device), [1], batch_sampler=[[4, 2], [1]], num_workers=1))) == 2
 
 
 def test_fanouts_can_be_changed_between_epochs(device):

@@ -83,9 +83,13 @@ def sample_subgraph(graph: Relations, seeds: list[Tensor | None], rule: HopRule,
 
     src, dst, edge_ids = ([[no_ids] for _ in graph.indptr] for _ in range(3))
     for hop in range(hops):
-        found = []
+        found: list[Tensor] = []
         for number, (source, t) in enumerate(zip(graph.src_type, graph.dst_type, strict=True)):
             rows = nodes[t][expanded[t] :]
+            if not len(rows) or not rule.fanouts[number * hops + hop]:  # as for most of a graph's many relations
+                for parts in (found, dst[number], edge_ids[number]):
+                    parts.append(no_ids)
+                continue
             owners, rows = (rows // spans[t], (rows % spans[t]).to(no_ids.dtype)) if is_disjoint else (None, rows)
             picks = _pick(graph, number, rows, rule, hop, subgraph, owners)
             places = expand_rows(picks.offsets.to(no_ids.dtype), len(picks.cols))
