@@ -4,7 +4,7 @@ PyG's own code is watched and shown sizes as a user's is, so no layer needs to b
 """
 
 import copy
-import importlib
+import sys
 import types
 from collections import UserDict
 from collections.abc import Hashable, Iterator
@@ -23,8 +23,10 @@ _COUNTS = {"num_nodes", "_num_nodes", "_num_graphs", "batch_size"}
 _FRAME = {"_mapping", "_parent", "_key", "_cached_attr"}  # what a store has besides its attributes
 _DATA_FRAME = {"_store", "_global_store", "_node_store_dict", "_edge_store_dict", "_tensor_attr_cls", "_edge_attr_cls"}
 _COUNTING = (
-    *("utils._scatter", "utils.num_nodes", "utils._one_hot", "nn.aggr.base", "nn.aggr.fused"),
-    *("nn.norm.graph_norm", "nn.norm.layer_norm", "nn.norm.instance_norm"),
+    *(f"torch_geometric.utils.{name}" for name in ("_scatter", "num_nodes", "_one_hot")),
+    *(f"torch_geometric.nn.aggr.{name}" for name in ("base", "fused")),
+    *(f"torch_geometric.nn.norm.{name}_norm" for name in ("graph", "layer", "instance")),
+    *("torch_scatter.scatter", "dgl_hip_ops.extensions.torch_scatter.utils"),
 )
 _UNREAD = object()
 
@@ -57,7 +59,7 @@ class PygGraphs:
         return []
 
     def counting_modules(self) -> list[types.ModuleType]:
-        return [importlib.import_module(f"torch_geometric.{name}") for name in _COUNTING]
+        return [sys.modules[name] for name in _COUNTING if name in sys.modules]
 
     def devices(self, g: Any) -> Iterator[torch.device]:
         return (x.device for store in g.stores for x in store._mapping.values() if isinstance(x, Tensor))

@@ -15,7 +15,7 @@ from torch_geometric import EdgeIndex
 
 from dgl_hip_ops.graph.formats.adjacency import Adjacency, is_recording
 from dgl_hip_ops.graph.formats.checked import checked_coo
-from dgl_hip_ops.primitives.common.library import build_to_keep
+from dgl_hip_ops.primitives.common.library import build_to_keep, must_do_without_a_wait
 from dgl_hip_ops.primitives.validate import id_stats
 from dgl_hip_ops.runtime.streams import Shared
 
@@ -81,6 +81,8 @@ def relation_of(edge_index: Tensor, shape: tuple[int, int]) -> Adjacency | None:
     It waits once, or twice if the ids have changed. While a GPU graph is recorded it neither waits nor remembers.
     """
     ids = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+    if must_do_without_a_wait():  # to sort in each replay would cost more than replays gain
+        return None
     if is_recording(ids.device):
         return _recorded(ids, shape)
     slot = _slot_of(edge_index)

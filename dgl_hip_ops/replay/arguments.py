@@ -42,6 +42,13 @@ def is_edge_list(x: Tensor) -> bool:
     return x.ndim == 2 and x.shape[0] == 2 and x.dtype in (torch.int64, torch.int32)
 
 
+def refuse_wrappers(tensors: Sequence[Tensor]) -> None:
+    """Raises for a tensor that keeps its values in others, as PyG's EdgeIndex does. No rule would see those."""
+    for kind in set(map(type, tensors)):
+        if hasattr(kind, "__tensor_flatten__"):
+            raise cause(f"uses a tensor of class {kind.__name__}", "Use a plain tensor")
+
+
 class Batch:
     """The tensors and graphs in a nest of tuples, lists and dicts. One that occurs twice is listed once."""
 
@@ -61,6 +68,7 @@ class Batch:
         self.nest = self._flatten(value)
         self.structure = (self.nest, tuple(self._kinds), tuple(self.specs))
         self._list_sizes()
+        self.volume = sum(self.sizes)  # without any answers
 
     def _list_sizes(self) -> None:
         """Sets `sizes`: each tensor's length; each Graph's nodes by type and edges by relation; and the counts."""

@@ -12,10 +12,11 @@ from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.fusion.deferred import Deferred
 from dgl_hip_ops.primitives.common.library import OPERATORS
 from dgl_hip_ops.primitives.common.schema import gather, spread
+from dgl_hip_ops.replay.arguments import refuse_wrappers
 from dgl_hip_ops.replay.axes import length_of
 from dgl_hip_ops.replay.causes import DO_IT_OUTSIDE, PASS_NOISE, cause, model_line
 from dgl_hip_ops.replay.footprint import Footprint
-from dgl_hip_ops.replay.padding import Padding, UnfitError
+from dgl_hip_ops.replay.padding import Padding, TooLargeError, UnfitError
 from dgl_hip_ops.replay.questions import Questions
 from dgl_hip_ops.replay.rules import Operation, rule_for
 from dgl_hip_ops.torch_compat import (
@@ -122,6 +123,11 @@ class Dispatching(DispatchMode):
         """How many places of an axis are real. See library.real_sizes."""
         return self._padding.real(length_of(self._padding.axis(length)))
 
+    def prefer_plain_calls(self) -> None:
+        """Ends a pass on the real batch. See library.must_do_without_a_wait."""
+        if self._padding.buffers is None:
+            raise TooLargeError("its graph is so large that fusion gains more than a replay.")
+
     def _run_ours(self, declared: Any, arguments: tuple[Any, ...], run: Callable[..., Any], name: str = "") -> Any:
         named = dict(zip(_parameters(declared), arguments, strict=True))
         with without_torch_functions():
@@ -153,6 +159,7 @@ class Dispatching(DispatchMode):
         names = [*written_names, *_STATISTICS * is_training]
         written = _dense([operation[name] for name in names])
         read = _dense([value for name, value in operation.arguments.items() if name not in names])
+        refuse_wrappers([*read, *written])
         self._footprint.note([] if is_view else read, written)
         if any(map(padding.is_window, written)):
             self.causes.append(cause("writes to the first rows of a longer tensor", "Compute a new tensor"))

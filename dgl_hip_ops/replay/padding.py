@@ -34,6 +34,10 @@ class UnfitError(CannotReplayError):
     condition = ""
 
 
+class TooLargeError(UnfitError):
+    """On a batch of this size, the plain model has a faster way than a replay could take."""
+
+
 @dataclasses.dataclass
 class Findings:
     """What the rehearsals for one recording have found."""

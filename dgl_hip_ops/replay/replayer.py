@@ -18,10 +18,10 @@ from dgl_hip_ops.errors import CannotReplayError, StrictModeError, is_strict
 from dgl_hip_ops.fusion.scope import Region, region
 from dgl_hip_ops.primitives.common.library import is_traced
 from dgl_hip_ops.replay import passes
-from dgl_hip_ops.replay.arguments import Batch
+from dgl_hip_ops.replay.arguments import Batch, refuse_wrappers
 from dgl_hip_ops.replay.causes import PASS_A_TENSOR, cause, is_users, raise_all, raised
 from dgl_hip_ops.replay.libraries import Usage, library_of
-from dgl_hip_ops.replay.padding import Findings
+from dgl_hip_ops.replay.padding import Findings, TooLargeError
 from dgl_hip_ops.replay.passes import Call
 from dgl_hip_ops.replay.recorder import RECORDERS
 from dgl_hip_ops.replay.recording import Recording
@@ -37,6 +37,7 @@ MAX_CALLS = 8  # ways of calling one model that are remembered
 MAX_RECORDINGS = 8  # that one model keeps
 _FREE_RECORDINGS, _REPLAYS_A_RECORDING = 24, 100  # making one takes as long as tens of plain steps
 _MAX_WATCHED = 16  # calls since the last replay
+_NEARLY = 0.9  # of the size of a batch that was too large, so that the next few are not rehearsed in vain
 # Under a checkpoint the model runs twice, and both runs must draw the same masks and save the same tensors.
 _OUTSIDE_AUTOGRAD = Region(None, False, -1)
 
@@ -67,7 +68,7 @@ class Replayer:
         self.tally = Tally(type(model).__name__)
         self.series: dict[Hashable, Series] = {}  # the one that was used last is last
         self._watched_calls = 0
-        self._has_given_up = False
+        self._has_given_up = self._has_warned = False
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -110,7 +111,7 @@ class Replayer:
     def _step_aside(self, problem: str, series: Series | None) -> None:
         if series is not None:
             series.refuse()
-        is_first, lines = not self.tally.causes, problem.splitlines()
+        is_first, self._has_warned, lines = not self._has_warned, True, problem.splitlines()
         if news := [line for line in lines if line not in self.tally.causes]:
             self.tally.causes += news
             log.info("%s steps aside: %s", self.tally.name, " ".join(news))
@@ -141,7 +142,7 @@ class Replayer:
                 return None
             series, self.series = Series(device), dict(list(self.series.items())[1 - MAX_CALLS :])
         choice.series = self.series[key] = series
-        if is_capturing(series.device) or self._is_too_slow(series) or series.has_given_up():
+        if is_capturing(series.device) or self._is_too_slow(series) or series.has_given_up(batch):
             return None
         if series.questions and not batch.answer(series.questions):
             return None
@@ -162,9 +163,13 @@ class Replayer:
     def _is_too_slow(self, series: Series) -> bool:
         if series.pace.slowdown and series.variants:
             series.variants.clear()
-            self.tally.causes.append(f"its replays took {series.pace.slowdown:.2f} times as long as its plain steps.")
-            log.info("%s stops replaying: %s", self.tally.name, self.tally.causes[-1])
+            self._note_quietly(f"its replays took {series.pace.slowdown:.2f} times as long as its plain steps.")
         return bool(series.pace.slowdown)
+
+    def _note_quietly(self, reason: str) -> None:
+        """Notes why calls run plainly, where that is the faster way and so calls for no warning."""
+        self.tally.causes += [reason] * (reason not in self.tally.causes)
+        log.info("%s runs plainly: %s", self.tally.name, reason)
 
     def _prepare(self, arguments: object, batch: Batch, key: Any, choice: _Choice, reason: str | None) -> None:
         """Takes the next step towards a recording."""
@@ -188,6 +193,9 @@ class Replayer:
             call, known = self._call(batch, series), len(self._usage.read)
             try:
                 recording = series.record(call, batch, lambda: self._make_room(reason or series.reason))
+            except TooLargeError as error:
+                series.plain_from = batch.volume * _NEARLY
+                self._note_quietly(str(error))
             except CannotReplayError:
                 if len(self._usage.read) != known:
                     self.series = {}  # it has read a new feature, so batches now have another structure
@@ -257,6 +265,7 @@ def _is_ordinary() -> bool:
 def _check_arguments(model: torch.nn.Module, batch: Batch, device: torch.device) -> None:
     """Raises for a model or a batch that cannot even be rehearsed."""
     RECORDERS[device.type].check()
+    refuse_wrappers(batch.tensors)
     # The ranks record at different steps, so a rehearsal must not talk to the others.
     talkers = [x for x in model.modules() if isinstance(x, DistributedDataParallel | torch.nn.SyncBatchNorm)]
     causes = [
@@ -264,8 +273,6 @@ def _check_arguments(model: torch.nn.Module, batch: Batch, device: torch.device)
     ]
     if {x.device for x in batch.tensors}.union(x.device for x in batch.graphs) - {device}:
         causes.append(cause(f"is given an argument that is not on {device}", "Move it there", ""))
-    if wrapped := {type(x).__name__ for x in batch.tensors if hasattr(x, "__tensor_flatten__")}:
-        causes.append(cause(f"is given a tensor of class {min(wrapped)}", "Pass a plain tensor", ""))
     if any(x.layout is not torch.strided for x in batch.tensors):
         causes.append(cause("is given a sparse tensor", "Pass a graph", ""))
     raise_all(causes)

@@ -1,6 +1,7 @@
 """The calls of a model that have one signature: torch's modes, and the form of the arguments."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
@@ -34,6 +35,7 @@ class Series:
         self.reason = ""  # why a call was last watched
         self.variants: list[Variant] = []  # the one that was used last is first
         self.knows_inputs = False  # whether the features that the model reads, and its questions, have been found
+        self.plain_from = math.inf  # the volume from which batches are faster without a replay
         self.is_closed = False  # no more variants are tried
         self.watched: State | None = None  # the model's state as a watched call left it
         self.causes: list[CannotReplayError] = []  # against a replay, as that call found them
@@ -72,8 +74,10 @@ class Series:
                 return variant
         return None
 
-    def has_given_up(self) -> bool:
-        """Whether this call runs plainly, whatever its sizes."""
+    def has_given_up(self, batch: Batch) -> bool:
+        """Whether this call runs plainly, as far as that shows before the batch has answered any question."""
+        if batch.volume >= self.plain_from:
+            return True
         return not self.variants and (self.is_closed or any([state.holds() for state in self._refused]))
 
     def is_hopeless(self, batch: Batch) -> bool:
@@ -125,7 +129,7 @@ class Series:
         try:
             variant = Variant(call, batch, reads, samples, self._misfits, self._seeded, self.causes)
         except UnfitError as error:
-            if not any([compiled(error.condition)(sample.sizes) for sample in samples]):
+            if not error.condition or not any([compiled(error.condition)(sample.sizes) for sample in samples]):
                 raise
             log.info("%s runs plainly where %s", type(call.model).__name__, error)
             self._needed.append(error.condition)

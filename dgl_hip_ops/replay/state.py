@@ -215,7 +215,7 @@ class State:
 
     def _quick_check(self) -> Callable[[], bool]:
         """Makes a check, in C's loops, that all is as it is now. A name that is added shows in its dict's length."""
-        sized, entries, views, others = [], list[tuple[Any, Any]](), list[Any](), []
+        sized, empty, entries, views, others = [], [], list[tuple[Any, Any]](), list[Any](), []
         for space in self._namespaces.values():
             for name in [name for name in space.saved if not space.is_read(name)]:
                 del space.saved[name]  # or a snapshot would keep all of a script's globals alive
@@ -224,9 +224,11 @@ class State:
         for _, content, saved, container in self._contents:
             if container is None:
                 others.append((content.read, saved))
-            else:
+            elif saved:
                 sized.append(container)
-                views += ([container] if type(container) is list else [container, container.values()]) * bool(saved)
+                views += [container] if type(container) is list else [container, container.values()]
+            else:  # as most are, since each module has several for its hooks
+                empty.append(container)
         (owners, keys), tensors = zip(*entries, strict=True), list(self.tensors)
 
         def present() -> Iterator[Any]:
@@ -236,6 +238,7 @@ class State:
         addresses, flags = list(map(_address, tensors)), list(map(_requires_grad, tensors))
         return lambda: (
             (all(map(is_, present(), items)) or all(map(same, present(), items)))
+            and not any(empty)
             and list(map(len, sized)) == lengths
             and list(map(_address, tensors)) == addresses
             and list(map(_requires_grad, tensors)) == flags

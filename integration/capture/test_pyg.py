@@ -5,9 +5,10 @@ import random
 
 import pytest
 import torch
+import torch_scatter
 from torch import nn
+from torch_geometric import EdgeIndex, utils
 from torch_geometric import nn as pyg
-from torch_geometric import utils
 from torch_geometric.data import Batch, Data, HeteroData
 
 from integration.capture.helpers import Model, plain_step, train_both
@@ -83,6 +84,7 @@ STEPS = {
     "sizes": lambda m, d, h: h * d.num_graphs / d.num_nodes + pyg.global_mean_pool(h, d.batch, len(d)).mean(0),
     "offsets": lambda m, d, h: h + (h[d.ptr[:-1]] * d.y / d.ptr.diff()[:, None])[d.batch],
     "mask": lambda m, d, h: h + h[d.keep & (d.x[:, 0] > -1)].mean(0) * d.keep.sum().item() / 20,
+    "torch_scatter": lambda m, d, h: h + torch_scatter.scatter_mean(h, d.batch, 0)[d.batch],
 }
 
 
@@ -100,17 +102,13 @@ def in_double(data):
     return data.apply(lambda x: x.double() if x.is_floating_point() else x)
 
 
-@pytest.mark.parametrize("name", STEPS)
-def test_it_replays(device, name):
-    batches = molecules(device, (5, 4, 5, 5, 3), lambda: in_double(molecule()))
-    assert train_both(chain(STEPS[name]), batches, device, tolerance=1e-8).replays == 2
-
-
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_models(device, seed):
+    """The models share out the steps, so that each is in one."""
     torch.manual_seed(seed)
-    model = chain(*random.Random(seed).sample(list(STEPS.values()), 3))
-    assert train_both(model, molecules(device, make=lambda: in_double(molecule())), device, tolerance=1e-7).replays == 4
+    model = chain(*random.Random(0).sample(list(STEPS.values()), len(STEPS))[seed::4])
+    batches = molecules(device, (5, 4, 5, 5, 2, 5), lambda: in_double(molecule()))
+    assert train_both(model, batches, device, tolerance=1e-7).replays == 3
 
 
 def test_bare_arguments_whose_last_graph_may_be_empty(device):
@@ -176,6 +174,21 @@ def test_what_the_model_leaves_on_its_graph(device):
         return pyg.global_add_pool(d.energy, d.batch)
 
     assert train_both(Model(forward, conv=pyg.GraphConv(4, 4)), molecules(device), device, with_a_copy).replays == 4
+
+
+def test_a_graph_that_the_model_moves_or_copies(device):
+    def without_a_name():
+        return Data(**{key: x for key, x in molecule() if key != "name"})
+
+    model = Model(lambda m, d: m.linear(copy.copy(d).to(m.linear.weight.device).x), linear=nn.Linear(4, 4))
+    assert train_both(model, molecules(device, [5] * 5, without_a_name), device).replays == 2
+
+
+@pytest.mark.gpu
+def test_an_edge_index_class_runs_plainly(device, lenient):
+    batches = [(d.x, EdgeIndex(d.edge_index)) for (d,) in molecules(device)]
+    with pytest.warns(RuntimeWarning, match="class EdgeIndex"):
+        assert not train_both(pyg.SAGEConv(4, 4), batches, device).replays
 
 
 def test_a_branch_on_an_argument_leads_to_an_attribute_that_was_not_read(device):

@@ -73,6 +73,16 @@ def is_plain_tensor(x: Any) -> bool:
     return type(x) is Tensor or getattr(type(x), "__torch_function__", None) is torch.nn.Parameter.__torch_function__
 
 
+def must_do_without_a_wait() -> bool:
+    """Whether a replay is being prepared, for a caller whose fastest way has to wait for the GPU.
+
+    If the real batch would take that way, this ends the rehearsal, and `capture` runs batches of that size plainly.
+    """
+    if mode := count_dispatch_modes() and _rehearsing_mode():
+        mode.prefer_plain_calls()
+    return bool(mode)
+
+
 def is_jit_traced() -> bool:
     """Whether torch.jit.trace is recording. A trace is replayed in any mode, so it must allow for all of them."""
     return not is_dynamo_compiling() and is_jit_tracing()
