@@ -164,6 +164,7 @@ class Tuning:
 
 # On the host, whatever the GPU. The first was measured, and the others are reasoned.
 SEND_BY_VALUE_UP_TO_BYTES = 1 << 19  # a pipe took half as long as shared memory, and at 4 MiB twice as long
+JOIN_ON_ONE_THREAD_UP_TO = 1 << 18  # edges of a batch; one thread copies these in the time that starting a team takes
 SHIFT_TOGETHER_UP_TO = 1 << 11  # ids of a graph; on more, adding to each graph's costs less than repeating its shift
 DISK_THREADS = 16  # each has one read in flight, and mostly waits, so they need not match the cores
 DISK_WINDOW_BYTES = 1 << 23  # mapping and unmapping it cost as much as a few of its page faults

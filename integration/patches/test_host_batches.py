@@ -112,6 +112,17 @@ def test_a_feature_that_was_shrunk_in_place_is_refused():
         dgl.batch([g, g])
 
 
+def test_the_number_of_threads_is_left_as_it_was():
+    before = dgl.utils.get_num_threads()
+    dgl.utils.set_num_threads(3)
+    dgl.batch([random_graph()])
+    with pytest.raises(dgl.DGLError, match="same index dtype"):
+        dgl.batch([random_graph(), random_graph(idtype=torch.int32)])
+    after = dgl.utils.get_num_threads()
+    dgl.utils.set_num_threads(before)
+    assert after == 3
+
+
 def test_gradients_reach_each_graphs_features():
     graphs = [random_graph(2, 1), random_graph(3, 1)]
     leaves = [g.ndata["x"].requires_grad_() for g in graphs]

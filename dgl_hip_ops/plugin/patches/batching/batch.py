@@ -1,7 +1,7 @@
 """Joining graphs into a batch.
 
 Nothing is remembered of a graph, so every change to one is seen, and a worker's first epoch is as quick as any.
-The cost is in visiting each graph's many Python objects, which loops without calls do.
+Most of the time goes to visiting each graph's Python objects, so the loops over graphs call no function.
 """
 
 import itertools
@@ -26,6 +26,7 @@ from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.plugin.bridge.router import handles
 from dgl_hip_ops.primitives.segment_reduce import known_totals
 from dgl_hip_ops.runtime.streams import to_device
+from dgl_hip_ops.runtime.tuning import JOIN_ON_ONE_THREAD_UP_TO
 from dgl_hip_ops.runtime.workers import send_small_tensors_by_value
 
 
@@ -37,13 +38,23 @@ def _are_alike(graphs: Sequence[Any]) -> bool:
     return all([type(g._graph) is index and g._ntypes == nodes and g._canonical_etypes == edges for g in graphs])
 
 
-def _union(graphs: Sequence[Any]) -> Any:
+def _host_union(indexes: list[Any], num_edges: int) -> Any:
+    """libdgl's union. It starts two teams of threads, which for a small batch takes longer than the work."""
+    threads = utils.get_num_threads()
+    utils.set_num_threads(1 if num_edges <= JOIN_ON_ONE_THREAD_UP_TO else threads)
+    try:  # given a list of libdgl's own, neither the router nor DGL's Python looks at each item
+        return heterograph_index.disjoint_union(indexes[0].metagraph, _api_internal._List(*indexes))
+    finally:
+        utils.set_num_threads(threads)
+
+
+def _union(graphs: Sequence[Any], num_edges: int) -> Any:
     """The graphs' structures side by side, as a DGLGraph without features."""
     first, indexes = graphs[0], [g._graph for g in graphs]
     if type(first._graph) is DeviceIndex:
         index = DeviceIndex(batching.disjoint_union([index.graph for index in indexes]))
-    else:  # given a list of libdgl's own, neither the router nor DGL's Python looks at each item
-        index = heterograph_index.disjoint_union(first._graph.metagraph, _api_internal._List(*indexes))
+    else:
+        index = _host_union(indexes, num_edges)
     return dgl.DGLGraph(index, list(first._ntypes), list(first._etypes))
 
 
@@ -123,12 +134,12 @@ def batch(stock: Any, graphs: Any, ndata: Any, edata: Any) -> Any:
     has_keys = all(keys is None or is_all(keys) or isinstance(keys, list) for keys in (ndata, edata))
     if not (len(graphs) and has_keys and _are_alike(graphs)):
         return stock(graphs, ndata, edata)
-    made = _union(graphs)
-    nodes = _frames_by_type(made._ntypes, [g._node_frames for g in graphs])
-    edges = _frames_by_type(made._canonical_etypes, [g._edge_frames for g in graphs])
+    nodes = _frames_by_type(graphs[0]._ntypes, [g._node_frames for g in graphs])
+    edges = _frames_by_type(graphs[0]._canonical_etypes, [g._edge_frames for g in graphs])
     node_rows, edge_rows = _rows(nodes), _rows(edges)
-    totals = [frame._num_rows for frame in made._node_frames + made._edge_frames]
-    if [*map(sum, node_rows.values()), *map(sum, edge_rows.values())] != totals:
+    node_totals, edge_totals = [*map(sum, node_rows.values())], [*map(sum, edge_rows.values())]
+    made = _union(graphs, sum(edge_totals))
+    if node_totals + edge_totals != [frame._num_rows for frame in made._node_frames + made._edge_frames]:
         return stock(graphs, ndata, edata)
     made._batch_num_nodes = _sizes(made, graphs, "batch_num_nodes", node_rows)
     made._batch_num_edges = _sizes(made, graphs, "batch_num_edges", edge_rows)
