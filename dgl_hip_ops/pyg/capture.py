@@ -19,7 +19,7 @@ from dgl_hip_ops.replay.libraries import Count
 
 Feature = tuple[int, str]  # a store, and a name in it
 
-_COUNTS = {"num_nodes", "_num_nodes", "_num_graphs", "batch_size"}
+_COUNTS = {"num_nodes", "_num_graphs", "batch_size"}
 _FRAME = {"_mapping", "_parent", "_key", "_cached_attr"}  # what a store has besides its attributes
 _DATA_FRAME = {"_store", "_global_store", "_node_store_dict", "_edge_store_dict", "_tensor_attr_cls", "_edge_attr_cls"}
 _COUNTING = (

@@ -122,12 +122,13 @@ def showing_sizes(padding: Padding) -> Iterator[None]:
 
         return show
 
-    methods = [method for library in libraries() for method in library.size_methods()]
+    methods = [(builtins, "len"), *[method for library in libraries() for method in library.size_methods()]]
+    modules = [module for library in libraries() for module in library.counting_modules() if "int" not in vars(module)]
     with contextlib.ExitStack() as undo:
-        for module in [x for library in libraries() for x in library.counting_modules() if "int" not in vars(x)]:
+        for module in modules if padding.axes else ():
             undo.callback(delattr, module, "int")
             vars(module)["int"] = _int_or_size
-        for owner, name in [(builtins, "len"), *methods] if padding.axes else ():
+        for owner, name in methods if padding.axes else ():
             undo.callback(setattr, owner, name, plain := vars(owner)[name])
             setattr(owner, name, property(showing(plain.__get__)) if type(plain) is property else showing(plain))
         yield

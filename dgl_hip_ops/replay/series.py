@@ -45,6 +45,7 @@ class Series:
         self._seeded: list[bool] | None = None
         self._refused: list[State] = []
         self._needed: list[str] = []  # conditions, without which a recording has failed
+        self._were_constant = ""  # a condition that all recorded batches met, and the one that has just failed does not
 
     def note(self, watch: Watch, state: State) -> None:
         """Stores what a watched call found. One call that changes something is forgiven, as a first call often does."""
@@ -54,7 +55,14 @@ class Series:
             raise_all(self.causes)
 
     def refuse(self) -> None:
-        """Stops trying to record, until the model's state changes. Other variants go on serving."""
+        """Stops trying to record, until the model's state changes. Other variants go on serving.
+
+        If a recording served until a constant size changed, as in an epoch's last batch, it refuses only that.
+        """
+        if self._were_constant:
+            self._needed.append(self._were_constant)
+            self._were_constant = ""
+            return
         self.is_closed = self.watched is None or bool(self.causes)
         self._refused += [self.watched] if self.watched is not None and not self.is_closed else []
         self.watched = None
@@ -134,6 +142,11 @@ class Series:
             log.info("%s runs plainly where %s", type(call.model).__name__, error)
             self._needed.append(error.condition)
             return None
+        except CannotReplayError:
+            histories = enumerate(zip(*[sample.sizes for sample in samples], strict=True)) if self._misfits else ()
+            changed = [f"s[{at}] == {old[0]}" for at, (*old, new) in histories if set(old) == {old[0]} != {new}]
+            self._were_constant = " and ".join(changed)
+            raise
         self._samples, self.watched = samples, None
         self.variants.insert(0, variant)
         return variant.recording_for(batch, make_room)

@@ -202,6 +202,12 @@ def test_a_branch_on_an_argument_leads_to_an_attribute_that_was_not_read(device)
     assert train_both(model, batches, device).replays >= 5
 
 
+def test_a_short_batch_that_cannot_replay_leaves_the_others_to_replay(device, lenient):
+    model = Model(lambda m, d: m.linear(d.x) / int(d.batch.max()), linear=nn.Linear(4, 4))
+    with pytest.warns(RuntimeWarning, match="uses a size that varies"):
+        assert train_both(model, molecules(device, (5, 5, 5, 5, 2, 5, 2, 5)), device).replays == 3
+
+
 def with_a_count(m, d):
     d.num_nodes = 3
     return m.linear(d.x)
