@@ -52,7 +52,8 @@ def affords(value: Value, size: float = 0) -> bool:
     """Whether a new value may stay an expression that holds `size` bytes more. If so, it copies what it was lent."""
     if scope.mode() is scope.Mode.LAYER:  # which copies nothing
         return True
-    if _is_stored_anyway(value, lent := [rows for rows in value.tables if rows.is_lent]):
+    lent = [] if scope.this_thread.is_trusted else [rows for rows in value.tables if rows.is_lent]
+    if _is_stored_anyway(value, lent):
         return False
     size += sum([rows.tensor.nbytes for rows in lent])
     if value.op == "dense" and value.detail.hoist:

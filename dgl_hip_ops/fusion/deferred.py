@@ -38,6 +38,7 @@ _NEEDS_NO_DATA = {
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.element_size, Tensor.get_device),
     *(Tensor.is_floating_point, Tensor.is_complex, torch.is_floating_point, torch.numel),
 }
+_MAKES_ALIKE = {Tensor.new_zeros, Tensor.new_ones, Tensor.new_full, Tensor.new_empty}
 _WATCHES_GRADIENT = {Tensor.retain_grad, Tensor.register_hook, inspect.getattr_static(Tensor, "grad").__get__}
 
 
@@ -57,6 +58,8 @@ class Deferred(Tensor):
         if func in _NEEDS_NO_DATA and args and args[0]._value.base.kept is None:
             with without_subclass_functions():
                 return func(*args, **kwargs)
+        if func in _MAKES_ALIKE and type(x := args[0]) is Deferred:
+            return func(torch.empty(0, dtype=x.dtype, device=x.device), *args[1:], **kwargs)
         extend = _in_place if kwargs.get("inplace") else _by_rule
         if func in RULES and len(types) == 1 and (result := extend(func, args, kwargs)) is not None:
             return result
@@ -191,7 +194,10 @@ def _by_rule(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor
         return defer(result)
     # One kernel takes less time and memory than computing the operands first.
     is_fusible = result.op == "pointwise" and not any([x.must_be_computed or x.op == "dense" for x in values])
-    return tensor_of(result) if is_fusible and not kwargs.get("inplace") else None
+    if not is_fusible or kwargs.get("inplace"):
+        return None
+    log.forced(func, result.full_shape)
+    return tensor_of(result)
 
 
 def _in_place(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:

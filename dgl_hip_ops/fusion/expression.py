@@ -89,6 +89,8 @@ def _as_built_in(nodes: tuple[Node, ...]) -> tuple[str, list[Node]]:
 def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
     nodes, tables, _, relation, _ = expression
     op, operands = _as_built_in(nodes)
+    if message.reduce in ("amax", "amin"):
+        return None
     if op in ("mul", "dot") and message.reduce in ("max", "min"):
         return None  # SpMM gives the edges that lose no gradient at all, where torch gives 0 times the other factor
     tensors, targets = [], []
@@ -150,5 +152,5 @@ def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
         result = _times(result, rest[0].reciprocal(), graph)
     if reduce == "mean":
         result = divide_by_degrees(result, csr_by(graph, DST).indptr)
-    result = (-result if reduce == "min" else result).to(root.dtype)
+    result = (0 - result if reduce in ("min", "amin") else result).to(root.dtype)
     return view_without_base(result, (len(result), *root.shape))  # a view could not be detached in place

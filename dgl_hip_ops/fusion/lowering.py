@@ -11,6 +11,7 @@ from dgl_hip_ops.fusion.value import Shape
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE
 from dgl_hip_ops.primitives.fused_messages import terms
 from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training
+from dgl_hip_ops.primitives.fused_messages.primitives import PRIMITIVES
 from dgl_hip_ops.primitives.fused_messages.source import fits
 from dgl_hip_ops.primitives.fused_messages.terms import Table, Term, at_depth, where
 
@@ -121,6 +122,12 @@ def _pass(nodes: tuple[Node, ...], heads: int, reduce: str | None) -> Pass:
         return Pass(DST, heads, (Output(value, DST, acc_dtype), Output(score, DST, acc_dtype)), acc_dtype, "softmax")
     if reduce in ("max", "min"):
         return Pass(DST, heads, (Output(root if reduce == "max" else -root, DST, dtype),), acc_dtype, "max")
+    if reduce in ("amax", "amin"):
+        # The backward pass finds the ties by their values, which it must therefore compute to the same bit.
+        if not all([x.op in PRIMITIVES and PRIMITIVES[x.op].is_exact for x in terms.in_order([root]) if x.args]):
+            raise _UnfitError
+        root = root if dtype is acc_dtype else _rounded(root, dtype)
+        return Pass(DST, heads, (Output(root if reduce == "amax" else -root, DST, dtype),), acc_dtype, "amax")
     output = Output(root, DST if reduce else EDGE, acc_dtype if reduce == "mean" else dtype)
     return Pass(DST, heads, (output,), acc_dtype)
 

@@ -82,7 +82,7 @@ def _watched(messages: Callable[[], Result]) -> Result | Value:
     """Calls the function with deferring on and its calls watched, except under a C profiler: none can be put back."""
     outer = sys.getprofile()
     with scope.Scope(scope.Mode.ONE_CALL):
-        if may_watch := outer is None or callable(outer):
+        if may_watch := not scope.this_thread.is_trusted and (outer is None or callable(outer)):
             sys.setprofile(_watch(outer))
         try:
             result = messages()

@@ -78,6 +78,18 @@ def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tenso
     return binary_reduce(lhs, rhs, relation.formats(targets_written(lhs, rhs, message)), message)
 
 
+def shared_extreme(relation: Adjacency, values: Tensor, reduce: str) -> Tensor:
+    """The "amax" or "amin" of (nnz, *F) values at each destination, as torch's scatter_reduce into zeros gives it.
+
+    NaN spreads, no edges give 0, and the edges that tie share the gradient.
+    """
+    message = Message("copy", EDGE, reduce=reduce)
+    if (value := _value_on(relation, values)) is None or (result := compute.reduced(value, message)) is None:
+        result = compute.reduced(borrowed(real(values, reduce), EDGE, relation), message)
+    assert result is not None, "a table alone fits in a kernel"
+    return result
+
+
 def softmax_by_destination(relation: Adjacency, logits: Tensor) -> Tensor:
     """The softmax of (nnz, *F) logits over each destination's edges. It is deferred if they are."""
     if is_compiled() or type(logits) is not Deferred:

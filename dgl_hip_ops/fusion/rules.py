@@ -64,6 +64,12 @@ def _autocast_dtype(x: Value) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
+def _widened_by_autocast(x: Value) -> torch.dtype:
+    """The type of a sum or a norm of x. Only a GPU's autocast widens those."""
+    widens = _autocast_dtype(x) and x.relation.device.type != "cpu"
+    return torch.promote_types(x.dtype, torch.float32) if widens else x.dtype
+
+
 @functools.lru_cache(maxsize=1024)
 def _result_dtype(call: Call, probes: tuple[Any, ...], device: torch.device, autocast: object) -> torch.dtype | None:
     """The type of a call's result, found on empty tensors; None if no kernel can do it. `autocast` is a cache key."""
@@ -131,8 +137,7 @@ def _last_axes(x: Value, dim: int | Sequence[int]) -> int:
 
 @_rule(torch.sum, Tensor.sum)
 def _sum(x: Value, dim: int | Sequence[int], keepdim: bool = False) -> Value | None:
-    dtype = torch.promote_types(x.dtype, torch.float32) if _autocast_dtype(x) else x.dtype
-    return summed(x, axes, keepdim, dtype) if (axes := _last_axes(x, dim)) else None
+    return summed(x, axes, keepdim, _widened_by_autocast(x)) if (axes := _last_axes(x, dim)) else None
 
 
 @_rule(torch.mean, Tensor.mean)
@@ -234,7 +239,7 @@ def _layer_norm(
 ) -> Value | None:
     if not isinstance(x, Value) or x.shape[-1:] != tuple(shape) or not _is_worth_waiting_for(x):
         return None
-    dtype, given = torch.promote_types(x.dtype, torch.float32) if _autocast_dtype(x) else x.dtype, [weight, bias]
+    dtype, given = _widened_by_autocast(x), [weight, bias]
     if not all(
         [isinstance(y, Tensor) and (y.shape, y.dtype, y.device) == (shape, dtype, x.relation.device) for y in given]
     ):

@@ -4,6 +4,7 @@ import contextlib
 import enum
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from dgl_hip_ops.errors import is_set
 from dgl_hip_ops.fusion import log
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.primitives.common.library import is_compiled
+from dgl_hip_ops.primitives.common.sparse import EDGE
 from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.torch_compat import (
     CAN_FUSE,
@@ -52,7 +54,20 @@ def region() -> Region:
     return Region(saved_tensor_hooks(True), is_in_function, backward_pass_id())
 
 
+class Extent(NamedTuple):
+    """What decides whether a relation is fused, for one that has not been made yet."""
+
+    sizes: tuple[int, int, int]  # by target
+    device: torch.device
+
+    @property
+    def num_edges(self) -> int:
+        return self.sizes[EDGE]
+
+
 class _ThisThread(threading.local):
+    is_trusted = False  # see `trusting`
+
     def __init__(self) -> None:
         self.scopes: list[tuple[Mode, Region]] = []
         self.made: list[weakref.ref[Tensor]] = []  # the tensors that were deferred in ONE_CALL or LAYER
@@ -82,13 +97,13 @@ def is_default() -> bool:
     return is_dynamo_compiling() or not (this_thread.scopes or _FUSES_EVERYWHERE)
 
 
-def _is_large(relation: Adjacency) -> bool:
+def _is_large(relation: Adjacency | Extent) -> bool:
     """Whether the edges repay the time that fusing takes, and the copies of node tables are no larger than gathers."""
     num_src, num_dst, nnz = relation.sizes
     return nnz >= tuning_of(relation.device).fuse_from_edges and nnz >= num_src and nnz >= num_dst
 
 
-def is_worthwhile(relation: Adjacency) -> bool:
+def is_worthwhile(relation: Adjacency | Extent) -> bool:
     """Whether fusing pays on this relation: it must be large, and on a device that has kernels."""
     if not _is_large(relation):
         log.debug("nothing is fused on as few as %d edges", relation.num_edges)
@@ -124,6 +139,19 @@ class Scope(contextlib.ContextDecorator):
     def __exit__(self, *_: object) -> None:
         if not is_dynamo_compiling():
             this_thread.scopes.pop()
+
+
+@contextlib.contextmanager
+def trusting(is_trusted: bool) -> Iterator[None]:
+    """A context for code that is known to change no tensor, and to use each only through torch's functions.
+
+    Its calls are not watched, and its expressions read tensors of edges where they lie. None may outlive the context.
+    """
+    outer, this_thread.is_trusted = this_thread.is_trusted, is_trusted
+    try:
+        yield
+    finally:
+        this_thread.is_trusted = outer
 
 
 # torch.compile may trace through these. But when it runs their caller plainly, it must run them plainly too.

@@ -19,7 +19,7 @@ from dgl_hip_ops.primitives.common.library import build_to_keep, must_do_without
 from dgl_hip_ops.primitives.validate import id_stats
 from dgl_hip_ops.runtime.streams import Shared
 
-_MAX_RELATIONS = 4  # of one list of edges, which may be used with several node counts and in both directions
+_MAX_RELATIONS = 4  # of one list of edges, which may be used with several node counts
 
 
 def _id_dtype(*counts: int) -> torch.dtype:
@@ -33,18 +33,19 @@ class _Edges:
         self.stats = id_stats(list(ids), True)
         dtype = _id_dtype(ids.shape[1], *[abs(found.extreme) + 1 for found in self.stats])
         self.ids = Shared(ids.to(dtype, memory_format=torch.contiguous_format, copy=True), ids.device)
-        self.relations: dict[tuple[int, int], Adjacency] = {}
+        self.relations: dict[tuple[int, int], tuple[Adjacency, Adjacency]] = {}
 
-    def relation(self, shape: tuple[int, int]) -> Adjacency | None:
-        """The relation from row 0 to row 1, among that many nodes. None if an id is out of range."""
+    def relation(self, shape: tuple[int, int], is_reversed: bool) -> Adjacency | None:
+        """What `relation_of` gives. Both directions share their formats."""
         if not all([0 <= found.extreme < count for found, count in zip(self.stats, shape, strict=True)]):
             return None
-        if (relation := self.relations.get(shape)) is None:
+        if (both := self.relations.get(shape)) is None:
             if len(self.relations) >= _MAX_RELATIONS:
                 self.relations.clear()
             src, dst = self.ids.get().to(torch.promote_types(self.ids.get().dtype, _id_dtype(*shape)))
-            relation = self.relations[shape] = checked_coo(src, dst, shape, stats=self.stats, is_private=True)
-        return relation
+            relation = checked_coo(src, dst, shape, stats=self.stats, is_private=True)
+            both = self.relations[shape] = relation, relation.reverse()
+        return both[is_reversed]
 
 
 class _Slot:
@@ -75,8 +76,8 @@ def _recorded(ids: Tensor, shape: tuple[int, int]) -> Adjacency:
     return Adjacency.from_coo(src, dst, *shape)
 
 
-def relation_of(edge_index: Tensor, shape: tuple[int, int]) -> Adjacency | None:
-    """The relation from row 0 of (2, nnz) ids to row 1, with those numbers of nodes. None if an id is out of range.
+def relation_of(edge_index: Tensor, shape: tuple[int, int], is_reversed: bool = False) -> Adjacency | None:
+    """The relation from row 0 of (2, nnz) ids to row 1, or its reverse. None if an id is out of its row's `shape`.
 
     It waits once, or twice if the ids have changed. While a GPU graph is recorded it neither waits nor remembers.
     """
@@ -84,9 +85,10 @@ def relation_of(edge_index: Tensor, shape: tuple[int, int]) -> Adjacency | None:
     if must_do_without_a_wait():  # to sort in each replay would cost more than replays gain
         return None
     if is_recording(ids.device):
-        return _recorded(ids, shape)
+        relation = _recorded(ids, shape)
+        return relation.reverse() if is_reversed else relation
     slot = _slot_of(edge_index)
     if (edges := slot.edges) is None or not torch.equal(ids, edges.ids.get()):
         edges = slot.edges = None  # frees the old formats first
         edges = slot.edges = build_to_keep(_Edges, ids)
-    return build_to_keep(edges.relation, shape)
+    return build_to_keep(edges.relation, shape, is_reversed)

@@ -123,14 +123,15 @@ def test_no_edge_tensor_is_saved_and_nothing_is_left_for_the_collector(device, m
     assert sizes and (E,) not in sizes
 
 
-def test_blocks_subclasses_and_one_relation_of_several(device, log):
+def test_blocks_subclasses_and_one_relation_of_several(device, log, monkeypatch):
     class Subclass(nn.GATConv):
         pass
 
+    monkeypatch.setattr("dgl_hip_ops.fusion.summing_first.is_cheaper", lambda *_: False)
     g = typed_graph().edge_type_subgraph(["like", "sold", "buys"])
     seeds = {"item": torch.arange(5), "user": torch.arange(7)}
     block = dgl.to_block(g.in_subgraph(seeds), seeds)
-    layer = nn.HeteroGraphConv({name: Subclass(4, 1, 2, allow_zero_in_degree=True) for name in g.etypes})
+    layer = nn.HeteroGraphConv({name: Subclass(4, 3, 2, allow_zero_in_degree=True) for name in g.etypes})
     expected, block = layer(block, block.srcdata["x"]), block.to(device)
     assert_same(layer.to(device)(block, block.srcdata["x"]), expected, device)
     assert log().count("fused add, leaky_relu, softmax, mul and the sum") == 3

@@ -36,6 +36,30 @@ template <class V, int DEPTH> struct Maximum {
   }
 };
 
+// The maximum as torch.scatter_reduce takes it into zeros: NaN spreads, and no edges give 0. It is stored
+// twice, since the backward pass keeps a copy, and then how many ties share its gradient. torch counts
+// the 0 that was there before as one of them.
+template <class V, int DEPTH> struct SharedMaximum {
+  Share<DEPTH> best, ties = {};
+
+  DEVICE SharedMaximum() { EACH(best.COUNT) best.at[k] = -infinity(); }
+  DEVICE void take(u32, const Share<DEPTH>& value) { add(value, Share<1>{{1}}); }
+  DEVICE void merge(const SharedMaximum& other) { add(other.best, other.ties); }
+
+  template <class Count> DEVICE void add(const Share<DEPTH>& value, const Count& count) {
+    EACH(best.COUNT) ties.at[k] = value[k] > best[k] ? count[k] : value[k] == best[k] ? ties[k] + count[k] : ties[k];
+    EACH(best.COUNT) best.at[k] = value[k] > best[k] || value[k] != value[k] ? value[k] : best[k];
+  }
+
+  DEVICE void finish(void* const* results, const Finished& at) const {
+    LET(value, DEPTH, at.degree == 0 ? 0 : best[k])
+    LET(count, DEPTH, value[k] != value[k] ? 0 : ties[k] + (value[k] == 0))
+    store<V, DEPTH>(results[0], at.row, at.head, value.at);
+    store<V, DEPTH>(results[1], at.row, at.head, value.at);
+    store<acc_t, DEPTH>(results[2], at.row, at.head, count.at);
+  }
+};
+
 // An online softmax: the sums of value * weight and of weight, where weight = exp(score - top), and
 // `top`, the highest score. The sums are scaled down whenever it rises.
 template <int DEPTH, int SCORE_DEPTH> struct Attention {

@@ -107,6 +107,18 @@ def test_extreme_scores_give_what_torch_does(device):
     assert_close((total / weight).flatten(), scores.softmax(1) @ values)
 
 
+@pytest.mark.parametrize("special", [0, math.inf, -math.inf, math.nan])
+def test_a_shared_maximum_is_torchs_also_in_a_hub(kernel_device, special):
+    (_, dst, *_), (e,) = (edges := random_edges(1500, 9, 300, "hub")), reading(torch.float32, (EDGE, 1, 3))
+    values = torch.randint(-3, 2, (1500, 1, 3)).float()
+    values[::7, :, 1] = special
+    found = with_gradients(pass_of(1, "amax", e), edges, [values], kernel_device)
+    index = dst.long()[:, None, None].expand_as(values.requires_grad_())
+    out = torch.zeros(300, 1, 3).scatter_reduce(0, index, values, "amax", include_self=False)
+    expected = out, *torch.autograd.grad(out, values, torch.arange(900.0).remainder(5).sub(2).view_as(out))
+    torch.testing.assert_close([x.cpu() for x in found], expected, equal_nan=True)
+
+
 @pytest.mark.parametrize("sweeps", [{}, {"sweep_from_bytes": 0, "sweep_bytes": 2}], ids=["at once", "in sweeps"])
 def test_hubs_are_merged_in_two_levels_and_repeat_exactly(kernel_device, sweeps, monkeypatch):
     tune(monkeypatch, kernel_device, merge_run_bits=1, second_merge_from_chunks=2, **sweeps)

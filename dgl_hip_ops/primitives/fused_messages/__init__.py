@@ -48,6 +48,8 @@ class FusedMessages(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         (work, graph, numbers), saved, is_wanted = ctx.arguments, ctx.saved_tensors, ctx.needs_input_grad[3:]
         gradients = gradients[: len(work.outputs)]
+        if work.reduce == "amax" and gradients[0] is not None:
+            gradients = ((gradients[0] / saved[len(is_wanted) + 1]).to(gradients[0].dtype),)
         tables = (*saved[: len(is_wanted)], *gradients, *saved[len(is_wanted) :])
         found: list[Tensor | None] = [None] * len(is_wanted)
         for backward, owners in backward_passes(work, is_wanted, tuple([x is not None for x in gradients])):
@@ -75,17 +77,18 @@ def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tabl
 
 
 def examples() -> Iterator[tuple[Any, ...]]:
-    """Yields passes for attention with dropout, a maximum, and a value for each edge. `doctor` runs them."""
+    """Yields passes for attention with dropout, both maxima, and a value for each edge. `doctor` runs them."""
     edges = 1500  # enough for a hub that is split
     for reduce, target, dtype, depth, id_dtype in (
         ("softmax", DST, torch.float32, 12, torch.int64),
         ("max", DST, torch.float16, 8, torch.int32),
+        ("amax", DST, torch.float32, 5, torch.int32),
         ("sum", EDGE, torch.float64, 3, torch.int64),
     ):
         u, v, shared = (read(Table(slot, at, 2, dtype), depth) for slot, at in enumerate((SRC, DST, SHARED)))
         weight, noise = read(Table(3, EDGE, 1, dtype), 1), read(Table(4, EDGE, 2, torch.int64), 1)
         terms = [where(noise < number(0), 0, u * weight + v * shared)]
-        if reduce != "max":
+        if reduce in ("softmax", "sum"):
             terms.append(at_depth(apply("sigmoid", u - v) * shared, 1))
         acc_dtype = torch.promote_types(dtype, torch.float32)
         work = Pass(DST, 2, tuple(Output(term, target, dtype) for term in terms), acc_dtype, reduce)

@@ -21,6 +21,7 @@ class Primitive(NamedTuple):
     # From the result's gradient g, the result y and the arguments: each argument's gradient, or None.
     gradients: Callable[..., tuple[Term | None, ...]]
     steps: int = 1  # a measure of its code
+    is_exact: bool = True  # every kernel gives the same bits for it, however that is compiled
 
 
 def _rounding(dtype: torch.dtype, in_kernel: str) -> Primitive:
@@ -50,7 +51,7 @@ def _tanh_gelu_slope(x: Term) -> Term:
 
 _SCALE, _CUBIC = math.sqrt(2 / math.pi), 0.044715  # of GELU's approximation
 _AT_LEAST, _AT_MOST = "{0} != {0} || {0} >= {1} ? {0} : {1}", "{0} != {0} || {0} <= {1} ? {0} : {1}"  # NaN spreads
-_call = functools.partial(Primitive, steps=6)
+_call = functools.partial(Primitive, steps=6, is_exact=False)
 
 PRIMITIVES = {
     "repeat": Primitive(lambda x: x, "{}", lambda g, y, x: (g,)),

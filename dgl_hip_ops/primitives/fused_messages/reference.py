@@ -54,6 +54,12 @@ def _attend(values: Tensor, scores: Tensor, indptr: Tensor, rows: Tensor) -> lis
     return [reduce_rows(weighted.flatten(1), indptr, "sum", 0), total, top]
 
 
+def _shared_maximum(values: Tensor, indptr: Tensor, rows: Tensor) -> list[Tensor]:
+    zeros = values.new_zeros(len(indptr) - 1, values.shape[1])
+    best = zeros.scatter_reduce(0, rows.long()[:, None].expand_as(values), values, "amax", include_self=False)
+    return [best, best, reduce_rows((values == best[rows]).to(values.dtype), indptr, "sum", 0) + (best == 0)]
+
+
 def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
     """Runs a pass in torch. `fused_messages` describes the arguments and results."""
     indptr, indices, edge_ids, nnz, _ = csr_by(graph, work.side)
@@ -62,6 +68,8 @@ def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Seque
     outputs = _outputs(work, {work.side: rows, 1 - work.side: indices, EDGE: edges}, numbers, tables)
     if work.reduce == "softmax":
         results = _attend(outputs[0], outputs[1], indptr, rows)
+    elif work.reduce == "amax":
+        results = _shared_maximum(outputs[0], indptr, rows)
     elif work.reduce == "max":
         best, entry = first_maximum(outputs[0], indptr, rows)
         results = [best, torch.nn.functional.pad(edges, (0, 1), value=-1)[entry]]

@@ -20,6 +20,7 @@ MAX_REGISTERS = 144
 _NARROWEST_WAVE = 32
 # In units of `_length`. AMD's compiler leaves a longer loop rolled, with the edges in flight in scratch memory.
 _MAX_UNROLLED = 768
+_REDUCERS = {"sum": "Total", "max": "Maximum", "amax": "SharedMaximum"}  # of share_reducers.cuh
 
 
 class HeadShares(NamedTuple):
@@ -48,7 +49,8 @@ def _widest_layout(work: Pass, wave: int) -> HeadShares:
 
 def state_registers(work: Pass, layout: HeadShares) -> int:
     """The size of a lane's State, in 32-bit words."""
-    return sum(layout.registers(result.term) for result in work.results if result.target != EDGE)
+    reduced = [result for result in work.results if result.target != EDGE]
+    return sum(layout.registers(result.term) for result in reduced[work.reduce == "amax" :])  # which stores one twice
 
 
 def _fetched_registers(work: Pass, layout: HeadShares) -> int:
@@ -132,10 +134,8 @@ def _outputs(work: Pass, names: dict[Term, str]) -> tuple[list[str], list[str]]:
     for slot, (term, target, dtype) in enumerate(work.results):
         if target == EDGE:
             writes.append(f"store<{C_TYPES[dtype]}, {term.depth}>(args.results[{slot}], edge, head, {names[term]}.at);")
-        elif work.reduce == "sum" or (work.reduce == "max" and not slot):
-            reducers.append(
-                f"X({slot}, {'Maximum' if work.reduce == 'max' else 'Total'}<{C_TYPES[dtype]}, {term.depth}>)"
-            )
+        elif work.reduce in _REDUCERS and slot < len(work.outputs):
+            reducers.append(f"X({slot}, {_REDUCERS[work.reduce]}<{C_TYPES[dtype]}, {term.depth}>)")
             writes.append(f"state.reducer{slot}.take(entry, {names[term]});")
     if work.reduce == "softmax":
         value, score = (output.term for output in work.outputs)

@@ -6,13 +6,20 @@ import pytest
 import torch_geometric
 import torch_geometric.testing
 
+from dgl_hip_ops.fusion import scope
 from integration.upstream import expected_failures
 
 DOWNLOADS = pytest.mark.skip(reason="downloads a data set or a model")
 DOWNLOADING_MARKS = ("dataset", "rag")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fuse", action="store_true", help="fuses on a graph of any size, also on the CPU")
+
+
 def pytest_configure(config):
+    if config.getoption("--fuse"):
+        scope.is_worthwhile = lambda relation: relation.num_edges > 0
     torch_geometric.testing.onlyOnline = DOWNLOADS  # PyG's own contacts an outside address as a test file is imported
     torch_geometric.seed_everything(0)  # each worker of pytest-xdist must collect the same cases
     for mark in DOWNLOADING_MARKS:

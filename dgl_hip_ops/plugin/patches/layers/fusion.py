@@ -7,13 +7,14 @@ from torch import Tensor
 
 from dgl_hip_ops.fusion import scope, typed
 from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value
+from dgl_hip_ops.fusion.parts import are_plain
 from dgl_hip_ops.patching import FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge.edge_batch import AllEdges
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.primitives.common.library import is_compiled
 from dgl_hip_ops.primitives.common.sparse import SRC
 from dgl_hip_ops.runtime import tuning_of
-from dgl_hip_ops.torch_compat import compiled_call_of, has_hooks, hide_from_dynamo, tree_map_only
+from dgl_hip_ops.torch_compat import hide_from_dynamo, tree_map_only
 
 _CONV = "dgl.nn.pytorch.conv"
 # The layers whose last argument is get_attention.
@@ -35,25 +36,11 @@ _EDGE_PARTS = (
     "relation_att",
     "relation_msg",
 )
-_LIBRARIES = ("torch.nn.modules.", "dgl.nn.")
-
-
-def _is_plain(part: torch.nn.Module) -> bool:
-    """Whether a module runs only torch's or DGL's own code, uncompiled, and leaves its input as it is."""
-    modules = type(part).__module__, str(getattr(part.forward, "__module__", ""))
-    is_altered = compiled_call_of(part) or vars(part).get("inplace")
-    return not is_altered and all([name.startswith(_LIBRARIES) for name in modules])
 
 
 def _is_watched(layer: torch.nn.Module) -> bool:
     """Whether a user's code is shown the edge values that the layer gives to its parts: a hook, or a part itself."""
-    given = [part for name in _EDGE_PARTS if (part := getattr(layer, name, None)) is not None]
-    if not all([isinstance(part, torch.nn.Module) for part in given]):
-        return True
-    parts = [inner for part in given for inner in part.modules()]
-    if not all(map(_is_plain, parts)):
-        return True
-    return has_hooks(parts)
+    return not are_plain([part for name in _EDGE_PARTS if (part := getattr(layer, name, None)) is not None], "dgl.nn")
 
 
 def _gains(layer: Any, g: Any) -> bool:

@@ -1,0 +1,181 @@
+"""Runs `propagate` and `edge_updater` fused.
+
+PyG's own function holds the gathers and the messages until it returns, and a value that is held must be computed. So it
+is only asked which arguments it would give to each of the layer's methods, and those are then called from here.
+"""
+
+import dis
+import functools
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing
+
+from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion.compute import tensor_of
+from dgl_hip_ops.fusion.deferred import defer, real
+from dgl_hip_ops.fusion.message_function import call_deferring
+from dgl_hip_ops.fusion.parts import are_plain
+from dgl_hip_ops.fusion.value import Value, borrowed
+from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.primitives.common.checks import ID_DTYPES
+from dgl_hip_ops.primitives.common.library import is_compiled, is_plain_tensor
+from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.pyg.reductions import grouped_by, has_features
+from dgl_hip_ops.pyg.relations import relation_of
+from dgl_hip_ops.torch_compat import hide_from_dynamo
+
+_LIBRARY = "torch_geometric"
+_STEPS = ("message", "aggregate", "message_and_aggregate", "edge_update", "update")
+_HOOKS = [f"_{step}_forward{when}_hooks" for step in ("propagate", *_STEPS[:-1]) for when in ("", "_pre")]
+_GATHERING = ("_check_input", "_collect", "_lift", "_index_select", "_index_select_safe")
+_SIDES = {"j": SRC, "i": DST}  # by the last letter of an argument
+
+Arguments = dict[str, Any]
+
+
+class _Gather(NamedTuple):
+    """An argument that PyG would have gathered."""
+
+    table: Tensor
+    ids: Tensor
+
+
+class _Plan(NamedTuple):
+    relation: Adjacency
+    steps: dict[str, Arguments]  # the keyword arguments of each method that PyG calls, in its order
+
+
+def is_large(edge_index: Any) -> bool:
+    """Whether this is a dense edge_index with enough edges for fusion, and nothing is being compiled."""
+    if is_compiled() or not isinstance(edge_index, Tensor) or len(shape := edge_index.shape) != 2:
+        return False
+    is_worthwhile = scope.is_worthwhile(scope.Extent((0, 0, shape[1]), edge_index.device))
+    return is_worthwhile and shape[0] == 2 and edge_index.dtype in ID_DTYPES and edge_index.layout is torch.strided
+
+
+def _is_watched(layer: Any) -> bool:
+    """Whether an explainer, a hook or the layer's own way of gathering is shown the edge values."""
+    if layer.explain or layer.decomposed_layers != 1 or any([vars(layer)[name] for name in _HOOKS]):
+        return True
+    return any(
+        [getattr(getattr(layer, name), "__func__", None) is not vars(MessagePassing)[name] for name in _GATHERING]
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _writes_in_place(code: CodeType) -> bool:
+    steps = list(dis.get_instructions(code))
+    assigns = [x.opname == "STORE_SUBSCR" or x.opname.startswith("INPLACE_") for x in steps]
+    assigns += [x.opname == "BINARY_OP" and x.argrepr.endswith("=") for x in steps]
+    return any(assigns) or any([name.endswith("_") and not name.endswith("__") for name in code.co_names])
+
+
+def _is_trusted(layer: Any, step: str) -> bool:
+    """Whether a method of the layer runs only PyG's and torch's code, and changes no tensor."""
+    function = getattr(getattr(layer, step), "__func__", None)
+    if function is None or not function.__module__.startswith(f"{_LIBRARY}.") or _writes_in_place(function.__code__):
+        return False
+    named = [getattr(layer, name, None) for name in function.__code__.co_names]
+    return are_plain([x for x in named if callable(x)], _LIBRARY)
+
+
+def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> tuple[Any, list[Any]]:
+    """Runs PyG's function on a twin of the layer that does no work. Returns the steps, and the numbers of nodes."""
+    steps: dict[str, Arguments] = {}
+    sizes: list[list[int | None]] = []  # PyG fills this list in as it gathers
+
+    def note(step: str, *inputs: Any, **arguments: Any) -> None:
+        steps[step] = arguments
+
+    def check_input(edge_index: Tensor, size: Any) -> list[int | None]:
+        sizes.append(layer._check_input(edge_index, size))
+        return sizes[0]
+
+    twin = object.__new__(type(layer))
+    vars(twin).update(vars(layer), _index_select=_Gather, _check_input=check_input)
+    vars(twin).update({step: functools.partial(note, step) for step in _STEPS})
+    if layer.fuse and isinstance(edge_index, EdgeIndex) and type(layer).__module__.startswith(f"{_LIBRARY}."):
+        vars(twin)["fuse"] = False  # its sparse product is the same as its messages' reduction
+    stock(twin, edge_index, *args, **options)
+    return steps, sizes[0]
+
+
+def _plan(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> _Plan | None:
+    """What PyG's function would do, or None if it is to do that itself."""
+    if scope.mode() in (scope.Mode.OFF, scope.Mode.LAYER) or _is_watched(layer):
+        return None
+    steps, (first, second) = _ask(stock, layer, edge_index, args, options)
+    gathers = [(step, name, x) for step in steps for name, x in steps[step].items() if type(x) is _Gather]
+    if not any([_is_deferrable(x.table, layer, edge_index.device) for _, _, x in gathers]):
+        return None
+    shape = second if first is None else first, first if second is None else second
+    counts = shape[::-1] if (is_reversed := layer.flow != "source_to_target") else shape
+    for step, name, x in gathers:
+        if step not in ("message", "edge_update") or x.table.size(layer.node_dim) != counts[_SIDES[name[-1]]]:
+            return None
+    if not scope.is_worthwhile(scope.Extent((*counts, edge_index.shape[1]), edge_index.device)):
+        return None
+    relation = relation_of(edge_index, shape, is_reversed)
+    return None if relation is None else _Plan(relation, steps)
+
+
+def _is_deferrable(table: Tensor, layer: Any, device: torch.device) -> bool:
+    return is_plain_tensor(table) and has_features(table, layer.node_dim, device)
+
+
+def _gathered(layer: Any, plan: _Plan, step: str) -> Arguments:
+    """The arguments of a step, with each gather deferred if it can be. Both ends of an edge share a table's copy."""
+    arguments, relation, copies = dict(plan.steps[step]), plan.relation, dict[int, Tensor]()
+    may_change = torch.is_grad_enabled() or not scope.this_thread.is_trusted
+    for name, x in plan.steps[step].items():
+        if type(x) is not _Gather:
+            continue
+        if scope.mode() is scope.Mode.OFF or not _is_deferrable(x.table, layer, relation.device):
+            arguments[name] = layer._index_select(*x)
+            continue
+        if id(x.table) not in copies:
+            copies[id(x.table)] = x.table.clone(memory_format=torch.contiguous_format) if may_change else x.table
+        arguments[name] = defer(borrowed(copies[id(x.table)], _SIDES[name[-1]], relation))
+    return arguments
+
+
+def _on_edges(layer: Any, plan: _Plan, step: str) -> Any:
+    return getattr(layer, step)(**_gathered(layer, plan, step))
+
+
+def _propagate(layer: Any, plan: _Plan) -> Any:
+    is_trusted = _is_trusted(layer, "aggregate")
+    with scope.trusting(is_trusted and _is_trusted(layer, "message")):
+        messages = call_deferring(lambda: _on_edges(layer, plan, "message"))
+        if is_trusted:
+            with scope.Scope(scope.Mode.EVERYWHERE):
+                messages = defer(messages) if type(messages) is Value else messages
+                return real(layer.aggregate(messages, **plan.steps["aggregate"]), "an aggregation")
+        return layer.aggregate(tensor_of(messages) if type(messages) is Value else messages, **plan.steps["aggregate"])
+
+
+def _update_edges(layer: Any, plan: _Plan) -> Any:
+    """Its results are real, unless fusion is on around the call."""
+    if scope.mode() is scope.Mode.EVERYWHERE:
+        return _on_edges(layer, plan, "edge_update")
+    with scope.trusting(_is_trusted(layer, "edge_update")):
+        results: Any = call_deferring(lambda: [_on_edges(layer, plan, "edge_update")])
+    return results[0]
+
+
+@hide_from_dynamo
+def run_fused(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> Any:
+    """Does what PyG's `propagate` or `edge_updater` would on a large edge_index, fused where that is safe."""
+    if (plan := _plan(stock, layer, edge_index, args, options)) is None:
+        return stock(layer, edge_index, *args, **options)
+    given = [x for step in plan.steps.values() for name, x in step.items() if name in ("index", "edge_index_i", "ptr")]
+    with grouped_by(plan.relation, [x for x in given if isinstance(x, Tensor)]):
+        if "edge_update" in plan.steps:
+            return _update_edges(layer, plan)
+        totals = _propagate(layer, plan)
+    return layer.update(totals, **plan.steps["update"])

@@ -1,0 +1,99 @@
+"""Turns fusion on in every `MessagePassing` layer. TorchScript compiles PyG's own text of all that is changed here."""
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+from dgl_hip_ops.patching import FAST_PATH, edits, journal, replaces, wraps
+from dgl_hip_ops.pyg import message_passing, reductions
+from dgl_hip_ops.pyg.relations import note_origin
+
+_LAYER = "torch_geometric.nn.conv.message_passing:MessagePassing"
+_ENTRIES = ("propagate", "edge_updater")
+
+
+def _fusing(stock: Any) -> Callable[..., Any]:
+    is_large, run_fused = message_passing.is_large, message_passing.run_fused
+
+    def entry(self: Any, edge_index: Any, *args: Any, **options: Any) -> Any:
+        if is_large(edge_index):
+            return run_fused(stock, self, edge_index, args, options)
+        return stock(self, edge_index, *args, **options)
+
+    # TorchScript reads PyG's text, but looks its names up in our function's globals. torch.compile counts by code.
+    ours = FunctionType(entry.__code__.replace(), stock.__globals__, closure=entry.__closure__)
+    return functools.update_wrapper(ours, stock)
+
+
+def _fuse_class(kind: type) -> None:
+    for name in _ENTRIES:
+        rendered = vars(kind).get(f"_jinja_{name}")
+        is_new = (
+            rendered is not None and rendered.__module__.endswith(f"_{name}") and "__wrapped__" not in vars(rendered)
+        )
+        if is_new and rendered is vars(kind).get(name):
+            journal.assign(kind, name, ours := _fusing(rendered))
+            journal.assign(kind, f"_jinja_{name}", ours)
+
+
+def _fusing_each_class(stock: Any) -> Callable[..., None]:
+    kinds: list[type] = [MessagePassing]
+    for kind in kinds:  # some may have instances already
+        _fuse_class(kind)
+        kinds.extend(kind.__subclasses__())
+
+    @functools.wraps(stock)
+    def render(layer: Any, *args: Any, **options: Any) -> None:
+        stock(layer, *args, **options)
+        _fuse_class(type(layer))
+
+    return render
+
+
+for _name in _ENTRIES:
+    wraps(FAST_PATH, f"{_LAYER}.{_name}", _fusing, "Fuses on a large graph. PyG stores edges x features at each step.")
+wraps(
+    FAST_PATH,
+    f"{_LAYER}._set_jittable_templates",
+    _fusing_each_class,
+    "Fuses the `propagate` and `edge_updater` that PyG writes for each class, which hide those of the base class.",
+)
+
+
+@replaces(FAST_PATH, "torch_geometric.utils._scatter:scatter", traceable=True)
+def scatter(stock: Any, src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Any:
+    """Reduces a fused layer's messages row by row, and in the kernel that computes them. PyG adds them atomically."""
+    fused = reductions.scatter(src, index, dim, dim_size, reduce)
+    return stock(src, index, dim, dim_size, reduce) if fused is None else fused
+
+
+@replaces(FAST_PATH, "torch_geometric.utils._softmax:softmax", traceable=True)
+def softmax(stock: Any, src: Any, index: Any, ptr: Any, num_nodes: Any, dim: int) -> Any:
+    """Takes a fused layer's softmax in one kernel, or in that of the sum which it weights. PyG takes ten steps."""
+    fused = reductions.softmax(src, index, ptr, num_nodes, dim)
+    return stock(src, index, ptr, num_nodes, dim) if fused is None else fused
+
+
+def _made_of(result: Tensor, edge_index: Tensor, function: str) -> Tensor:
+    if message_passing.is_large(result) or message_passing.is_large(edge_index):
+        note_origin(result, edge_index, function)
+    return result
+
+
+_WITHOUT_LOOPS, _WITH_LOOPS = "edge_index[:, mask]", "torch.cat([edge_index, loop_index], dim=1)"
+for _name, _texts in {
+    "remove_self_loops": [_WITHOUT_LOOPS],
+    "add_self_loops": [_WITH_LOOPS],
+    "add_remaining_self_loops": [_WITHOUT_LOOPS, _WITH_LOOPS],
+}.items():
+    edits(
+        FAST_PATH,
+        f"torch_geometric.utils.loop:{_name}",
+        "Notes which edge_index the result came from. Layers make a new one in each call, which would be sorted anew.",
+        {text: f"_made_of({text}, edge_index, {_name!r})" for text in _texts},
+        _made_of=_made_of,
+    )
