@@ -17,8 +17,8 @@ class HostRowCache:
     """A set-associative cache of rows: key k can be in any slot of set k % sets. `shape` is (slots, *F).
 
     A new row replaces the least recently used of its set. If the cache `resists_scans`, a row that has been hit
-    outlasts those that have not, by as many queries as twice its slots. Keys are (n,) int64, and not
-    negative. A whole batch is looked up at once, and threads take turns.
+    counts as used 2 * slots queries later. Keys are (n,) int64, and not negative. A whole batch is looked up at once,
+    and threads take turns.
     """
 
     def __init__(self, shape: Sequence[int], dtype: torch.dtype, resists_scans: bool) -> None:
@@ -39,11 +39,12 @@ class HostRowCache:
         with self._lock:
             slots, is_hit = self._find(keys.numpy())
             missing = np.flatnonzero(~is_hit)
-            self.queries, self.misses = self.queries + len(keys), self.misses + len(missing)
+            self.queries += len(keys)
             self._ranks.flat[slots[is_hit]] = self.queries + 2 * self.resists_scans * len(self.rows)
             torch.index_select(self.rows, 0, torch.from_numpy(slots * is_hit), out=out)
             if len(missing):
                 new_keys, copies = np.unique(keys.numpy()[missing], return_inverse=True)
+                self.misses += len(new_keys)  # a key that repeats is read once
                 new_rows = read_missing(torch.from_numpy(new_keys)).detach().cpu()
                 out.index_copy_(0, torch.from_numpy(missing), new_rows.index_select(0, torch.from_numpy(copies)))
                 self._store(new_keys, new_rows)
