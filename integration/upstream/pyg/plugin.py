@@ -1,5 +1,6 @@
 """The pytest plugin: keeps PyG's tests offline, seeds them, and marks the failures that expected_failures.txt lists."""
 
+import multiprocessing
 from pathlib import Path
 
 import pytest
@@ -34,5 +35,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded_and_isolated():
+    """Some tests change how workers start, and would leave that to all later ones."""
     torch_geometric.seed_everything(0)
+    start_method = multiprocessing.get_start_method()
+    yield
+    multiprocessing.set_start_method(start_method, force=True)
