@@ -1,14 +1,18 @@
 """PyG finds the stand-ins, gives what it gave without them, and runs what needs them."""
 
+import contextlib
+
 import pytest
 import torch
-from torch_geometric import nn, utils
+from torch_geometric import EdgeIndex, Index, nn, utils
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import ClusterData
 from torch_geometric.nn.to_hetero_module import ToHeteroLinear
 
 from dgl_hip_ops.errors import InputError
+from dgl_hip_ops.extensions import torch_scatter
 from integration.helpers import python
+from tests.support.host_driver import simulated_kernels
 
 USE_THEM = """
 import pyg_lib.ops, torch, torch_scatter
@@ -123,6 +127,19 @@ def test_a_bad_batch_vector_is_named(place, batch, size, message):
         with pytest.raises(InputError, match=message):
             call()
     assert nn.knn_graph(x, 1).shape == (2, 3)
+
+
+def test_pygs_own_index_types():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    x, edges = (
+        torch.tensor([1.0, 2, 4], device=device),
+        EdgeIndex([[0, 0, 1], [1, 2, 0]], sort_order="row", device=device),
+    )
+    with contextlib.nullcontext() if device == "cuda" else simulated_kernels(torch.device("cpu"), 64):
+        assert torch_scatter.scatter(x, edges[0]).tolist() == [3, 4]
+        assert torch_scatter.scatter_max(x, edges[0])[1].tolist() == [1, 2]
+        assert torch_scatter.segment_csr(x, Index([0, 2, 3], device=device)).tolist() == [3, 4]
+        assert nn.radius_graph(x[:, None], 9, edges[0]).tolist() == [[1, 0], [0, 1]]
 
 
 def test_metis_finds_two_cliques(capsys):

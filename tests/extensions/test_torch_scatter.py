@@ -145,6 +145,16 @@ def test_a_row_of_ids_is_checked_once_and_again_after_a_change():
         ours.scatter(x, edges[1], dim_size=2)
 
 
+def test_torch_func_takes_them(place):
+    src, index, indptr = torch.randn(3, 6), torch.tensor(INDEX), torch.tensor(INDPTR)
+    if place.type not in ("cpu", "cuda"):
+        pytest.skip("torch.func cannot wrap the simulated device's tensors")
+    src, index, indptr = src.to(place), index.to(place), indptr.to(place)
+    sums = torch.func.vmap(lambda row: ours.segment_csr(row, indptr))(src)
+    means = torch.func.jvp(lambda x: ours.scatter_mean(x, index), (src,), (src,))[1]
+    torch.testing.assert_close((sums, means), (by_loop(src, "sum"), by_loop(src, "mean")))
+
+
 def every_kind(src: torch.Tensor, index: torch.Tensor, indptr: torch.Tensor):
     return [
         ours.scatter(src, index, 0, None, 4, "max"),

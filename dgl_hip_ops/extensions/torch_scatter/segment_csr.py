@@ -12,7 +12,7 @@ from dgl_hip_ops.extensions.torch_scatter.scatter import add_up, average, select
 from dgl_hip_ops.extensions.torch_scatter.segment_coo import take
 from dgl_hip_ops.extensions.torch_scatter.utils import aligned, delivered, resized, widened
 from dgl_hip_ops.primitives.common.backend import has_kernels
-from dgl_hip_ops.primitives.common.library import is_traced
+from dgl_hip_ops.primitives.common.library import is_plain_eager, is_plain_tensor
 from dgl_hip_ops.primitives.segment_reduce import known_totals, segment_reduce
 
 
@@ -39,11 +39,11 @@ def _without_spares(result: Tensor, indptr: Tensor) -> Tensor:
 @torch.jit.unused
 def _by_kernel(src: Tensor, indptr: Tensor, reduce: str) -> Tensor | None:
     """The sums or means by our kernel, which adds in a fixed order. None unless all floats share one row of offsets."""
-    if is_traced() or not (src.is_floating_point() and src.numel() and has_kernels(src.device)):
+    if not (is_plain_eager() and is_plain_tensor(src) and src.is_floating_point() and has_kernels(src.device)):
         return None
     dim = indptr.dim() - 1
     _check_indptr(indptr, src, rows := src.size(min(dim, src.dim() - 1)))
-    if indptr.numel() != indptr.size(dim):
+    if indptr.numel() != indptr.size(dim) or not src.numel():
         return None
     offsets = indptr.flatten().long().clamp(0, rows)
     lengths = offsets.diff(prepend=offsets.new_zeros(1), append=offsets.new_full((1,), rows))

@@ -123,7 +123,7 @@ def segmented_knn_graph(stock: Any, x: Tensor, k: int, segs: Any, algorithm: str
 def _first_square_beyond(r: float, dtype: torch.dtype) -> float:
     """The least number whose root, in that type, exceeds r."""
     kind = np.float32 if dtype is torch.float32 else np.float64
-    square = kind(r) ** 2
+    square = np.square(kind(r))
     while np.sqrt(square) <= kind(r):
         square = np.nextafter(square, kind(np.inf))
     return float(square)

@@ -68,6 +68,11 @@ def real_sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(mode.real_size, sizes)) if mode else sizes
 
 
+def is_plain_eager() -> bool:
+    """Whether operations just run: nothing traces them, and neither torch.func nor forward mode transforms them."""
+    return not (is_traced() or is_transformed() or is_in_forward_mode())
+
+
 def is_plain_tensor(x: Any) -> bool:
     """Whether x is a tensor whose class gives torch's functions no meaning of its own."""
     return type(x) is Tensor or getattr(type(x), "__torch_function__", None) is torch.nn.Parameter.__torch_function__

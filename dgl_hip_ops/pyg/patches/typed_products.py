@@ -8,14 +8,13 @@ from torch import Tensor
 
 from dgl_hip_ops.patching import FAST_PATH, edits
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
-from dgl_hip_ops.primitives.common.library import is_plain_tensor, is_traced
+from dgl_hip_ops.primitives.common.library import is_plain_eager, is_plain_tensor
 from dgl_hip_ops.primitives.segment_mm import segment_mm
-from dgl_hip_ops.torch_compat import is_in_forward_mode, is_transformed
 
 
 def _is_plain(x: Tensor, weight: Tensor) -> bool:
     """Whether these are ordinary floats on a GPU, and nothing of torch's would change or watch their product."""
-    if is_traced() or x.is_cpu or is_transformed() or is_in_forward_mode() or torch.is_autocast_enabled():
+    if not is_plain_eager() or x.is_cpu or torch.is_autocast_enabled():
         return False
     is_dense = is_plain_tensor(x) and is_plain_tensor(weight) and x.layout is torch.strided
     return is_dense and x.dim() == 2 and x.dtype is weight.dtype and x.dtype in FEATURE_DTYPES
