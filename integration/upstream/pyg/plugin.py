@@ -4,6 +4,7 @@ import multiprocessing
 from pathlib import Path
 
 import pytest
+import torch
 import torch_geometric
 import torch_geometric.testing
 
@@ -37,7 +38,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _seeded_and_isolated():
     """Some tests change how workers start, and would leave that to all later ones."""
-    torch_geometric.seed_everything(0)
+    torch.manual_seed(0)  # not Python's generator, which names the module that each Sequential compiles
     start_method = multiprocessing.get_start_method()
     yield
     multiprocessing.set_start_method(start_method, force=True)
