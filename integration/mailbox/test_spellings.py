@@ -23,6 +23,8 @@ def attention_by_heads(p, m, s, x):
 def in_place(p, m, s, x):
     total = m.mul_(2).sum(1)
     total += x
+    total **= 2
+    total /= 3
     total *= p.vector
     m -= x.unsqueeze(1)
     return torch.sigmoid_(total) + functional.elu(m, inplace=True).mean(1) + m.sum(1)

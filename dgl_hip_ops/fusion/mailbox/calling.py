@@ -112,7 +112,7 @@ class _ByRules(TorchFunctionMode):
 
     def _answer(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_in_place, func = func in IN_PLACE or kwargs.get("inplace"), IN_PLACE.get(func, func)
-        require(func in RULES and kwargs.get("out") is None, "has no rule")
+        require(func in RULES and kwargs.get("out") is None, "calls a function that has no rule")
         require(not kwargs.get("training") or kwargs.get("p") == 0, "draws, or takes the statistics of a bucket")
         if "inplace" in kwargs:
             kwargs["inplace"] = False

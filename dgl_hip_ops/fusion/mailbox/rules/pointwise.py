@@ -113,12 +113,12 @@ def _along_features(call: Call, input: Value, dim: Any = -1, **_: Any) -> Any:
 
 
 def _add_forms_in_place() -> None:
-    for function in RULES:
-        name = function.__name__
-        spelling = f"__i{name[2:]}" if name.startswith("__") else f"{name}_"
-        for owner in (torch, Tensor, functional):
-            if getattr(owner, name, None) is function and hasattr(owner, spelling):
-                IN_PLACE.setdefault(getattr(owner, spelling), function)
+    """Pairs `x.mul_` with `x.mul`, and `x *= y` with `x * y`."""
+    for owner in (torch, Tensor, functional):
+        for name in [name for name in dir(owner) if name.endswith("_")]:
+            plain = getattr(owner, f"__{name[3:]}" if name.startswith("__i") else name[:-1], None)
+            if callable(plain) and plain in RULES:
+                IN_PLACE[getattr(owner, name)] = plain
 
 
 _add_forms_in_place()
