@@ -44,6 +44,7 @@ _SHAPES = {
     "N",
 }
 _BOUNDS = {"slice": {"start", "end"}, "slice_backward": {"start", "end"}, "arange": {"end"}, "eye": {"n", "m"}}
+_WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.cudagraph_unsafe}
 _MAY_ASSERT = ("index", "_index", "scatter", "gather", "embedding", "nll_loss", "binary_cross_entropy")
 
 
@@ -63,8 +64,7 @@ def _waits(operation: Operation) -> bool:
         return (operation["device"] or operation["self"].device).type == "cpu"
     if isinstance(operation["indices"], list | tuple):
         return any([x is not None and x.dtype in (torch.bool, torch.uint8) for x in operation["indices"]])
-    depends_on_data = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
-    return bool(depends_on_data) and operation["output_size"] is None
+    return not _WAITING_TAGS.isdisjoint(operation.tags) and operation["output_size"] is None
 
 
 def _as_masked_fill(operation: Operation) -> Operation:

@@ -11,7 +11,8 @@ from torch_geometric import EdgeIndex, utils
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data, HeteroData
 
-from integration.capture.helpers import Model, plain_step, train_both
+from dgl_hip_ops.fusion import scope
+from integration.capture.helpers import Model, plain_step, tally, train_both, trained
 from integration.helpers import python
 
 COUNTS = (5, 5, 5, 5, 5, 2, 5)  # as in an epoch with a short last batch
@@ -134,6 +135,17 @@ def test_one_graph_whose_edges_are_written_to(device, how):
 
     model = Model(forward, net=pyg.GCN(4, 4, 2, cached=how == "cached"))
     assert train_both(model, [(number,) for number in range(8)], device, step).replays >= 3
+
+
+@pytest.mark.parametrize("counts", [[9], [3, 3, 3, 3, 9, 3, 9, 3]])
+def test_graphs_that_are_fused_run_plainly_and_the_others_replay(device, monkeypatch, counts):
+    """The small ones have enough edges for fusion only with their padding."""
+    batches = [(d.x, d.edge_index) for (d,) in molecules(device, counts)] * (8 // len(counts))
+    most = max([0, *[ids.shape[1] for (_, ids), count in zip(batches, counts, strict=False) if count == 3]])
+    monkeypatch.setattr(scope, "is_worthwhile", lambda relation: relation.num_edges > most)
+    captured = trained(pyg.GATConv(4, 2, heads=2, add_self_loops=False), batches, device)
+    assert tally(captured).replays == max(counts.count(3) - 3, 0)
+    assert tally(captured).causes == ["its graph is so large that fusion gains more than a replay."]
 
 
 def test_sampled_batches(device):
