@@ -31,7 +31,7 @@ _CONTAINERS = {tuple, frozenset, list, dict, OrderedDict}
 _BUILTINS = "abs all any bool dict enumerate float int isinstance len list map max min pow range reversed round slice"
 _BUILTINS += " sorted str sum tuple zip"
 _HARMLESS_BUILTINS = {*_BUILTINS.split(), *[name for name in vars(builtins) if name.endswith(("Error", "Exception"))]}
-_HARMLESS = {functools.reduce, Tensor, torch.finfo, torch.iinfo, torch.Size, nn.Module.forward}
+_HARMLESS = {functools.reduce, Tensor, torch.finfo, torch.iinfo, torch.Size}
 _C_FUNCTIONS = {types.BuiltinFunctionType, types.MethodDescriptorType}
 _BINDERS = {types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod}  # which run no code of a user's
 _GETTERS = {vars(kind)["__getattribute__"] for kind in (object, type, types.ModuleType, types.SimpleNamespace)}
@@ -93,13 +93,14 @@ class Reach:
             return
         self._seen[id(value)] = value
         if kind is types.FunctionType:
-            if value not in _seen_by_modes() and value not in _HARMLESS:
+            is_torchs = value.__globals__.get("__package__") in ("torch", "torch.nn")  # and no wrapper in its place
+            if not (is_torchs and value in _seen_by_modes()):
                 self._scan(value)
         elif kind in _C_FUNCTIONS:
             is_known = value in _seen_by_modes() or value in _HARMLESS
             require(is_known or getattr(value, "__module__", "") in ("math", "_operator"), f"calls {value.__name__}")
         elif kind is types.MethodType and type(value.__func__) is types.FunctionType:
-            if value.__func__ not in _HARMLESS:
+            if value.__func__ is not nn.Module.forward:  # which a container has, and only raises
                 self._scan(value.__func__, value.__self__)
         elif issubclass(kind, Tensor):
             require(is_plain(value), f"uses a {kind.__name__}")
@@ -150,11 +151,9 @@ class Reach:
             else:
                 require(name in _HARMLESS_BUILTINS, f"calls {name}")
                 self._attributes.update(path)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, *path in uses.bound:
-            is_free = name in code.co_freevars
-            self._follow(
-                function.__closure__[code.co_freevars.index(name)].cell_contents if is_free else owner[0], path
-            )
+            self._follow(cells[name].cell_contents if name in cells else owner[0], path)
         for held in filter(None, (function.__defaults__, function.__kwdefaults__, vars(function))):
             self._visit(held)
 
