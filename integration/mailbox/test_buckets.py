@@ -2,11 +2,13 @@
 
 import collections
 import functools
+import gc
 import itertools
 import logging
 import math
 import random
 import types
+import weakref
 
 import dgl
 import dgl.function as fn
@@ -241,6 +243,22 @@ def test_errors_are_the_functions_own(place, reduce, error):
     with pytest.raises(getattr(error, "__args__", error)):
         g.update_all(dgl.function.copy_u("x", "m"), reduce)
     assert "y" not in g.ndata
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_messages_are_freed_without_the_collector(device, dim):
+    g, made = uneven_graph().to(device), []
+
+    def message(edges):
+        made.append(weakref.ref(m := torch.ones(len(edges), 2).to(device)))
+        return {"m": m}
+
+    gc.disable()
+    try:
+        g.update_all(message, lambda nodes: {"y": nodes.mailbox["m"].mul_(2)[..., :1].softmax(dim).sum(1)})
+        assert made[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_the_log_names_the_cause(device, caplog):

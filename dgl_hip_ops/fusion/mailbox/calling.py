@@ -190,7 +190,7 @@ def reduce_once(segments: Segments, function: Callable[[Any], Any], nodes: objec
     except CannotReplayError:
         raise
     except Exception as error:
-        cause = error if isinstance(error, NeedsBucketsError) else f"raised {error!r} on the ragged mailbox"
+        cause = str(error) if isinstance(error, NeedsBucketsError) else f"raised {error!r} on the ragged mailbox"
         log.debug("a reduce function keeps its degree buckets: it %s", cause)
         return None
     return values
