@@ -43,7 +43,7 @@ def test_cosine_ranks_by_angle(place):
 def test_farthest_points_of_each_cloud(tensor):
     x, ptr = tensor(LINE, requires_grad=True), tensor([0, 4, 4, 6])
     assert ops.fps(x, ptr, 0.6, False).tolist() == [0, 3, 1, 4, 5]
-    assert len(ops.fps(x.repeat(5, 1), tensor([0, 30]), 0.1)) == 3  # in float64, 30 * 0.1 rounds up to 4
+    assert len(ops.fps(x.repeat(5, 1)[:25], tensor([0, 25]), 0.28)) == 7  # in float64, 25 * 0.28 rounds up to 8
     starts = [tuple(ops.fps(x, ptr, 0.1).tolist()) for _ in range(50)]
     assert set(starts) == {(first, second) for first in range(4) for second in (4, 5)}
 

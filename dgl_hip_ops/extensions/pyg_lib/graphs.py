@@ -48,6 +48,10 @@ def _walk_on_host(csr: Csr, starts: Tensor, length: int) -> Tensor:
     return torch.stack(visited, 1)
 
 
+def _relation(indptr: Tensor, indices: Tensor) -> Relations:
+    return Relations([indptr], [indices], [None], [None])
+
+
 def _walk(csr: Csr, starts: Tensor, length: int, biases: list[float]) -> Tensor:
     if not csr.nnz or not length:
         return starts[:, None].repeat(1, length + 1)
@@ -55,15 +59,13 @@ def _walk(csr: Csr, starts: Tensor, length: int, biases: list[float]) -> Tensor:
         return _walk_on_host(csr, starts, length)
     request = Walks(starts, length, False, _next_key())
     if is_uniform:
-        nodes = walks.random_walk(
-            request, Relations([csr.indptr], [csr.indices], [None], [None]), [0] * length, None
-        ).nodes
+        nodes = walks.random_walk(request, _relation(csr.indptr, csr.indices), [0] * length, None).nodes
     else:
         pairs = expand_rows(csr.indptr, csr.nnz).long() * (len(csr.indptr) - 1) + csr.indices
         ascending = csr.indices if (pairs.diff() >= 0).all() else csr.indices[pairs.argsort()]
-        relation = Relations([csr.indptr], [ascending], [None], [None])
-        nodes = walks.node2vec_walk(request, relation, biases).nodes
-    return nodes.where(nodes >= 0, nodes.gather(1, (nodes >= 0).sum(1, keepdim=True) - 1))
+        nodes = walks.node2vec_walk(request, _relation(csr.indptr, ascending), biases).nodes
+    is_visited = nodes >= 0  # the kernels mark the steps after a dead end
+    return nodes.where(is_visited, nodes.gather(1, is_visited.sum(1, keepdim=True) - 1))
 
 
 @opaque(lambda _, __, seed, length, *___: seed.new_empty((seed.shape[0], length + 1)), is_random=True)
