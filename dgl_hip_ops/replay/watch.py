@@ -63,9 +63,11 @@ def _is_pure(function: Any) -> bool:
 
 
 def _is_set_up(frame: types.FrameType) -> bool:
-    """Whether the frame imports a module or compiles a kernel. That runs any code, but only once."""
-    is_ours = str(frame.f_globals.get("__name__")).startswith("dgl_hip_ops.runtime.")
-    return is_ours or frame.f_code.co_filename == "<frozen importlib._bootstrap>"
+    """Whether the frame imports a module, compiles a kernel or shows a warning. That runs any code, but only once."""
+    module = str(frame.f_globals.get("__name__"))
+    if module in ("warnings", "_py_warnings"):
+        return frame.f_code.co_name in ("_showwarnmsg", "__init__")
+    return module.startswith("dgl_hip_ops.runtime.") or frame.f_code.co_filename == "<frozen importlib._bootstrap>"
 
 
 class Watch:

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import warnings
 
 import pytest
 import torch
@@ -186,6 +187,13 @@ def test_what_the_model_leaves_on_its_graph(device):
         return pyg.global_add_pool(d.energy, d.batch)
 
     assert train_both(Model(forward, conv=pyg.GraphConv(4, 4)), molecules(device), device, with_a_copy).replays == 4
+
+
+def test_a_warning_is_no_side_effect(device):
+    """On a GPU, PyG's max gives one at each call."""
+    model = Model(lambda m, d: warnings.warn("slow", stacklevel=1) or m.linear(d.x), linear=nn.Linear(4, 4))
+    with pytest.warns(UserWarning, match="slow"):
+        assert train_both(model, molecules(device, [5] * 5), device).replays == 2
 
 
 def test_a_graph_that_the_model_moves_or_copies(device):
