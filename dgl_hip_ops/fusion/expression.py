@@ -87,13 +87,13 @@ def _as_built_in(nodes: tuple[Node, ...]) -> tuple[str, list[Node]]:
 
 
 def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
-    nodes, tables, _, relation, _ = expression
+    nodes, tables, _, relation, lent = expression
     op, operands = _as_built_in(nodes)
     if message.reduce in ("amax", "amin"):
         return None
     if op in ("mul", "dot") and message.reduce in ("max", "min"):
         return None  # SpMM gives the edges that lose no gradient at all, where torch gives 0 times the other factor
-    tensors, targets = [], []
+    tensors, targets, slots = [], [], []
     for operand in operands:
         base = operand
         while base.op == "reshape":
@@ -103,6 +103,10 @@ def _by_built_in(expression: Expression, message: Message) -> Tensor | None:
         slot, target = base.detail
         tensors.append(tables[slot] if base is operand else tables[slot].reshape(-1, *operand.shape))
         targets.append(target)
+        slots.append(slot)
+    if op in ("mul", "dot") and torch.is_grad_enabled():  # each factor is saved, where torch would save its gather
+        are_read = [slot in lent and target != EDGE for slot, target in zip(slots, targets, strict=True)]
+        tensors = [x.clone() if are_read[at] and tensors[1 - at].requires_grad else x for at, x in enumerate(tensors)]
     return pass_messages(relation, message._replace(op=op, lhs_target=targets[0], rhs_target=targets[-1]), *tensors)
 
 
@@ -139,7 +143,8 @@ def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
         or (work := lower(nodes, reduce)) is None
     ):
         return None
-    if len(copied := _to_be_copied(expression, work)) > (2 if reduce else 1):
+    copied = _to_be_copied(expression, work)
+    if len({x.detail.slot for x in work.reads if x.detail.target == EDGE} & copied) > (2 if reduce else 1):
         return None  # torch's steps would save less
     for slot in copied:
         tables[slot] = tables[slot].clone()

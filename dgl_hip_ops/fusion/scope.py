@@ -145,7 +145,7 @@ class Scope(contextlib.ContextDecorator):
 def trusting(is_trusted: bool) -> Iterator[None]:
     """A context for code that is known to change no tensor, and to use each only through torch's functions.
 
-    Its calls are not watched, and its expressions read tensors of edges where they lie. None may outlive the context.
+    Its calls are not watched, and its expressions read tensors where they lie. None may outlive the context.
     """
     outer, this_thread.is_trusted = this_thread.is_trusted, is_trusted
     try:

@@ -182,6 +182,13 @@ def borrowed(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     return table(tensor.detach() if tensor.requires_grad and not torch.is_grad_enabled() else tensor, target, relation)
 
 
+def lent(tensor: Tensor, target: int, relation: Adjacency) -> Value:
+    """As `borrowed`, for a tensor that the program may change once it has been used. A backward pass gets a copy."""
+    value = borrowed(tensor, target, relation)
+    value.detail.is_lent = True
+    return value
+
+
 def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     """The value that reads a tensor which may be changed in place before its use, or before the backward pass.
 
@@ -191,8 +198,7 @@ def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     """
     if scope.mode() is scope.Mode.LAYER and not (target == SHARED and tensor.dim() == 1):
         return borrowed(tensor, target, relation)
-    value = borrowed(tensor, target, relation)
-    value.detail.is_lent = True
+    value = lent(tensor, target, relation)
     if target != EDGE:
         value.detail.copy()
     return value

@@ -13,26 +13,26 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, aggr
 
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.deferred import defer, real
 from dgl_hip_ops.fusion.message_function import call_deferring
 from dgl_hip_ops.fusion.parts import are_plain
-from dgl_hip_ops.fusion.value import Value, borrowed
+from dgl_hip_ops.fusion.value import Value, borrowed, lent, walk
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
-from dgl_hip_ops.primitives.common.checks import ID_DTYPES
-from dgl_hip_ops.primitives.common.library import is_compiled, is_plain_tensor
+from dgl_hip_ops.primitives.common.library import is_plain_tensor
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 from dgl_hip_ops.pyg.reductions import grouped_by, has_features
-from dgl_hip_ops.pyg.relations import relation_of
+from dgl_hip_ops.pyg.relations import relation_to_fuse
 from dgl_hip_ops.torch_compat import hide_from_dynamo
 
 _LIBRARY = "torch_geometric"
 _STEPS = ("message", "aggregate", "message_and_aggregate", "edge_update", "update")
 _HOOKS = [f"_{step}_forward{when}_hooks" for step in ("propagate", *_STEPS[:-1]) for when in ("", "_pre")]
 _GATHERING = ("_check_input", "_collect", "_lift", "_index_select", "_index_select_safe")
+_ONE_REDUCTION = (aggr.SumAggregation, aggr.MeanAggregation, aggr.MaxAggregation, aggr.MinAggregation)
 _SIDES = {"j": SRC, "i": DST}  # by the last letter of an argument
 
 Arguments = dict[str, Any]
@@ -48,14 +48,6 @@ class _Gather(NamedTuple):
 class _Plan(NamedTuple):
     relation: Adjacency
     steps: dict[str, Arguments]  # the keyword arguments of each method that PyG calls, in its order
-
-
-def is_large(edge_index: Any) -> bool:
-    """Whether this is a dense edge_index with enough edges for fusion, and nothing is being compiled."""
-    if is_compiled() or not isinstance(edge_index, Tensor) or len(shape := edge_index.shape) != 2:
-        return False
-    is_worthwhile = scope.is_worthwhile(scope.Extent((0, 0, shape[1]), edge_index.device))
-    return is_worthwhile and shape[0] == 2 and edge_index.dtype in ID_DTYPES and edge_index.layout is torch.strided
 
 
 def _is_watched(layer: Any) -> bool:
@@ -107,7 +99,7 @@ def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, o
 
 def _plan(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> _Plan | None:
     """What PyG's function would do, or None if it is to do that itself."""
-    if scope.mode() in (scope.Mode.OFF, scope.Mode.LAYER) or _is_watched(layer):
+    if _is_watched(layer):
         return None
     steps, (first, second) = _ask(stock, layer, edge_index, args, options)
     gathers = [(step, name, x) for step in steps for name, x in steps[step].items() if type(x) is _Gather]
@@ -118,9 +110,7 @@ def _plan(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, 
     for step, name, x in gathers:
         if step not in ("message", "edge_update") or x.table.size(layer.node_dim) != counts[_SIDES[name[-1]]]:
             return None
-    if not scope.is_worthwhile(scope.Extent((*counts, edge_index.shape[1]), edge_index.device)):
-        return None
-    relation = relation_of(edge_index, shape, is_reversed)
+    relation = relation_to_fuse(edge_index, shape, is_reversed)
     return None if relation is None else _Plan(relation, steps)
 
 
@@ -130,17 +120,17 @@ def _is_deferrable(table: Tensor, layer: Any, device: torch.device) -> bool:
 
 def _gathered(layer: Any, plan: _Plan, step: str) -> Arguments:
     """The arguments of a step, with each gather deferred if it can be. Both ends of an edge share a table's copy."""
-    arguments, relation, copies = dict(plan.steps[step]), plan.relation, dict[int, Tensor]()
-    may_change = torch.is_grad_enabled() or not scope.this_thread.is_trusted
+    arguments, relation, tables = dict(plan.steps[step]), plan.relation, dict[int, Tensor]()
+    read = lent if scope.this_thread.is_trusted else borrowed
     for name, x in plan.steps[step].items():
         if type(x) is not _Gather:
             continue
         if scope.mode() is scope.Mode.OFF or not _is_deferrable(x.table, layer, relation.device):
             arguments[name] = layer._index_select(*x)
             continue
-        if id(x.table) not in copies:
-            copies[id(x.table)] = x.table.clone(memory_format=torch.contiguous_format) if may_change else x.table
-        arguments[name] = defer(borrowed(copies[id(x.table)], _SIDES[name[-1]], relation))
+        if id(x.table) not in tables:
+            tables[id(x.table)] = x.table if read is lent else x.table.clone(memory_format=torch.contiguous_format)
+        arguments[name] = defer(read(tables[id(x.table)], _SIDES[name[-1]], relation))
     return arguments
 
 
@@ -148,15 +138,22 @@ def _on_edges(layer: Any, plan: _Plan, step: str) -> Any:
     return getattr(layer, step)(**_gathered(layer, plan, step))
 
 
+def _would_repeat_a_product(layer: Any, messages: Value) -> bool:
+    """Whether the messages have a dense layer, and the aggregation may take several kernels."""
+    return type(layer.aggr_module) not in _ONE_REDUCTION and any([x.op == "dense" for x in walk(messages)])
+
+
 def _propagate(layer: Any, plan: _Plan) -> Any:
     is_trusted = _is_trusted(layer, "aggregate")
     with scope.trusting(is_trusted and _is_trusted(layer, "message")):
         messages = call_deferring(lambda: _on_edges(layer, plan, "message"))
-        if is_trusted:
-            with scope.Scope(scope.Mode.EVERYWHERE):
-                messages = defer(messages) if type(messages) is Value else messages
-                return real(layer.aggregate(messages, **plan.steps["aggregate"]), "an aggregation")
-        return layer.aggregate(tensor_of(messages) if type(messages) is Value else messages, **plan.steps["aggregate"])
+        if type(messages) is Value and (not is_trusted or _would_repeat_a_product(layer, messages)):
+            messages = tensor_of(messages)
+        if not is_trusted:
+            return layer.aggregate(messages, **plan.steps["aggregate"])
+        with scope.Scope(scope.Mode.EVERYWHERE):
+            messages = defer(messages) if type(messages) is Value else messages
+            return real(layer.aggregate(messages, **plan.steps["aggregate"]), "an aggregation")
 
 
 def _update_edges(layer: Any, plan: _Plan) -> Any:

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-import torch_geometric.typing
+import torch_geometric
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops.fusion import messages, scope
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.formats.watching import versions
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
-from dgl_hip_ops.primitives.common.library import is_compiled
 from dgl_hip_ops.primitives.common.message import Message
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE
+from dgl_hip_ops.pyg.relations import may_fuse, relation_to_fuse
 
 _REDUCERS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "amax", "amax": "amax", "min": "amin", "amin": "amin"}
 
@@ -57,7 +58,7 @@ def has_features(x: Any, dim: int, device: torch.device) -> bool:
 
 def _relation_for(values: Any, dim: int, count: int | None, *groups: Any) -> Adjacency | None:
     """The relation whose destinations `groups` stand for, if `values` has a row for each of its edges."""
-    if is_compiled() or (known := _this_thread.grouping) is None or scope.mode() is scope.Mode.OFF:
+    if is_dynamo_compiling() or (known := _this_thread.grouping) is None or scope.mode() is scope.Mode.OFF:
         return None
     are_known = all([any([given is x for x in known.tensors]) for given in groups])
     if not are_known or known.versions != versions(known.tensors) or known.region != scope.region():
@@ -88,3 +89,12 @@ def softmax(values: Any, index: Any, ptr: Any, count: int | None, dim: int) -> T
         return None
     dtype = torch.empty(0, dtype=values.dtype, device=values.device).exp().dtype  # autocast may widen it
     return messages.softmax_by_destination(relation, values if dtype is values.dtype else values.to(dtype))
+
+
+def scatter_to_row(row: int, edge_index: Tensor, values: Tensor, count: int, reduce: str) -> Tensor:
+    """PyG's `scatter` by one row of an edge_index, among `count` nodes. On a large graph it takes no atomics."""
+    index = edge_index[row]
+    relation = relation_to_fuse(edge_index, (count, count), row == 0) if may_fuse(edge_index) else None
+    with contextlib.nullcontext() if relation is None else grouped_by(relation, [index]):
+        reduced: Tensor = torch_geometric.utils.scatter(values, index, 0, count, reduce)
+    return reduced

@@ -13,9 +13,11 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import EdgeIndex
 
+from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.graph.formats.adjacency import Adjacency, is_recording
 from dgl_hip_ops.graph.formats.checked import checked_coo
-from dgl_hip_ops.primitives.common.library import build_to_keep, must_do_without_a_wait
+from dgl_hip_ops.primitives.common.checks import ID_DTYPES
+from dgl_hip_ops.primitives.common.library import build_to_keep, is_compiled, is_traced, must_do_without_a_wait
 from dgl_hip_ops.primitives.validate import id_stats
 from dgl_hip_ops.runtime.streams import Shared
 
@@ -64,9 +66,11 @@ def _slot_of(edge_index: Tensor) -> _Slot:
     return slot
 
 
-def note_origin(result: Tensor, edge_index: Tensor, function: str) -> None:
-    """Notes that `function` made `result` of `edge_index`. If its next result is equal, that is not sorted again."""
-    _slots[result] = _slot_of(edge_index).derived[function]
+def made_of(result: Tensor, edge_index: Tensor, function: str) -> Tensor:
+    """Notes that `function` made `result` of `edge_index`, and returns it. An equal result is not sorted again."""
+    if not is_traced():
+        _slots[result] = _slot_of(edge_index).derived[function]
+    return result
 
 
 def _recorded(ids: Tensor, shape: tuple[int, int]) -> Adjacency:
@@ -92,3 +96,19 @@ def relation_of(edge_index: Tensor, shape: tuple[int, int], is_reversed: bool = 
         edges = slot.edges = None  # frees the old formats first
         edges = slot.edges = build_to_keep(_Edges, ids)
     return build_to_keep(edges.relation, shape, is_reversed)
+
+
+def may_fuse(edge_index: Any) -> bool:
+    """Whether this is a dense edge_index with enough edges for fusion, and that is on."""
+    if is_compiled() or not isinstance(edge_index, Tensor) or len(shape := edge_index.shape) != 2:
+        return False
+    if not scope.is_worthwhile(scope.Extent((0, 0, shape[1]), edge_index.device)):
+        return False
+    is_dense = shape[0] == 2 and edge_index.dtype in ID_DTYPES and edge_index.layout is torch.strided
+    return is_dense and scope.mode() not in (scope.Mode.OFF, scope.Mode.LAYER)
+
+
+def relation_to_fuse(edge_index: Tensor, shape: tuple[int, int], is_reversed: bool) -> Adjacency | None:
+    """As `relation_of`, for an edge_index that `may_fuse`. Also None if it has too many nodes for that."""
+    is_worthwhile = scope.is_worthwhile(scope.Extent((*shape, edge_index.shape[1]), edge_index.device))
+    return relation_of(edge_index, shape, is_reversed) if is_worthwhile else None

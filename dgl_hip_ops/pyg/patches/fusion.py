@@ -5,22 +5,20 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from dgl_hip_ops.patching import FAST_PATH, edits, journal, replaces, wraps
-from dgl_hip_ops.pyg import message_passing, reductions
-from dgl_hip_ops.pyg.relations import note_origin
+from dgl_hip_ops.pyg import message_passing, reductions, relations
 
 _LAYER = "torch_geometric.nn.conv.message_passing:MessagePassing"
 _ENTRIES = ("propagate", "edge_updater")
 
 
 def _fusing(stock: Any) -> Callable[..., Any]:
-    is_large, run_fused = message_passing.is_large, message_passing.run_fused
+    may_fuse, run_fused = relations.may_fuse, message_passing.run_fused
 
     def entry(self: Any, edge_index: Any, *args: Any, **options: Any) -> Any:
-        if is_large(edge_index):
+        if may_fuse(edge_index):
             return run_fused(stock, self, edge_index, args, options)
         return stock(self, edge_index, *args, **options)
 
@@ -78,12 +76,6 @@ def softmax(stock: Any, src: Any, index: Any, ptr: Any, num_nodes: Any, dim: int
     return stock(src, index, ptr, num_nodes, dim) if fused is None else fused
 
 
-def _made_of(result: Tensor, edge_index: Tensor, function: str) -> Tensor:
-    if message_passing.is_large(result) or message_passing.is_large(edge_index):
-        note_origin(result, edge_index, function)
-    return result
-
-
 _WITHOUT_LOOPS, _WITH_LOOPS = "edge_index[:, mask]", "torch.cat([edge_index, loop_index], dim=1)"
 for _name, _texts in {
     "remove_self_loops": [_WITHOUT_LOOPS],
@@ -95,5 +87,25 @@ for _name, _texts in {
         f"torch_geometric.utils.loop:{_name}",
         "Notes which edge_index the result came from. Layers make a new one in each call, which would be sorted anew.",
         {text: f"_made_of({text}, edge_index, {_name!r})" for text in _texts},
-        _made_of=_made_of,
+        _made_of=relations.made_of,
     )
+
+edits(
+    FAST_PATH,
+    "torch_geometric.nn.conv.gcn_conv:gcn_norm",
+    "Sums the edges' weights row by row on a large graph, so that results repeat. PyG adds them atomically.",
+    {
+        "num_nodes = maybe_num_nodes(edge_index, num_nodes)": "num_nodes = maybe_num_nodes(edge_index, num_nodes);"
+        " is_weighted = edge_weight is not None",
+        "scatter(edge_weight, idx,": "_scatter_to_row(int(idx is col), edge_index, edge_weight, num_nodes, 'sum')"
+        " if is_weighted else scatter(edge_weight, idx,",
+    },
+    _scatter_to_row=reductions.scatter_to_row,
+)
+edits(
+    FAST_PATH,
+    "torch_geometric.utils.loop:compute_loop_attr",
+    "Reduces the edges' features row by row on a large graph, so that results repeat. PyG adds them atomically.",
+    {"scatter(edge_attr, col, 0,": "_scatter_to_row(int(not is_sparse), edge_index, edge_attr,"},
+    _scatter_to_row=reductions.scatter_to_row,
+)

@@ -11,7 +11,7 @@ from torch.nn import Linear, ReLU, Sequential
 from torch_geometric.nn import conv
 
 from dgl_hip_ops.fusion import compute
-from dgl_hip_ops.pyg import message_passing
+from dgl_hip_ops.pyg import relations
 from integration.pyg.fusion.helpers import DEVICE, EDGES, NODES, WIDTH, compare, features, random_edge_index
 
 NEED_OTHER_LIBRARIES = {"CuGraphGATConv", "CuGraphRGCNConv", "CuGraphSAGEConv", "FusedGATConv", "PANConv"}
@@ -88,10 +88,10 @@ def noting_widths(function, widths):
 def test_values_gradients_and_extent(name, monkeypatch):
     if name == "MeshCNNConv" and DEVICE.type == "cuda":
         pytest.skip("PyG makes its messages on the CPU")
-    relations, widths, find = [], [0], message_passing.relation_of
-    monkeypatch.setattr(message_passing, "relation_of", lambda *args: relations.append(args) or find(*args))
+    calls, widths, find = [], [0], relations.relation_of
+    monkeypatch.setattr(relations, "relation_of", lambda *args: calls.append(args) or find(*args))
     monkeypatch.setattr(compute._Steps, "compute", noting_widths(compute._Steps.compute, widths))
     kind, own = getattr(conv, name), own_arguments(name)
     layer = kind(**{key: COMMON[key] for key in required(kind.__init__) if key not in own}, **own)
     compare(layer.eval(), **inputs_of(name))
-    assert documented().get(name) == ("Not" if not relations else "Partly" if max(widths) >= WIDTH else "Wholly")
+    assert documented().get(name) == ("Not" if not calls else "Partly" if max(widths) >= WIDTH else "Wholly")

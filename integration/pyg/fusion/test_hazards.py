@@ -15,7 +15,7 @@ import dgl_hip_ops
 from dgl_hip_ops import fuse
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.scope import is_worthwhile
-from dgl_hip_ops.pyg import message_passing
+from dgl_hip_ops.pyg import relations
 from dgl_hip_ops.replay.recorder import Recorder
 from integration.fusion.test_hazards import Cube
 from integration.pyg.fusion.helpers import DEVICE, EDGES, NODES, WIDTH, Layer, compare, features, random_edge_index
@@ -32,7 +32,7 @@ def inputs():
 
 @pytest.fixture
 def never_fused(monkeypatch):
-    monkeypatch.delattr(message_passing, "relation_of")
+    monkeypatch.delattr(relations, "relation_of")
 
 
 def changed_later(x_j, e, **_):
@@ -74,7 +74,7 @@ def test_attention_weights_are_real_and_have_their_gradient(kind, inputs):
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["GINE", "GEN", "CG", "GCN"])
+@pytest.mark.parametrize("kind", ["GINE", "GEN", "CG", "GCN", "Edge", "max"])
 def test_inputs_may_be_changed_before_the_backward_pass(kind, inputs):
     class Residual(torch.nn.Module):
         def __init__(self):
@@ -84,11 +84,14 @@ def test_inputs_may_be_changed_before_the_backward_pass(kind, inputs):
                 "GEN": nn.GENConv(WIDTH, WIDTH, norm=None),
                 "CG": nn.CGConv(WIDTH, WIDTH),
                 "GCN": nn.SimpleConv(),
+                "Edge": nn.EdgeConv(Linear(2 * WIDTH, WIDTH)),
+                "max": nn.SimpleConv("max"),
             }[kind]
 
         def forward(self, x, edge_index, e):
             x, e = x * 1, e * 1
-            y = self.layer(x, edge_index, e[:, 0] * 1 if kind == "GCN" else e)
+            rest = {"GCN": [e[:, 0] * 1], "Edge": [], "max": []}.get(kind, [e])
+            y = self.layer(x, edge_index, *rest)
             x += 1
             e += 1
             return y
@@ -122,7 +125,7 @@ def test_an_explainer_and_what_follows_it(inputs, monkeypatch, log):
         for run in (explainer, fuse(False)(explainer))
     ]
     torch.testing.assert_close(*masks, rtol=1e-3, atol=1e-3)
-    monkeypatch.delattr(message_passing, "relation_of")
+    monkeypatch.delattr(relations, "relation_of")
     with pytest.raises(NameError, match="relation_of"):
         model(*inputs)
 
@@ -141,7 +144,7 @@ def test_decomposed_layers_and_sparse_matrices_run_plainly(inputs, never_fused):
 def test_compilers_take_pygs_own_code(kind, how, inputs, monkeypatch):
     layer = kind(*[WIDTH] * 2 * (kind is nn.GCNConv), add_self_loops=how != "compile").to(DEVICE)
     expected = layer(*inputs)
-    monkeypatch.delattr(message_passing, "relation_of")
+    monkeypatch.delattr(relations, "relation_of")
     compilers = {
         "script": lambda: torch.jit.script(layer),
         "trace": lambda: torch.jit.trace(layer, inputs, check_trace=False),

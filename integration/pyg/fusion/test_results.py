@@ -11,6 +11,7 @@ from torch_geometric import EdgeIndex, nn
 from torch_geometric.utils import softmax
 
 from dgl_hip_ops import fuse
+from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.graph.formats import adjacency
 from integration.pyg.fusion.helpers import (
     DEVICE,
@@ -110,6 +111,34 @@ def test_each_form_of_edge_index_is_sorted_once(name, form, flow, monkeypatch):
     first = compare(layer, x, edge_index)
     assert all(map(torch.equal, first, with_gradients(layer, x, edge_index)))
     assert 1 <= len(sorts) <= 2
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("name", ["GCN", "GAT"])
+def test_edge_weights_and_the_features_of_loops_are_not_added_atomically(name, flow, monkeypatch):
+    layer = LAYERS[name](flow=flow, **{"edge_dim": 1} if name == "GAT" else {})
+    inputs = features(NODES, WIDTH), random_edge_index(), features(EDGES).detach().exp().requires_grad_()
+    compare(layer, *inputs)
+    monkeypatch.setattr(torch.Tensor, "scatter_add_", None)
+    layer(*inputs)
+
+
+def test_self_loops_that_make_a_graph_large_cost_no_second_sort(monkeypatch):
+    sorts, sort = [], adjacency.coo_to_csr
+    monkeypatch.setattr(adjacency, "coo_to_csr", lambda *args: sorts.append(args) or sort(*args))
+    monkeypatch.setattr(scope, "is_worthwhile", lambda relation: relation.num_edges > EDGES)
+    layer, inputs = LAYERS["GAT"]().to(DEVICE), (features(NODES, WIDTH), random_edge_index())
+    layer(*inputs), layer(*inputs)
+    assert len(sorts) == 2
+
+
+def test_several_aggregations_share_the_dense_layers():
+    inner = torch.nn.Sequential(Linear(2 * WIDTH, WIDTH), torch.nn.ReLU(), Linear(WIDTH, WIDTH), torch.nn.ReLU())
+    layer, inputs = nn.EdgeConv(inner, ["sum", "max", "std"]), (features(NODES, WIDTH), random_edge_index())
+    compare(layer, *inputs)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
+        layer(*inputs)
+    assert sum(x.name == "aten::linear" and x.input_shapes[0][0] == EDGES for x in profile.events()) == 1
 
 
 @pytest.mark.filterwarnings("ignore")

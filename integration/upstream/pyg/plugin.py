@@ -28,8 +28,10 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"{mark}: downloads")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     expected_failures.mark(items, Path(__file__).with_name("expected_failures.txt"))
+    if config.getoption("--fuse"):
+        expected_failures.mark(items, Path(__file__).with_name("expected_failures_fused.txt"))
     for item in items:
         if any(map(item.get_closest_marker, DOWNLOADING_MARKS)):
             item.add_marker(DOWNLOADS)
