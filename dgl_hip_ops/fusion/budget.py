@@ -20,6 +20,11 @@ def spend(value: Value, size: float) -> None:
         rows.spent += size / len(gathered)
 
 
+def is_overdrawn() -> bool:
+    """Whether built-in messages are to be real until the next reduction. In a long sum, each would keep its copies."""
+    return bool(scopes := scope.this_thread.scopes) and scopes[-1] is scope.this_thread.overdrawn
+
+
 def _row_bytes(rows: Rows) -> int:
     return rows.tensor.nbytes // len(rows.tensor)
 
@@ -63,4 +68,6 @@ def affords(value: Value, size: float = 0) -> bool:
     if has_room := _has_room(value):
         for rows in lent:
             rows.copy()
+    elif scope.this_thread.scopes:
+        scope.this_thread.overdrawn = scope.this_thread.scopes[-1]
     return has_room

@@ -48,7 +48,9 @@ def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | Non
     to_edges, is_compared = message.out_target == EDGE, message.reduce in ("max", "min")
     given = [(lhs, message.lhs_target)] + ([] if rhs is None else [(rhs, message.rhs_target)])
     opened = [_value_on(relation, x) if target == EDGE else None for x, target in given]
-    gathers = to_edges and any([target != EDGE for _, target in given]) and defers(relation)
+    gathers = (
+        to_edges and any([target != EDGE for _, target in given]) and defers(relation) and not budget.is_overdrawn()
+    )
     if not (gathers or any(opened)) or not all([x.numel() for x, _ in given]):
         return None
     if is_compared and message.op in ("mul", "div", "dot"):
@@ -70,6 +72,8 @@ def _fused(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | Non
 def pass_messages(relation: Adjacency, message: Message, lhs: Tensor, rhs: Tensor | None) -> Tensor:
     """Runs any SpMM or SDDMM but a product. Operands and result are (rows of their target, *F). A copy has no rhs."""
     check_operands(lhs, rhs, relation.sizes, relation.device, message)
+    if message.out_target != EDGE and not scope.is_default():
+        scope.this_thread.overdrawn = None
     may_fuse = type(lhs) is Deferred or type(rhs) is Deferred or (message.out_target == EDGE and defers(relation))
     if may_fuse and not is_compiled():
         if (result := _fused(relation, message, lhs, rhs)) is not None:

@@ -67,6 +67,7 @@ class Extent(NamedTuple):
 
 class _ThisThread(threading.local):
     is_trusted = False  # see `trusting`
+    overdrawn: object = None  # the scope in which an expression has outgrown its budget since the last reduction
 
     def __init__(self) -> None:
         self.scopes: list[tuple[Mode, Region]] = []
