@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
 from dgl_hip_ops.fusion import scope
@@ -54,13 +53,13 @@ def _is_watched(layer: Any) -> bool:
     """Whether an explainer, a hook or the layer's own way of gathering is shown the edge values."""
     if layer.explain or layer.decomposed_layers != 1 or any([vars(layer)[name] for name in _HOOKS]):
         return True
-    return any(
-        [getattr(getattr(layer, name), "__func__", None) is not vars(MessagePassing)[name] for name in _GATHERING]
-    )
+    methods = {name: getattr(getattr(layer, name), "__func__", None) for name in _GATHERING}
+    return any([method is not getattr(MessagePassing, name) for name, method in methods.items()])
 
 
 @functools.lru_cache(maxsize=1024)
 def _writes_in_place(code: CodeType) -> bool:
+    """Whether the code has `x[i] = y`, `x += y` or the like, or names a function such as `relu_`."""
     steps = list(dis.get_instructions(code))
     assigns = [x.opname == "STORE_SUBSCR" or x.opname.startswith("INPLACE_") for x in steps]
     assigns += [x.opname == "BINARY_OP" and x.argrepr.endswith("=") for x in steps]
@@ -81,7 +80,7 @@ def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, o
     steps: dict[str, Arguments] = {}
     sizes: list[list[int | None]] = []  # PyG fills this list in as it gathers
 
-    def note(step: str, *inputs: Any, **arguments: Any) -> None:
+    def note(step: str, /, *inputs: Any, **arguments: Any) -> None:
         steps[step] = arguments
 
     def check_input(edge_index: Tensor, size: Any) -> list[int | None]:
@@ -91,8 +90,8 @@ def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, o
     twin = object.__new__(type(layer))
     vars(twin).update(vars(layer), _index_select=_Gather, _check_input=check_input)
     vars(twin).update({step: functools.partial(note, step) for step in _STEPS})
-    if layer.fuse and isinstance(edge_index, EdgeIndex) and type(layer).__module__.startswith(f"{_LIBRARY}."):
-        vars(twin)["fuse"] = False  # its sparse product is the same as its messages' reduction
+    if layer.flow == "source_to_target" and type(layer).__module__.startswith(f"{_LIBRARY}."):
+        vars(twin)["fuse"] = False  # its product with a sorted EdgeIndex is then the same as its messages' reduction
     stock(twin, edge_index, *args, **options)
     return steps, sizes[0]
 

@@ -28,12 +28,11 @@ def _fusing(stock: Any) -> Callable[..., Any]:
 
 
 def _fuse_class(kind: type) -> None:
+    """Wraps what PyG has rendered for a class. Where that failed, `_jinja_propagate` is the class's own function."""
     for name in _ENTRIES:
-        rendered = vars(kind).get(f"_jinja_{name}")
-        is_new = (
-            rendered is not None and rendered.__module__.endswith(f"_{name}") and "__wrapped__" not in vars(rendered)
-        )
-        if is_new and rendered is vars(kind).get(name):
+        if (rendered := vars(kind).get(f"_jinja_{name}")) is None or rendered is not vars(kind).get(name):
+            continue
+        if rendered.__module__.endswith(f"_{name}") and "__wrapped__" not in vars(rendered):
             journal.assign(kind, name, ours := _fusing(rendered))
             journal.assign(kind, f"_jinja_{name}", ours)
 

@@ -113,6 +113,19 @@ def test_each_form_of_edge_index_is_sorted_once(name, form, flow, monkeypatch):
     assert 1 <= len(sorts) <= 2
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("aggr", ["sum", "mean", "max"])
+def test_a_layer_that_would_multiply_by_a_sorted_edge_index(aggr, flow):
+    edge_index = FORMS["sorted EdgeIndex"](random_edge_index())
+    compare(
+        nn.GraphConv(WIDTH, 4, aggr, flow=flow),
+        features(NODES, WIDTH),
+        edge_index,
+        features(EDGES).detach() if aggr == "sum" else None,
+    )
+
+
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 @pytest.mark.parametrize("name", ["GCN", "GAT"])
 def test_edge_weights_and_the_features_of_loops_are_not_added_atomically(name, flow, monkeypatch):
