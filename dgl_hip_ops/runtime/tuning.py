@@ -47,7 +47,7 @@ class Tuning:
     # made it from 1.7 times (width 100) to 4.6 times (width 47) as fast. So is any sum of short rows.
     wide_vector: int = measured(8)  # in 32-bit values or narrower
     wide_in_flight: int = measured(3)
-    wide_copy_below_degree: int = reasoned(8)  # the mean
+    wide_copy_below_degree: int = measured(12)  # the mean; at 14, width 47 lost 19%
     # The gradient of a max goes by node, not by edge, above this mean degree: a value then takes two atomics.
     scatter_from_degree: int = measured(96)
 

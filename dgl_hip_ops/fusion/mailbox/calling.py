@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.fusion import log, scope
-from dgl_hip_ops.fusion.mailbox.purity import Reach, is_plain
+from dgl_hip_ops.fusion.mailbox.purity import Reach
 from dgl_hip_ops.fusion.mailbox.refusal import NeedsBucketsError, require
 from dgl_hip_ops.fusion.mailbox.rules import IN_PLACE, RULES, VIEWS, Call
 from dgl_hip_ops.fusion.mailbox.rules.reductions import POSITIONS
@@ -18,6 +18,7 @@ from dgl_hip_ops.fusion.mailbox.rules.table import mapped
 from dgl_hip_ops.fusion.mailbox.segments import Segments
 from dgl_hip_ops.fusion.mailbox.sizes import Size
 from dgl_hip_ops.fusion.mailbox.values import Messages, Value
+from dgl_hip_ops.primitives.common.library import is_plain_tensor
 from dgl_hip_ops.torch_compat import hide_from_dynamo, make_wrapper_subclass
 
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
@@ -92,7 +93,7 @@ def of_messages(rows: Tensor) -> Value:
 
 def of_nodes(segments: Segments, rows: Tensor) -> Value:
     """The value of a (num_dst, *F) feature. Training reads a copy, so that nodes without edges get no gradient."""
-    require(is_plain(rows), f"reads a {type(rows).__name__}")
+    require(is_plain_tensor(rows), f"reads a {type(rows).__name__}")
     return Value(segments.filled(rows, 1) if torch.is_grad_enabled() else rows, None)
 
 

@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from dgl_hip_ops.fusion.mailbox.bytecode import uses_of
 from dgl_hip_ops.fusion.mailbox.refusal import NeedsBucketsError, require
 from dgl_hip_ops.fusion.mailbox.rules import IN_PLACE, RULES
+from dgl_hip_ops.primitives.common.library import is_plain_tensor
 from dgl_hip_ops.torch_compat import MODULE_MEMBERS, compiled_call_of, has_hooks
 
 _MAX_ITEMS = 256  # of a container, since each is looked into at every call
@@ -52,11 +53,6 @@ def _unseen_by_modes() -> set[str]:
     """The attributes of a tensor that no mode is asked about."""
     seen, members = _seen_by_modes(), [(name, getattr(Tensor, name)) for name in dir(Tensor)]
     return {name for name, x in members if (x if callable(x) else getattr(x, "__get__", None)) not in seen}
-
-
-def is_plain(tensor: Tensor) -> bool:
-    """Whether no subclass is shown the functions that are called on the tensor."""
-    return type(tensor) is Tensor or type(tensor).__torch_function__ is nn.Parameter.__torch_function__
 
 
 class Reach:
@@ -103,7 +99,7 @@ class Reach:
             if value.__func__ is not nn.Module.forward:  # which a container has, and only raises
                 self._scan(value.__func__, value.__self__)
         elif issubclass(kind, Tensor):
-            require(is_plain(value), f"uses a {kind.__name__}")
+            require(is_plain_tensor(value), f"uses a {kind.__name__}")
             self._visit(vars(value) or None)
         elif kind in _CONTAINERS:
             self._visit_container(value)

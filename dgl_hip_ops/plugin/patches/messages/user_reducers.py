@@ -14,7 +14,6 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.fusion.deferred import Deferred
 from dgl_hip_ops.fusion.mailbox.calling import Features, lazily, of_messages, of_nodes, reduce_once
-from dgl_hip_ops.fusion.mailbox.purity import is_plain
 from dgl_hip_ops.fusion.mailbox.refusal import require
 from dgl_hip_ops.fusion.mailbox.segments import Segments
 from dgl_hip_ops.fusion.mailbox.sizes import NODES
@@ -24,6 +23,7 @@ from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.patching import FAST_PATH, replaces
 from dgl_hip_ops.plugin.bridge.arguments import device_graph
 from dgl_hip_ops.plugin.bridge.results import frame_like
+from dgl_hip_ops.primitives.common.library import is_plain_tensor
 from dgl_hip_ops.primitives.common.sparse import DST
 from dgl_hip_ops.torch_compat import base_of
 
@@ -38,7 +38,7 @@ _ONLY_IN_ITS_DICT = _references({"": object()}, "")
 def _messages(msgdata: Any, name: str) -> Value:
     """One kind of message. Training copies any that the program can still reach and change, as DGL's buckets do."""
     is_held, rows = _references(msgdata, name) > _ONLY_IN_ITS_DICT, msgdata[name]
-    require(type(rows) is Deferred or is_plain(rows), f"reads a {type(rows).__name__}")
+    require(type(rows) is Deferred or is_plain_tensor(rows), f"reads a {type(rows).__name__}")
     is_lent = is_held or (type(rows) is not Deferred and base_of(rows) is not None)
     return of_messages(rows.clone() if is_lent and torch.is_grad_enabled() else rows)
 
