@@ -68,6 +68,16 @@ def test_values_that_are_not_finite(device, bucketings, name, odd):
     assert not bucketings
 
 
+def test_a_weighted_sum_is_one_operation_on_the_messages_as_they_are(kernel_device):
+    g, m = uneven_graph().to(kernel_device), torch.randn(EDGES, 4).to(kernel_device).requires_grad_()
+    g.update_all(
+        lambda edges: {"m": m.sin(), "s": m.sum(1, keepdim=True)},
+        lambda nodes: {"y": (nodes.mailbox["s"].softmax(1) * nodes.mailbox["m"]).sum(1)},
+    )
+    steps = [g.ndata["y"].grad_fn, *[node for node, _ in g.ndata["y"].grad_fn.next_functions]]
+    assert [step.name() for step in steps] == ["SpmmBackward", "EdgeSoftmaxBackward", "SinBackward0"]
+
+
 def test_equal_messages_have_a_deviation_and_a_gradient_of_zero(device, bucketings):
     m = torch.rand(4).expand(EDGES, 4) * 0.7
     compare(device, lambda p, m, s, x: m.std(1, False), m=m, orders=1, dtype=torch.float32, tolerance=0)

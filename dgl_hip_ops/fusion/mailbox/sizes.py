@@ -39,7 +39,7 @@ class OfDegree(Size):
     """The degree, or a number that was computed from it. Where it meets a tensor, it has a value for each node."""
 
     def __init__(self, formula: Callable[[Tensor], Tensor]) -> None:
-        self.formula = formula  # of the degrees, in float64
+        self.formula = formula  # of the degrees, as floats
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> "OfDegree":
         require(ufunc.__name__ in _UFUNCS and method == "__call__" and not options, _AS_A_NUMBER)

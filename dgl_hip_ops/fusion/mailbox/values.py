@@ -26,6 +26,11 @@ class Value:
     def __init__(self, tensor: Tensor, axis: int | None) -> None:
         self.tensor, self.axis, self.ndim, self.dtype = tensor, axis, tensor.ndim, _real_type(tensor)
 
+    @functools.cached_property
+    def totals(self) -> dict[tuple[str, torch.dtype], Tensor]:
+        """Its reductions so far, by reducer and type."""
+        return {}
+
     @property
     def target(self) -> int:
         return DST if self.axis is None else EDGE

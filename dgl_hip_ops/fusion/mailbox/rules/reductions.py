@@ -48,10 +48,11 @@ def _widened(x: Value) -> torch.dtype:
 
 
 def total(call: Call, x: Value, reducer: str, dtype: torch.dtype) -> Tensor:
-    """The sum, mean or prod along the ragged axis, in that type."""
-    if type(x) is Pending and (summed := x.summed(reducer, dtype)) is not None:
-        return summed
-    return call.segments.reduce(_rows(x, dtype), reducer)
+    """The sum, mean or prod along the ragged axis, in that type. It is kept: a variance often asks for a mean again."""
+    if (key := (reducer, dtype)) not in x.totals:
+        summed = x.summed(reducer, dtype) if type(x) is Pending else None
+        x.totals[key] = call.segments.reduce(_rows(x, dtype), reducer) if summed is None else summed
+    return x.totals[key]
 
 
 @rule("sum mean prod")
