@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import gc
 import random
 import re
 import sys
@@ -83,13 +84,16 @@ class Watch:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Watches this thread. If it `prevents`, it afterwards sets back whatever was changed."""
-        outer, state = sys.getprofile(), self._state
+        outer, state, collects = sys.getprofile(), self._state, gc.isenabled()
         self._outer = outer if callable(outer) else None
+        gc.disable()  # the callbacks and finalizers of a collection would pass for the model's code
         sys.setprofile(self._on_event)
         try:
             yield
         finally:
             sys.setprofile(self._outer)
+            if collects:
+                gc.enable()
             if outer is not self._outer:  # cProfile's, before Python 3.12
                 getattr(outer, "enable", bool)()
             self.causes += state.causes

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import gc
 import itertools
 import logging
 import os
@@ -326,3 +327,13 @@ def test_a_branch_on_a_size_is_followed(device, condition):
     batches = [(g, torch.randn(g.num_nodes(), 4).to(device)) for g in graphs]
     found = train_both(convolve(lambda m, g, h: h * 3 if condition(g, h) else h.tanh()), batches, device)
     assert (found.replays, found.recorded) == (4, 2)
+
+
+def test_a_collection_is_no_effect_of_the_model(device):
+    times, model = [], convolve(lambda m, g, h: h * len([[] for _ in range(3 * 700)][:1]))
+    gc.callbacks.append(callback := lambda *_: times.append(time.perf_counter()))
+    try:
+        assert train_both(model, molecules(device), device).replays == 3
+    finally:
+        gc.callbacks.remove(callback)
+    assert times and gc.isenabled()
