@@ -322,3 +322,18 @@ def test_a_batchs_features_are_gathered_by_our_kernel_as_they_are_now(kernel_dev
             g.ndata["x"].add_(1)
             assert_same([found, outputs], [expected, g.nodes()[16 * at :][:16]], kernel_device, 0)
     assert "gather_rows" in launched
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_uniform_negatives_are_dgls_own_and_take_no_wait(device, is_typed):
+    class DglsUniform(load.negative_sampler.Uniform):
+        """A subclass takes DGL's way."""
+
+    g, ids = (typed_graph() if is_typed else random_graph()).to(device), torch.tensor([9, 2, 9]).to(device)
+    seeds, found = {"buys": ids, "like": ids[:1]} if is_typed else ids, []
+    for kind in (DglsUniform, load.negative_sampler.Uniform):
+        sampler = load.as_edge_prediction_sampler(load.NeighborSampler([-1]), negative_sampler=kind(2))
+        torch.manual_seed(0)
+        found.append(sampler.sample(g, seeds))
+    assert_same(*found, device)
+    assert count_waits(device, lambda: sampler._build_neg_graph(g, seeds)) == 0
