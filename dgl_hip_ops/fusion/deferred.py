@@ -136,7 +136,8 @@ def real(x: Any, cause: Any) -> Any:
     if x._region.is_in_custom_function:
         history.adopt(x, x._value)
     value = x._value
-    if x._turns_real and x._region == scope.region() and not (value.is_bypassed and value.requires_grad):
+    may_turn = x._turns_real and x._region == scope.region() and not (value.is_bypassed and value.requires_grad)
+    if may_turn and _swaps(x, value.tensor):
         value.kept = Shared(_exchanged(x, value.tensor), value.relation.device)
     return value.tensor
 
@@ -153,18 +154,28 @@ def leaving_only_real(function: Callable[[], Result], cause: str) -> Result:
     """Calls a function. The deferred tensors that outlive it become real, also if it raises."""
     first = len(made := scope.this_thread.made)
     try:
-        return function()
+        result = function()
     finally:
         try:
             turn_real(first, cause)
+            have_turned = not any([type(handle()) is Deferred for handle in made[first:]])
         finally:
             del made[first:]
+    return result if have_turned else tree_map_only(Deferred, lambda x: real(x, cause), result)
+
+
+def _swaps(a: Tensor, b: Tensor) -> bool:
+    """Swaps the contents of two tensors, and returns whether it could. A profiler that records shapes prevents it."""
+    try:
+        swap_contents(a, b)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _exchanged(deferred: Deferred, tensor: Tensor) -> Tensor:
-    """Makes each of the two objects what the other was, and returns the one that is now real."""
+    """Gives two objects whose contents were swapped each other's class, and returns the one that is now real."""
     ours = {name: vars(deferred).pop(name, False) for name in Deferred.__annotations__}
-    swap_contents(deferred, tensor)
     vars(deferred).update(vars(tensor))
     deferred.__class__, tensor.__class__ = type(tensor), Deferred  # type: ignore[assignment]
     tensor.__dict__ = ours | {"_turns_real": False}
@@ -209,7 +220,8 @@ def _in_place(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tenso
     if not isinstance(result, Deferred) or result.dtype is not x.dtype:
         return None
     if result is not x:
-        swap_contents(x, result)  # for its history
+        if not _swaps(x, result):  # for its history
+            return None
         x._value, old.handle, result._value.handle = result._value, None, old.handle
     return x
 

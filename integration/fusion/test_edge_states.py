@@ -8,7 +8,7 @@ from torch.nn import Linear
 from dgl_hip_ops import fuse
 from dgl_hip_ops.fusion import expression, hoisting
 from dgl_hip_ops.fusion.deferred import Deferred
-from integration.fusion.helpers import EDGES, NODES, compare
+from integration.fusion.helpers import EDGES, NODES, compare, offset
 from integration.fusion.test_accuracy import OFFSETS, PRECISIONS, WIDTH, assert_as_accurate, clusters
 from integration.fusion.test_by_default import MESSAGES, mlp
 from integration.helpers import assert_same, random_graph, typed_graph
@@ -51,6 +51,18 @@ def test_an_edge_mlp_moves_to_the_nodes_and_its_result_is_real(names_the_cat, lo
 
     compare(program, log, "fused add, add, add, silu and the store")
     assert "(400, 12)" not in log()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["a change behind a later value", "activations in place", "an extension"])
+def test_under_a_profiler_that_records_shapes(name, log):
+    def program(g):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True):
+            results = applied(g, MESSAGES[name]), applied(g, lambda edges: offset(edges).tanh())
+        assert Deferred not in map(type, results)
+        return results, torch.autograd.grad(sum(results).sin().sum(), g.ndata["x"])
+
+    compare(program, log, "fused sub, tanh and the store")
 
 
 def test_one_relation_of_several_is_fused_too(device, log):
