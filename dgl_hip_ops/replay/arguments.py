@@ -12,7 +12,7 @@ from torch import Tensor
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.primitives.common.sparse import DST
 from dgl_hip_ops.replay.causes import cause
-from dgl_hip_ops.replay.formulas import Formula, answers_to
+from dgl_hip_ops.replay.formulas import Formula, Questionnaire
 from dgl_hip_ops.replay.libraries import Count, GraphLibrary, Usage, library_of
 from dgl_hip_ops.replay.sizes import Size
 
@@ -79,11 +79,11 @@ class Batch:
         self.first_count = len(sizes)
         sizes += self._counts
 
-    def answer(self, questions: Sequence[Formula]) -> bool:
-        """Adds the answers to its tensors and sizes, which takes a wait for each. Returns whether each has one."""
-        if (found := answers_to(questions, self.tensors)) is None:
+    def answer(self, questionnaire: Questionnaire) -> bool:
+        """Adds the answers to its tensors and sizes, which waits for the GPU. Returns whether each question has one."""
+        if (found := questionnaire.answers(self.tensors)) is None:
             return False
-        self.answers = {question: self._flatten(x) for question, x in zip(questions, found, strict=True)}
+        self.answers = dict(zip(found, map(self._flatten, found.values()), strict=True))
         self._list_sizes()
         return True
 

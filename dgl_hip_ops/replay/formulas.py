@@ -1,9 +1,10 @@
 """Computations on a batch's tensors alone, such as `edge_index[0] != edge_index[1]`. They can run ahead of a replay."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from dgl_hip_ops.replay.libraries import Count
@@ -52,10 +53,36 @@ def _value(of: Any, tensors: Sequence[Tensor]) -> Any:
     return tensors[of.index] if kind is Argument else of.tensor if kind is Held else of
 
 
-def answers_to(questions: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any] | None:
-    """The answer to each question, for a batch of those tensors. None if one has none."""
-    try:
-        answers = [as_answer(_value(question, tensors)) for question in questions]
-    except (RuntimeError, IndexError):  # such as the largest of no ids, which the model may not ask this batch for
-        return None
-    return None if any([x is None for x in answers]) else answers
+def _leaves(of: Any) -> list[Argument | Held]:
+    if isinstance(of, tuple):  # as a Formula is
+        return [leaf for item in of for leaf in _leaves(item)]
+    return [of] if isinstance(of, Argument | Held) else []
+
+
+class Questionnaire:
+    """The questions that each batch answers before its replay.
+
+    One fixed graph gives the same answers each time. So they are kept while the ids that they follow from equal a
+    copy, which is quicker to find out, and a recording can then read them where they lie.
+    """
+
+    def __init__(self, questions: Iterable[Any] = ()) -> None:
+        self.questions = tuple(dict.fromkeys(questions))
+        self._leaves = tuple(dict.fromkeys(_leaves(self.questions)))
+        self._first: tuple[list[Tensor], dict[Any, Any]] | None = None  # copies of the leaves, and their answers
+        self._may_repeat = True
+
+    def answers(self, tensors: Sequence[Tensor]) -> dict[Any, Any] | None:
+        """The answer to each question, for a batch of those tensors. None if one has none."""
+        if self._first and all(map(torch.equal, _value(self._leaves, tensors), self._first[0])):
+            return self._first[1]
+        may_repeat, self._may_repeat, self._first = self._may_repeat, False, None
+        try:
+            found = {question: as_answer(_value(question, tensors)) for question in self.questions}
+        except (RuntimeError, IndexError):  # such as the largest of no ids, which the model may not ask this batch for
+            return None
+        if any([x is None for x in found.values()]):
+            return None
+        if may_repeat and not any([x.is_floating_point() for x in _value(self._leaves, tensors)]):
+            self._first = [x.clone() for x in _value(self._leaves, tensors)], found
+        return found

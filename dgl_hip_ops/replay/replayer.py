@@ -20,6 +20,7 @@ from dgl_hip_ops.primitives.common.library import is_traced
 from dgl_hip_ops.replay import passes
 from dgl_hip_ops.replay.arguments import Batch, refuse_wrappers
 from dgl_hip_ops.replay.causes import PASS_A_TENSOR, cause, is_users, raise_all, raised
+from dgl_hip_ops.replay.formulas import Questionnaire
 from dgl_hip_ops.replay.libraries import Usage, library_of
 from dgl_hip_ops.replay.padding import Findings, TooLargeError
 from dgl_hip_ops.replay.passes import Call
@@ -38,6 +39,7 @@ MAX_RECORDINGS = 8  # that one model keeps
 _FREE_RECORDINGS, _REPLAYS_A_RECORDING = 24, 100  # making one takes as long as tens of plain steps
 _MAX_WATCHED = 16  # calls since the last replay
 _NEARLY = 0.9  # of the size of a batch that was too large, so that the next few are not rehearsed in vain
+_REFUSALS_A_REST, _MAX_RESTING = 4, 16
 # Under a checkpoint the model runs twice, and both runs must draw the same masks and save the same tensors.
 _OUTSIDE_AUTOGRAD = Region(None, False, -1)
 
@@ -68,6 +70,7 @@ class Replayer:
         self.tally = Tally(type(model).__name__)
         self.series: dict[Hashable, Series] = {}  # the one that was used last is last
         self._watched_calls = 0
+        self._refusals = self._resting = 0  # calls in a row that were found to be hopeless; calls that go unexamined
         self._has_given_up = self._has_warned = False
         self._lock = threading.RLock()
 
@@ -76,9 +79,10 @@ class Replayer:
             return self._forward(*args, **kwargs)
         with self._lock:
             self.tally.calls += 1
+            self._resting -= 1
             choice, problem = _Choice(), None
             try:
-                if not self._has_given_up and _is_ordinary():
+                if not self._has_given_up and self._resting < 0 and _is_ordinary():
                     self._choose((args, kwargs), choice)
             except Exception as error:  # a rehearsal runs the model, which may raise anything
                 problem = str(raised(error))
@@ -142,9 +146,12 @@ class Replayer:
                 return None
             series, self.series = Series(device), dict(list(self.series.items())[1 - MAX_CALLS :])
         choice.series = self.series[key] = series
-        if is_capturing(series.device) or self._is_too_slow(series) or series.has_given_up(batch):
+        if self._is_too_slow(series) or series.has_given_up(batch):
+            return self._rest()
+        self._refusals = 0
+        if is_capturing(series.device):
             return None
-        if series.questions and not batch.answer(series.questions):
+        if series.asks.questions and not batch.answer(series.asks):
             return None
         variant, reason = series.serving(batch), None
         if variant is not None and (reason := series.is_outgrown(variant, batch)) is None:
@@ -159,6 +166,12 @@ class Replayer:
         elif not series.is_hopeless(batch):
             self._prepare(arguments, batch, key, choice, reason)
         return None
+
+    def _rest(self) -> None:
+        """Lets more and more calls run plainly unexamined, so that a model which never replays pays for no guards."""
+        self._refusals += 1
+        if not any([series.variants for series in self.series.values()]):
+            self._resting = min(self._refusals // _REFUSALS_A_REST, _MAX_RESTING)
 
     def _is_too_slow(self, series: Series) -> bool:
         if series.pace.slowdown and series.variants:
@@ -181,7 +194,7 @@ class Replayer:
                 del self.series[key]
                 key = (*key[:-1], batch.structure)
                 self.series[key] = series
-                if not batch.answer(series.questions):
+                if not batch.answer(series.asks):
                     return
         has_samples = series.knows_inputs and series.sample(batch)
         if not series.is_watched_enough():
@@ -222,7 +235,7 @@ class Replayer:
             call = self._call(batch, series)
             with contextlib.suppress(CannotReplayError):
                 Rehearsal(call, batch, series.watched.reads.copy(), Findings([]), None)
-        series.questions = tuple(dict.fromkeys([*series.questions, *call.questions]))
+        series.asks = Questionnaire([*series.asks.questions, *call.questions])
         return batch
 
     def _make_room(self, reason: str) -> None:

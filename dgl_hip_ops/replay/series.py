@@ -2,14 +2,14 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import torch
 
 from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.replay.causes import raise_all
-from dgl_hip_ops.replay.formulas import Formula
+from dgl_hip_ops.replay.formulas import Formula, Questionnaire
 from dgl_hip_ops.replay.layout import FIRST_SAMPLES, Sample
 from dgl_hip_ops.replay.pace import Pace
 from dgl_hip_ops.replay.padding import UnfitError
@@ -29,9 +29,9 @@ _MAX_RESTARTS = 3  # for new questions
 class Series:
     """The variants for one call signature. A call that none serves is watched as it runs, and the next is recorded."""
 
-    def __init__(self, device: torch.device, questions: Sequence[Formula] = (), restarts: int = 0) -> None:
+    def __init__(self, device: torch.device, questions: Iterable[Formula] = (), restarts: int = 0) -> None:
         self.device, self.pace = device, Pace(device)
-        self.questions, self._restarts = questions, restarts  # each batch is to answer these
+        self.asks, self._restarts = Questionnaire(questions), restarts
         self.reason = ""  # why a call was last watched
         self.variants: list[Variant] = []  # the one that was used last is first
         self.knows_inputs = False  # whether the features that the model reads, and its questions, have been found
@@ -69,9 +69,8 @@ class Series:
 
     def restarted(self, questions: Iterable[Formula]) -> "Series | None":
         """A new series that asks those questions too, since batches then have other sizes. None if it is no use."""
-        more = tuple(dict.fromkeys([*self.questions, *questions]))
-        is_of_use = len(more) > len(self.questions) and self._restarts < _MAX_RESTARTS
-        return Series(self.device, more, self._restarts + 1) if is_of_use else None
+        series = Series(self.device, [*self.asks.questions, *questions], self._restarts + 1)
+        return series if series.asks.questions != self.asks.questions and self._restarts < _MAX_RESTARTS else None
 
     def serving(self, batch: Batch) -> Variant | None:
         """The variant for the model's state and the batch's sizes."""

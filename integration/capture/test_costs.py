@@ -9,6 +9,7 @@ import torch
 
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.replay import replayer as limits
+from dgl_hip_ops.replay.arguments import Batch
 from dgl_hip_ops.runtime.streams import is_capturing
 from integration.capture.helpers import (
     Model,
@@ -43,6 +44,18 @@ def test_a_number_that_differs_at_every_call(device, lenient):
     model, (batch,) = Model(lambda m, g, x, t: m.conv(g, x) * t, conv=dgl.nn.GraphConv(4, 4)), molecules(device, [2])
     with pytest.warns(RuntimeWarning, match="differs at every call"):
         assert not train_both(model, [(*batch, t / 9) for t in range(19)], device).recorded
+
+
+def test_a_model_that_has_stepped_aside_is_seldom_examined_but_can_return(device, lenient, monkeypatch):
+    model = Model(lambda m, x: x * (x * 2).sum().item() if m.waits else x * 2, waits=True)
+    (_, captured), x, examined = pair(model, device), torch.ones(3, device=device), []
+    monkeypatch.setattr(limits, "Batch", lambda *args: examined.append(1) or Batch(*args))
+    with pytest.warns(RuntimeWarning, match="waits for the GPU"):
+        for _ in range(400):
+            captured(x)
+    assert len(examined) < 70
+    captured.waits = False
+    assert all([torch.equal(captured(x), x * 2) for _ in range(20)]) and tally(captured).replays
 
 
 def test_recordings_are_bounded_in_number(device, monkeypatch):

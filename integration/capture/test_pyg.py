@@ -13,8 +13,9 @@ from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data, HeteroData
 
 from dgl_hip_ops.fusion import scope
-from integration.capture.helpers import Model, plain_step, tally, train_both, trained
+from integration.capture.helpers import Model, pair, plain_step, tally, train_both, trained
 from integration.helpers import python
+from tests.support.device import count_waits
 
 COUNTS = (5, 5, 5, 5, 5, 2, 5)  # as in an epoch with a short last batch
 
@@ -100,8 +101,8 @@ def chain(*steps):
     return Model(forward, **members()).double()
 
 
-def in_double(data):
-    return data.apply(lambda x: x.double() if x.is_floating_point() else x)
+def in_double():
+    return molecule().apply(lambda x: x.double() if x.is_floating_point() else x)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -109,7 +110,7 @@ def test_random_models(device, seed):
     """The models share out the steps, so that each is in one."""
     torch.manual_seed(seed)
     model = chain(*random.Random(0).sample(list(STEPS.values()), len(STEPS))[seed::4])
-    batches = molecules(device, (5, 4, 5, 5, 2, 5), lambda: in_double(molecule()))
+    batches = molecules(device, (5, 4, 5, 5, 2, 5), in_double)
     assert train_both(model, batches, device, tolerance=1e-7).replays == 3
 
 
@@ -136,6 +137,14 @@ def test_one_graph_whose_edges_are_written_to(device, how):
 
     model = Model(forward, net=pyg.GCN(4, 4, 2, cached=how == "cached"))
     assert train_both(model, [(number,) for number in range(8)], device, step).replays >= 3
+
+
+def test_one_graph_costs_one_wait_a_step(device):
+    ((data,),), (_, captured) = molecules(device, [4]), pair(pyg.GCN(4, 4, 2), device)
+    for _ in range(4):
+        plain_step(captured, *(batch := (data.x, data.edge_index, data.edge_attr[:, 0])))
+    assert count_waits(device, lambda: plain_step(captured, *batch)) == 1
+    assert tally(captured).replays == 2
 
 
 @pytest.mark.parametrize("counts", [[9], [3, 3, 3, 3, 9, 3, 9, 3]])
@@ -186,7 +195,8 @@ def test_what_the_model_leaves_on_its_graph(device):
         del d.edge_attr
         return pyg.global_add_pool(d.energy, d.batch)
 
-    assert train_both(Model(forward, conv=pyg.GraphConv(4, 4)), molecules(device), device, with_a_copy).replays == 4
+    model = Model(forward, conv=pyg.GraphConv(4, 4)).double()
+    assert train_both(model, molecules(device, make=in_double), device, with_a_copy).replays == 4
 
 
 def test_a_warning_is_no_side_effect(device):
