@@ -8,7 +8,7 @@ are freed in turn.
 import math
 
 from dgl_hip_ops.fusion import scope
-from dgl_hip_ops.fusion.value import Rows, Value, walk
+from dgl_hip_ops.fusion.value import Rows, Value, copy_lent, walk
 
 _ALLOWANCE = 1.25  # leaves room for narrow features beside a wide one
 _FEW = 3  # the node tables of an attention
@@ -26,7 +26,7 @@ def is_overdrawn() -> bool:
 
 
 def _row_bytes(rows: Rows) -> int:
-    return rows.tensor.nbytes // len(rows.tensor)
+    return (tensor := rows.tensor).nbytes // tensor.shape[0]
 
 
 def _has_room(value: Value) -> bool:
@@ -55,9 +55,9 @@ def _is_stored_anyway(value: Value, lent: list[Rows]) -> bool:
 
 def affords(value: Value, size: float = 0) -> bool:
     """Whether a new value may stay an expression that holds `size` bytes more. If so, it copies what it was lent."""
-    if scope.mode() is scope.Mode.LAYER:  # which copies nothing
+    if scope.this_thread.is_trusted or scope.mode() is scope.Mode.LAYER:  # which copy nothing
         return True
-    lent = [] if scope.this_thread.is_trusted else [rows for rows in value.tables if rows.is_lent]
+    lent = [rows for rows in value.tables if rows.is_lent]
     if _is_stored_anyway(value, lent):
         return False
     size += sum([rows.tensor.nbytes for rows in lent])
@@ -66,8 +66,7 @@ def affords(value: Value, size: float = 0) -> bool:
         size += sum([len(x.tensor) * math.prod(value.shape) * 4 + x.tensor.nbytes for x in value.gathered])
     spend(value, size)
     if has_room := _has_room(value):
-        for rows in lent:
-            rows.copy()
+        copy_lent(lent)
     elif scope.this_thread.scopes:
         scope.this_thread.overdrawn = scope.this_thread.scopes[-1]
     return has_room

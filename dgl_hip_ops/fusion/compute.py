@@ -1,5 +1,7 @@
 """Computes a value or its reduction: in one kernel where it can, and otherwise a step at a time, as torch would."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -22,6 +24,10 @@ class _Steps:
     def __init__(self, root: Value) -> None:
         self._root, self._stored = root, dict[Value, Tensor]()
 
+    @functools.cached_property
+    def _needed(self) -> set[Value]:
+        return set(walk(self._root))
+
     def _inputs(self, value: Value) -> tuple[Value, ...]:
         return () if value in self._stored else value.inputs()
 
@@ -31,7 +37,7 @@ class _Steps:
     def _has_other_users(self, value: Value) -> bool:
         """Whether a value that the root does not need is still to be computed from this one."""
         waiting = [user for reference in value.users if (user := reference()) is not None and user.kept is None]
-        return not walk(self._root).keys() >= set(waiting)
+        return not self._needed.issuperset(waiting)
 
     def operand(self, value: Value) -> Tensor:
         """Computes an operand under the modes in which it was written. Its tensor is kept if someone may ask for it."""

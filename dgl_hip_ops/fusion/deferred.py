@@ -61,7 +61,7 @@ class Deferred(Tensor):
         if func in _MAKES_ALIKE and type(x := args[0]) is Deferred:
             return func(torch.empty(0, dtype=x.dtype, device=x.device), *args[1:], **kwargs)
         extend = _in_place if kwargs.get("inplace") else _by_rule
-        if func in RULES and len(types) == 1 and (result := extend(func, args, kwargs)) is not None:
+        if func in RULES and len(types) == 1 and (result := scope.unwatched(extend, func, args, kwargs)) is not None:
             return result
         return _on_real_tensors(func, args, kwargs)
 
@@ -132,7 +132,7 @@ def real(x: Any, cause: Any) -> Any:
     """A deferred tensor's real one, and anything else as it is. `cause` is the function or the name to log."""
     if type(x) is not Deferred:
         return x
-    _computed(x, cause)
+    scope.unwatched(_computed, x, cause)
     if x._region.is_in_custom_function:
         history.adopt(x, x._value)
     value = x._value

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.fusion import formulas
 from dgl_hip_ops.fusion.formulas import Call
-from dgl_hip_ops.fusion.value import Rows, Value, table
+from dgl_hip_ops.fusion.value import Rows, Value, copy_lent, table
 from dgl_hip_ops.fusion.wide_product import wide_product
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 
@@ -40,12 +39,12 @@ def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) 
     return all([arg.op == "table" and arg.shape == x.shape and gains(arg, may_skip, cost) for arg in x.args])
 
 
-def _only_read(values: Tensor, readers: list[Rows]) -> Tensor:
-    """Zeroes the rows that no edge reads. Their gradient is 0, but a product's own would be 0 times their NaN."""
+def _are_read(readers: list[Rows]) -> Tensor | None:
+    """Marks the rows of a table that some edge reads, if a gradient may be taken."""
     if not torch.is_grad_enabled():
-        return values
+        return None
     degrees = functools.reduce(torch.maximum, [(x.sources or x.relation).degrees(x.target) for x in readers])
-    return values.where(degrees.bool().view(-1, *[1] * (values.dim() - 1)), 0)
+    return degrees.bool().view(-1, *[1] * (readers[0].tensor.dim() - 1))
 
 
 def _plus(a: Value, b: Value) -> Value:
@@ -58,10 +57,10 @@ def _mapped_pair(x: Value, weight: Tensor) -> Value:
     # What all rows have in common cancels before the product, so it costs no bits at all.
     centre = torch.zeros_like(a.tensor[0]).clamp(*a.tensor.detach().aminmax(dim=0)).nan_to_num(0, 0, 0).double()
     if subtracts and a.tensor is b.tensor:
-        products = [functional.linear(_only_read(a.tensor, [a, b]) - centre, weight)] * 2
+        products = [wide_product(a.tensor, weight, _are_read([a, b]), centre)] * 2
     else:
         centres = (a, centre), (b, centre if subtracts else -centre)
-        products = [functional.linear(_only_read(rows.tensor, [rows]) - by, weight) for rows, by in centres]
+        products = [wide_product(rows.tensor, weight, _are_read([rows]), by) for rows, by in centres]
     args = [table(product, y.target, x.relation, y.sources) for product, y in zip(products, (a, b), strict=True)]
     return Value("pointwise", tuple(args), args[0].shape, torch.float64, x.detail)
 
@@ -72,7 +71,7 @@ def _mapped(x: Value, weight: Tensor) -> Value:
     if x.op == "pointwise":
         return _mapped_pair(x, weight)
     rows = x.detail
-    product = wide_product(_only_read(rows.tensor.to(weight.dtype), [rows]), weight, False)
+    product = wide_product(rows.tensor, weight, _are_read([rows]))
     return table(product, rows.target, x.relation, rows.sources)
 
 
@@ -96,6 +95,8 @@ def hoisted(linear: Value, compute: Callable[[Value], Tensor]) -> Value | None:
     x, weight, *bias = linear.args
     if not gains(x):
         return None
+    if weight.requires_grad:  # whose gradient reads the tables
+        copy_lent(x.gathered)
     parts = list(_parts(x, weight.detail.tensor))
     rest = [(part, block) for part, block in parts if not gains(part)]
     terms = [_mapped(part, block) for part, block in parts if gains(part)]
@@ -104,5 +105,5 @@ def hoisted(linear: Value, compute: Callable[[Value], Tensor]) -> Value | None:
         # The program may change a tensor that it has before the backward pass.
         is_shown = (first := rest[0][0]).kept is not None or (first.op == "table" and first.detail.is_lent)
         joined = torch.cat(values, -1) if is_shown or len(rest) > 1 else values[0]
-        terms.append(table(wide_product(joined, torch.cat(blocks, 1), True), EDGE, x.relation))
+        terms.append(table(wide_product(joined, torch.cat(blocks, 1)), EDGE, x.relation))
     return functools.reduce(_plus, [*terms, *bias])

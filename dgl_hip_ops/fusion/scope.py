@@ -2,10 +2,11 @@
 
 import contextlib
 import enum
+import sys
 import threading
 import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -29,6 +30,8 @@ from dgl_hip_ops.torch_compat import (
     saved_tensor_hooks,
     skip_frames,
 )
+
+Result = TypeVar("Result")
 
 
 class Mode(enum.Enum):
@@ -67,6 +70,7 @@ class Extent(NamedTuple):
 
 class _ThisThread(threading.local):
     is_trusted = False  # see `trusting`
+    watch: Any = None  # the profile function that `message_function` has set, and the one before it
     overdrawn: object = None  # the scope in which an expression has outgrown its budget since the last reduction
 
     def __init__(self) -> None:
@@ -140,6 +144,17 @@ class Scope(contextlib.ContextDecorator):
     def __exit__(self, *_: object) -> None:
         if not is_dynamo_compiling():
             this_thread.scopes.pop()
+
+
+def unwatched(function: Callable[..., Result], *args: Any) -> Result:
+    """Calls a function of ours without the watch on a message function, under which it would take twice as long."""
+    if (watch := this_thread.watch) is None or sys.getprofile() is not watch[0]:
+        return function(*args)
+    sys.setprofile(watch[1])
+    try:
+        return function(*args)
+    finally:
+        sys.setprofile(watch[0])
 
 
 @contextlib.contextmanager

@@ -36,11 +36,6 @@ class Rows:
     def tensor(self) -> Tensor:
         return self.shared.get()
 
-    def copy(self) -> None:
-        """Goes on with a copy of the tensor, which the program cannot change."""
-        self.shared = Shared(self.tensor.clone(memory_format=torch.contiguous_format), self.relation.device)
-        self.is_lent = False
-
 
 class Dense(NamedTuple):
     """A function of each edge's whole row, such as a dense layer. No kernel can contain it."""
@@ -147,14 +142,15 @@ class Value:
         Autocast is off, since the types were settled then. So is inference mode: its tensor must count changes in
         place.
         """
-        with contextlib.ExitStack() as modes:
-            modes.enter_context(torch.inference_mode(False))
-            modes.enter_context(torch.set_grad_enabled(self.requires_grad))
-            if self.op == "dense" and (now := matmul_precision()) != self.detail.precision:
-                setattr(_MATMUL, _PRECISION, self.detail.precision)
-                modes.callback(setattr, _MATMUL, _PRECISION, now)
-            with without_autocast():
+        outer = matmul_precision() if self.op == "dense" else None
+        if differs := outer is not None and outer != self.detail.precision:
+            setattr(_MATMUL, _PRECISION, self.detail.precision)
+        try:
+            with torch.inference_mode(False), torch.set_grad_enabled(self.requires_grad), without_autocast():
                 yield
+        finally:
+            if differs:
+                setattr(_MATMUL, _PRECISION, outer)
 
 
 def walk(root: Value, inputs: Callable[[Value], tuple[Value, ...]] = lambda value: value.args) -> dict[Value, Any]:
@@ -189,6 +185,14 @@ def lent(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     return value
 
 
+def copy_lent(tables: list[Rows]) -> None:
+    """Has each of these that was lent go on with a copy, which the program cannot change. A tensor is copied once."""
+    given = [(rows, rows.tensor) for rows in tables if rows.is_lent]
+    copies = {x: x.clone(memory_format=torch.contiguous_format) for x in {tensor: 0 for _, tensor in given}}
+    for rows, tensor in given:
+        rows.shared, rows.is_lent = Shared(copies[tensor], rows.relation.device), False
+
+
 def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     """The value that reads a tensor which may be changed in place before its use, or before the backward pass.
 
@@ -200,7 +204,7 @@ def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
         return borrowed(tensor, target, relation)
     value = lent(tensor, target, relation)
     if target != EDGE:
-        value.detail.copy()
+        copy_lent([value.detail])
     return value
 
 

@@ -37,8 +37,8 @@ template <class V, int DEPTH> struct Maximum {
 };
 
 // The maximum as torch.scatter_reduce takes it into zeros: NaN spreads, and no edges give 0. It is stored
-// twice, since the backward pass keeps a copy, and then how many ties share its gradient. torch counts
-// the 0 that was there before as one of them.
+// twice, since the backward pass keeps a copy, and then each tie's share of its gradient. torch counts
+// the 0 that was there before as a tie.
 template <class V, int DEPTH> struct SharedMaximum {
   Share<DEPTH> best, ties = {};
 
@@ -53,10 +53,10 @@ template <class V, int DEPTH> struct SharedMaximum {
 
   DEVICE void finish(void* const* results, const Finished& at) const {
     LET(value, DEPTH, at.degree == 0 ? 0 : best[k])
-    LET(count, DEPTH, value[k] != value[k] ? 0 : ties[k] + (value[k] == 0))
+    LET(share, DEPTH, value[k] != value[k] ? infinity() : 1 / (ties[k] + (value[k] == 0)))
     store<V, DEPTH>(results[0], at.row, at.head, value.at);
     store<V, DEPTH>(results[1], at.row, at.head, value.at);
-    store<acc_t, DEPTH>(results[2], at.row, at.head, count.at);
+    store<V, DEPTH>(results[2], at.row, at.head, share.at);
   }
 };
 

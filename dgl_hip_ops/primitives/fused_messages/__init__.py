@@ -48,8 +48,6 @@ class FusedMessages(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         (work, graph, numbers), saved, is_wanted = ctx.arguments, ctx.saved_tensors, ctx.needs_input_grad[3:]
         gradients = gradients[: len(work.outputs)]
-        if work.reduce == "amax" and gradients[0] is not None:
-            gradients = ((gradients[0] / saved[len(is_wanted) + 1]).to(gradients[0].dtype),)
         tables = (*saved[: len(is_wanted)], *gradients, *saved[len(is_wanted) :])
         found: list[Tensor | None] = [None] * len(is_wanted)
         for backward, owners in backward_passes(work, is_wanted, tuple([x is not None for x in gradients])):

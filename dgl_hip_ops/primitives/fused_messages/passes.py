@@ -29,7 +29,7 @@ class Pass:
     "sum": a result for each output.
     "max": the maximum of its one output, skipping NaN, or -inf; and in int32 the edge that it came from, or -1.
     "amax": the maximum as torch.scatter_reduce takes it into zeros: NaN spreads, and no edges give 0. Then that
-        again, and how many ties share its gradient.
+        again, and the share of its gradient that each tie gets.
     "softmax": its outputs are a value and a score. With `top` the row's highest score and a weight of
         exp(score - top), it gives the sum of value * weight, the sum of the weights (1 for no edges), and `top`.
 
@@ -56,8 +56,8 @@ class Pass:
     def results(self) -> tuple[Output, ...]:
         """The term, target and type of each result: the outputs, and then the constants."""
         last = self.outputs[-1]
-        argmax, ties = last._replace(dtype=torch.int32), last._replace(dtype=self.acc_dtype)
-        constant = {"sum": (), "max": (argmax,), "amax": (last, ties), "softmax": (last,)}[self.reduce]
+        argmax = last._replace(dtype=torch.int32)
+        constant = {"sum": (), "max": (argmax,), "amax": (last, last), "softmax": (last,)}[self.reduce]
         return self.outputs + constant + tuple(Output(test, EDGE, torch.bool) for test in self.tests)
 
 
@@ -66,8 +66,8 @@ def _seeds(forward: Pass, given: list[Term], is_given: tuple[bool, ...]) -> list
     terms = [output.term for output in forward.outputs]
     if forward.reduce == "max":
         given = [where(given[1], given[0], 0)]
-    elif forward.reduce == "amax":  # the gradient has been divided among the ties
-        given = [given[0] * ((terms[0] <= given[1]) * (given[1] <= terms[0]))]
+    elif forward.reduce == "amax":
+        given = [given[0] * given[2] * ((terms[0] <= given[1]) * (given[1] <= terms[0]))]
     elif forward.reduce == "softmax":
         value, score = terms
         weight = apply("fast_exp", score - given[2])
@@ -117,7 +117,7 @@ def backward_passes(
         table = term.detail
         side = table.target if table.target in sides else sides[0]
         is_final = table.target in (side, EDGE) and table.heads == forward.heads
-        dtype = table.dtype if is_final else forward.acc_dtype
+        dtype = table.dtype if is_final else torch.promote_types(table.dtype, torch.float32)
         output = Output(replaced(found[term], outcomes), EDGE if table.target == EDGE else side, dtype)
         outputs.setdefault(side, []).append((output, table))
     return [

@@ -57,7 +57,8 @@ def _attend(values: Tensor, scores: Tensor, indptr: Tensor, rows: Tensor) -> lis
 def _shared_maximum(values: Tensor, indptr: Tensor, rows: Tensor) -> list[Tensor]:
     zeros = values.new_zeros(len(indptr) - 1, values.shape[1])
     best = zeros.scatter_reduce(0, rows.long()[:, None].expand_as(values), values, "amax", include_self=False)
-    return [best, best, reduce_rows((values == best[rows]).to(values.dtype), indptr, "sum", 0) + (best == 0)]
+    ties = reduce_rows((values == best[rows]).to(values.dtype), indptr, "sum", 0) + (best == 0)
+    return [best, best, 1 / ties]
 
 
 def run_pass(work: Pass, graph: Formats, numbers: Sequence[float], tables: Sequence[Tensor]) -> list[Tensor]:
