@@ -8,14 +8,20 @@
 // primitives/pad.py says what each puts in the spare rows.
 enum Rule : i64 { ZEROS, IDS, OFFSETS, LENGTHS };
 
-struct Job {
-  const void* values;
+// What is the same for all values that go into one buffer.
+struct Buffer {
   void* out;
-  i64 rows, capacity;
-  i64 width, unit;  // a row has `width` units of `unit` bytes
+  i64 bytes;
+  i64 widest_unit;  // it divides a row, and is a whole id
   Rule rule;
-  i64 first, span;
   i64 first_block, blocks;
+};
+
+struct Job {
+  Buffer buffer;
+  const void* values;
+  i64 bytes;
+  i64 first, span;
 };
 
 struct PadArgs {
@@ -24,27 +30,28 @@ struct PadArgs {
 
 struct alignas(16) Bytes16 { u64 low, high; };
 
-DEVICE i64 spare_id(const Job& job, i64 j) {
-  const i64 spare = job.capacity - job.rows, id = j * job.span / spare;
-  if (job.rule == IDS) return job.first + id;
-  if (job.rule == OFFSETS) return job.first + ((j + 1) * job.span + spare - 1) / spare;
+// Spare id j of `spare`.
+DEVICE i64 spare_id(const Job& job, i64 j, i64 spare) {
+  const i64 id = j * job.span / spare;
+  if (job.buffer.rule == IDS) return job.first + id;
+  if (job.buffer.rule == OFFSETS) return job.first + ((j + 1) * job.span + spare - 1) / spare;
   return (j + 1) * job.span / spare - id;
 }
 
-template <class Unit> DEVICE Unit spare_unit(const Job& job, i64 at) {
+template <class Unit> DEVICE Unit spare_unit(const Job& job, i64 j, i64 spare) {
   if constexpr (sizeof(Unit) == 4 || sizeof(Unit) == 8) {
-    if (job.rule >= IDS) return (Unit)spare_id(job, at);
+    if (job.buffer.rule >= IDS) return (Unit)spare_id(job, j, spare);
   }
   return Unit{};
 }
 
 template <class Unit> DEVICE void pad_array(const Job& job) {
   const Unit* values = in_global_memory((const Unit*)job.values);
-  Unit* out = in_global_memory((Unit*)job.out);
-  const i64 real = job.rows * job.width, all = job.capacity * job.width;
-  for (i64 at = thread_id() - job.first_block * BLOCK; at < all; at += job.blocks * BLOCK) {
+  Unit* out = in_global_memory((Unit*)job.buffer.out);
+  const i64 real = job.bytes / (i64)sizeof(Unit), all = job.buffer.bytes / (i64)sizeof(Unit);
+  for (i64 at = thread_id() - job.buffer.first_block * BLOCK; at < all; at += job.buffer.blocks * BLOCK) {
     if (at < real) out[at] = values[at];
-    else out[at] = spare_unit<Unit>(job, at - real);
+    else out[at] = spare_unit<Unit>(job, at - real, all - real);
   }
 }
 
@@ -52,11 +59,13 @@ KERNEL pad(PadArgs args) {
   // Indexing the arguments by a variable would copy them to scratch memory.
   Job job = args.jobs[0];
   UNROLL for (int i = 1; i < JOBS; ++i) {
-    if (args.jobs[i].blocks && blockIdx.x >= args.jobs[i].first_block) job = args.jobs[i];
+    if (args.jobs[i].buffer.blocks && blockIdx.x >= args.jobs[i].buffer.first_block) job = args.jobs[i];
   }
-  if (job.unit == 16) pad_array<Bytes16>(job);
-  else if (job.unit == 8) pad_array<u64>(job);
-  else if (job.unit == 4) pad_array<u32>(job);
-  else if (job.unit == 2) pad_array<u16>(job);
+  // A unit must divide the address of the values too.
+  const u64 bits = (u64)job.buffer.widest_unit | (u64)job.values, unit = bits & -bits;
+  if (unit == 16) pad_array<Bytes16>(job);
+  else if (unit == 8) pad_array<u64>(job);
+  else if (unit == 4) pad_array<u32>(job);
+  else if (unit == 2) pad_array<u16>(job);
   else pad_array<u8>(job);
 }

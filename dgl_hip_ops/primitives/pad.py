@@ -9,7 +9,7 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from torch import Tensor
 from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives.common.backend import backend
 from dgl_hip_ops.primitives.common.examples import EDGES, NODES, features, skewed_ids
-from dgl_hip_ops.primitives.common.launching import VECTOR_BYTES
+from dgl_hip_ops.primitives.common.launching import VECTOR_BYTES, ceil_div
 from dgl_hip_ops.primitives.common.library import register
 
 JOBS = 16  # arrays a launch: enough for three blocks, their features and their sizes
@@ -25,6 +25,7 @@ ID_RULES = ("ids", "offsets", "lengths")
 
 # (rows, *F) values, a contiguous (capacity, *F) buffer, the rule, and its `first` and `span`.
 Job = tuple[Tensor, Tensor, str, int, int]
+Padder = Callable[[Sequence[Job]], None]
 
 
 def _spare_rows(values: Tensor, spare: int, rule: str, first: int, span: int) -> Tensor:
@@ -45,39 +46,38 @@ def _reference(jobs: Sequence[Job]) -> None:
             out[len(values) :] = _spare_rows(values, spare, *rule)  # type: ignore[arg-type]
 
 
-def _launch(jobs: Sequence[Job]) -> None:
-    driver = runtime.driver(jobs[0][1].device)
+def _launcher(first_jobs: Sequence[Job]) -> Padder:
+    driver = runtime.driver(first_jobs[0][1].device)
     program = driver.program("pad", JOBS=JOBS)
-    for start in range(0, len(jobs), JOBS):
-        packed, kept, total = [], [], 0
-        for values, out, rule, first, span in jobs[start : start + JOBS]:
-            kept.append(values := values.contiguous())
-            size, rows, capacity = out.nbytes, values.shape[0] if values.ndim else 1, out.shape[0] if out.ndim else 1
-            row_bytes = size // (capacity or 1)
-            unit = math.gcd(row_bytes, values.data_ptr(), VECTOR_BYTES)
-            blocks = program.blocks_for(min(size // unit, driver.properties.resident_threads))
-            job = program.Job(
-                values=values,
-                out=out,
-                rows=rows,
-                capacity=capacity,
-                width=row_bytes // unit,
-                unit=unit,
-                rule=rule,
-                first=first,
-                span=span,
-                first_block=total,
-                blocks=blocks,
-            )
-            packed.append(job)
-            total += blocks
-        program.launch("pad", total, b"".join(packed).ljust(JOBS * len(job), b"\0"))
+    buffers, grids = [], [0] * ceil_div(len(first_jobs), JOBS)
+    for at, (_, out, rule, _, _) in enumerate(first_jobs):
+        unit = math.gcd(out.shape[1:].numel() * out.itemsize, VECTOR_BYTES)
+        blocks = program.blocks_for(min(out.nbytes // unit, driver.properties.resident_threads))
+        place = {"first_block": grids[at // JOBS], "blocks": blocks}
+        buffers.append(program.Buffer(out=out, bytes=out.nbytes, widest_unit=unit, rule=rule, **place))
+        grids[at // JOBS] += blocks
+    pack, size = program.Job, JOBS * len(program.Job())
+
+    def launch(jobs: Sequence[Job]) -> None:
+        arrays = [job[0].contiguous() for job in jobs]
+        packed = [
+            pack(buffer=buffer, values=values, bytes=values.nbytes, first=job[3], span=job[4])
+            for buffer, values, job in zip(buffers, arrays, jobs, strict=True)
+        ]
+        for number, blocks in enumerate(grids):
+            program.launch("pad", blocks, b"".join(packed[number * JOBS : (number + 1) * JOBS]).ljust(size, b"\0"))
+
+    return launch
+
+
+def padder_for(jobs: Sequence[Job]) -> Padder:
+    """A function that does as `pad_into`, for jobs with these buffers and rules. It has less to do at each call."""
+    return backend(jobs[0][1].device, _launcher, lambda first_jobs: _reference)(jobs) if jobs else _reference
 
 
 def pad_into(jobs: Sequence[Job]) -> None:
     """Pads each job's values into its buffer, all on one device. Neither autograd nor version counters see it."""
-    if jobs:
-        backend(jobs[0][1].device, _launch, _reference)(jobs)
+    padder_for(jobs)(jobs)
 
 
 def _new_buffer(values: Tensor, capacity: int, *_: object) -> Tensor:

@@ -12,7 +12,7 @@ from dgl_hip_ops.graph.formats.adjacency import Adjacency, Side
 from dgl_hip_ops.graph.graph import Graph
 from dgl_hip_ops.primitives.common.library import build_to_keep
 from dgl_hip_ops.primitives.common.sparse import DST, SRC, Csr
-from dgl_hip_ops.primitives.pad import Job, pad_into
+from dgl_hip_ops.primitives.pad import Job, Padder, padder_for
 from dgl_hip_ops.primitives.segment_mm.grouping import check_types, checked_limit
 from dgl_hip_ops.primitives.segment_reduce import known_totals, segment_offsets
 from dgl_hip_ops.replay.arguments import Batch
@@ -111,6 +111,7 @@ class Buffers:
         self._numbers: dict[str, tuple[Tensor, Tensor, Tensor, Callable[[list[int]], int]]] = {}
         self._sums: list[tuple[int, int | None, int]] = []  # a tensor, and its sum: by position if that is padded
         self._limits: list[tuple[int, int]] = []  # a tensor, and what it must be below
+        self._padder: Padder | None = None
         self.fill(batch)
 
     def fill(self, batch: Batch) -> None:
@@ -128,7 +129,8 @@ class Buffers:
         for index, etype, relation in self._relations:
             jobs += relation.jobs(batch.graphs[index].relations[etype])
         jobs += [(nothing, bits, "ids", of_sizes(sizes), 1) for _, nothing, bits, of_sizes in self._numbers.values()]
-        pad_into(jobs)
+        self._padder = self._padder or padder_for(jobs)
+        self._padder(jobs)
 
     def graphs(self) -> list[Graph]:
         """The padded graphs. They are new each time, so that a recording makes every format that it reads."""
@@ -158,6 +160,7 @@ class Buffers:
 
         bits = torch.full((1,), bits_of(self._sizes), dtype=torch.int64, device=self._device)
         self._numbers[expression] = (bits if is_whole else bits.view(torch.float64))[0], bits[:0], bits, bits_of
+        self._padder = None
 
     def note_checks(self) -> None:
         """Notes which tensors the operators of the last pass have checked, since a replay checks nothing."""

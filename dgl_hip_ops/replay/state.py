@@ -72,7 +72,7 @@ class State:
         self.generators: list[tuple[str, Content, Any]] = []  # on the host, with their names and states
         self._marks: list[tuple[int, bool]] = []
         self._namespaces: dict[int, Namespace] = {}
-        self._contents: list[tuple[str, Content, Any, Any]] = []  # with a name, what it held, and any plain container
+        self._contents: list[tuple[str, Content, Any, Any]] = []  # with a name, what it held, and any plain holder
         self._pending: list[tuple[str, Any]] = [("an argument", x) for x in reads.arguments]
         self._pending.append((type(model).__name__, model))
         self._is_as_last_seen: Callable[[], bool] = bool
@@ -128,7 +128,7 @@ class State:
                 self._pending += [(path, base) for base in (value.__bases__ if isinstance(value, type) else ())]
         elif kind is types.FunctionType:
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-                self._pending.append((name, self._add(name, places.of_slot(cell, _CELL))))
+                self._pending.append((name, self._add(name, places.of_slot(cell, _CELL), cell)))
             self._pending += [(path, value.__defaults__), (path, value.__kwdefaults__)]
             self._add_namespace(path, value, vars(value))
         elif kind in weakref.ProxyTypes or kind is weakref.ref:
@@ -205,7 +205,7 @@ class State:
 
     def holds(self) -> bool:
         """Whether nothing has changed, once `reads` is complete. It runs at every step."""
-        with contextlib.suppress(LookupError):
+        with contextlib.suppress(LookupError, ValueError):
             if self._is_as_last_seen():
                 return True
         if self.changes():
@@ -215,15 +215,18 @@ class State:
 
     def _quick_check(self) -> Callable[[], bool]:
         """Makes a check, in C's loops, that all is as it is now. A name that is added shows in its dict's length."""
-        sized, empty, entries, views, others = [], [], list[tuple[Any, Any]](), list[Any](), []
+        sized, empty, cells, others = [], [], [], []
+        entries, views = list[tuple[Any, Any]](), list[Any]()
         for space in self._namespaces.values():
             for name in [name for name in space.saved if not space.is_read(name)]:
                 del space.saved[name]  # or a snapshot would keep all of a script's globals alive
             sized.append(space.entries)
             entries += [(space.entries, name) for name in space.saved]
         for _, content, saved, container in self._contents:
-            if container is None:
+            if container is None or saved is ABSENT:
                 others.append((content.read, saved))
+            elif type(container) is types.CellType:
+                cells.append(container)
             elif saved:
                 sized.append(container)
                 views += [container] if type(container) is list else [container, container.values()]
@@ -232,7 +235,7 @@ class State:
         (owners, keys), tensors = zip(*entries, strict=True), list(self.tensors)
 
         def present() -> Iterator[Any]:
-            return chain(map(getitem, owners, keys), chain.from_iterable(views))
+            return chain(map(getitem, owners, keys), chain.from_iterable(views), map(_CELL.__get__, cells))
 
         lengths, items = list(map(len, sized)), list(present())
         addresses, flags = list(map(_address, tensors)), list(map(_requires_grad, tensors))

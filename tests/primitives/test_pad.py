@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from dgl_hip_ops.primitives import pad as padding
-from dgl_hip_ops.primitives.pad import pad, pad_into
+from dgl_hip_ops.primitives.pad import pad, pad_into, padder_for
 
 
 def variants(tuning):
@@ -38,3 +38,11 @@ def test_many_arrays_of_any_type_and_layout(device):
         assert torch.equal(out.cpu(), pad(x.cpu().clone(), len(out), "zeros", 0, 0))
         assert torch.equal(out[: len(x)], x)
         assert not out[len(x) :].any()
+
+
+def test_a_padder_serves_values_of_other_lengths_and_alignments(device):
+    values, out = torch.arange(1.0, 99, device=device), torch.ones(9, 4, device=device)
+    padder = padder_for([(values[:8].view(2, 4), out, "zeros", 0, 0)])
+    for start, rows in ((0, 2), (1, 9), (2, 0), (6, 5)):
+        padder([(part := values[start : start + 4 * rows].view(rows, 4), out, "zeros", 0, 0)])
+        assert out.tolist() == part.tolist() + [[0] * 4] * (9 - rows)
