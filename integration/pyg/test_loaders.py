@@ -133,6 +133,9 @@ LINKS = [
 @pytest.mark.parametrize("is_typed", [False, True])
 def test_links_are_the_same_on_the_host_and_the_gpu(kernel_device, launched, options, is_typed):
     data, batches = typed_graph() if is_typed else graph(), []
+    if not is_typed:  # on the host, PyG names merged edges by any of their ids
+        data = data.edge_subgraph(torch.arange(90))
+        data.edge_index = torch.combinations(torch.randperm(30))[torch.randperm(435)[:90]].t()
     for store in data.edge_stores:  # PyG's own sort is not stable
         src, dst = store.edge_index
         times = data.node_stores[0].time[src] if store._key != WRITES else 0
@@ -149,6 +152,12 @@ def test_links_are_the_same_on_the_host_and_the_gpu(kernel_device, launched, opt
         for expected, found in zip(on_host.stores, on_gpu.stores, strict=True):
             assert all(found[key].is_cpu for key in found if key.endswith(("_id", "batch", "label_index", "label")))
             torch.testing.assert_close(found.to_dict(), expected.to_dict(), check_device=False)
+
+
+def test_merged_edges_of_a_bidirectional_sample_have_their_highest_id(kernel_device):
+    data = Data(edge_index=torch.tensor([[1, 0, 1, 0, 2], [0, 1, 0, 1, 0]]), num_nodes=3).to(kernel_device)
+    (batch,) = NeighborLoader(data, [-1, -1], [0], subgraph_type="bidirectional")
+    assert (batch.edge_index.tolist(), batch.e_id.tolist()) == ([[1, 2, 0, 0], [0, 0, 1, 2]], [3, 4, 3, 4])
 
 
 def test_trimming_by_the_counts_keeps_the_seeds_results(home):

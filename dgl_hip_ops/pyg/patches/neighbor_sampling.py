@@ -7,7 +7,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NeighborSampler
 from torch_geometric.sampler.base import SubgraphType
 
-from dgl_hip_ops.patching import FAST_PATH, replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, edits, replaces
 from dgl_hip_ops.primitives.common.backend import has_kernels
 from dgl_hip_ops.primitives.common.keys import children_following, draw_from_torch
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
@@ -91,3 +91,11 @@ def move(stock: Any, data: Any, device: Any, *names: str, non_blocking: bool) ->
     """Moves a sampled batch's ids from the GPU where they still are. PyG would read them to the host first."""
     host_ids.leave_in_place(data, names)
     return stock(data, device, *names, non_blocking=non_blocking)
+
+
+edits(
+    CORRECTION,
+    "torch_geometric.sampler.utils:to_bidirectional",
+    "Names edges that are merged on a GPU by their highest id. PyG lets threads race, so a seed would not repeat that.",
+    {"reduce='any'": "reduce='any' if row.is_cpu else 'max'"},
+)
