@@ -16,6 +16,7 @@ from torch_geometric import EdgeIndex
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.graph.formats.adjacency import Adjacency, is_recording
 from dgl_hip_ops.graph.formats.checked import checked_coo
+from dgl_hip_ops.graph.formats.promised import Promised
 from dgl_hip_ops.primitives.common.checks import ID_DTYPES
 from dgl_hip_ops.primitives.common.library import build_to_keep, is_compiled, is_traced, must_do_without_a_wait
 from dgl_hip_ops.primitives.validate import id_stats
@@ -57,6 +58,13 @@ class _Slot:
         self.edges: _Edges | None = None
         self.derived: dict[str, _Slot] = collections.defaultdict(_Slot)
 
+    def relation(self, ids: Tensor, shape: tuple[int, int], is_reversed: bool) -> Adjacency | None:
+        """Compares the ids with those that it has, and takes them if they differ. Returns what `relation_of` does."""
+        if (edges := self.edges) is None or not torch.equal(ids, edges.ids.get()):
+            edges = self.edges = None  # frees the old formats first
+            edges = self.edges = build_to_keep(_Edges, ids)
+        return build_to_keep(edges.relation, shape, is_reversed)
+
 
 _slots: Any = WeakIdKeyDictionary()  # by tensor, so that a graph's formats are freed with it
 
@@ -80,10 +88,13 @@ def _recorded(ids: Tensor, shape: tuple[int, int]) -> Adjacency:
     return Adjacency.from_coo(src, dst, *shape)
 
 
-def relation_of(edge_index: Tensor, shape: tuple[int, int], is_reversed: bool = False) -> Adjacency | None:
+def relation_of(
+    edge_index: Tensor, shape: tuple[int, int], is_reversed: bool = False, may_wait_later: bool = False
+) -> Adjacency | None:
     """The relation from row 0 of (2, nnz) ids to row 1, or its reverse. None if an id is out of its row's `shape`.
 
     It waits once, or twice if the ids have changed. While a GPU graph is recorded it neither waits nor remembers.
+    With `may_wait_later`, a tensor that was seen before is compared when its edges are needed. A bad id then raises.
     """
     ids = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
     if must_do_without_a_wait():  # to sort in each replay would cost more than replays gain
@@ -92,10 +103,17 @@ def relation_of(edge_index: Tensor, shape: tuple[int, int], is_reversed: bool = 
         relation = _recorded(ids, shape)
         return relation.reverse() if is_reversed else relation
     slot = _slot_of(edge_index)
-    if (edges := slot.edges) is None or not torch.equal(ids, edges.ids.get()):
-        edges = slot.edges = None  # frees the old formats first
-        edges = slot.edges = build_to_keep(_Edges, ids)
-    return build_to_keep(edges.relation, shape, is_reversed)
+    known = slot.edges.relations.get(shape) if may_wait_later and slot.edges is not None else None
+    if known is None or known[0].num_edges != ids.shape[1]:
+        return slot.relation(ids, shape, is_reversed)
+    ids = ids.clone()  # as they are now
+
+    def find() -> Adjacency:
+        if (relation := slot.relation(ids, shape, is_reversed)) is None:
+            raise IndexError(f"edge_index has an id that is negative, or beyond its row's number of nodes {shape}")
+        return relation
+
+    return Promised(known[is_reversed], find)
 
 
 def may_fuse(edge_index: Any) -> bool:
@@ -111,4 +129,6 @@ def may_fuse(edge_index: Any) -> bool:
 def relation_to_fuse(edge_index: Tensor, shape: tuple[int, int], is_reversed: bool) -> Adjacency | None:
     """As `relation_of`, for an edge_index that `may_fuse`. Also None if it has too many nodes for that."""
     is_worthwhile = scope.is_worthwhile(scope.Extent((*shape, edge_index.shape[1]), edge_index.device))
-    return relation_of(edge_index, shape, is_reversed) if is_worthwhile else None
+    # Under fuse() a value may go from one call into the next, so both must get the very same relation.
+    may_wait_later = scope.mode() is scope.Mode.DEFAULT
+    return relation_of(edge_index, shape, is_reversed, may_wait_later) if is_worthwhile else None

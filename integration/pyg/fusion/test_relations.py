@@ -51,6 +51,17 @@ def test_an_id_out_of_range_gives_no_relation(edge_index, bad):
     assert relation_of(edge_index, SHAPE) is None
 
 
+def test_a_later_wait_sees_the_ids_as_they_were(edge_index):
+    degrees(edge_index)
+    edge_index.data[1].fill_(2)
+    given, found = edge_index.clone(), []
+    assert not count_waits(edge_index.device, lambda: found.append(relation_of(edge_index, SHAPE, False, True)))
+    edge_index[1, 0] = -1
+    assert_current(found[0].degrees(DST), given)
+    with pytest.raises(IndexError, match="negative"):
+        relation_of(edge_index, SHAPE, False, True).degrees(DST)
+
+
 def test_edges_that_come_grouped_are_not_sorted(edge_index, monkeypatch):
     edge_index = edge_index[:, edge_index[1].argsort()]
     monkeypatch.delattr(adjacency, "coo_to_csr")
