@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from dgl_hip_ops import fuse
 from dgl_hip_ops.fusion import summing_first
 from integration.helpers import assert_same, typed_graph
+from integration.test_compilers import ours
 
 SOURCES, DESTINATIONS, EDGES = 90, 7, 40
 
@@ -206,3 +207,11 @@ def test_a_layer_for_each_relation(device, log, aggregate):
         sum(x.sin().sum() for x in result.values()).backward()
     assert_same(*[[x, [p.grad for p in model.parameters()]] for x, model in zip(found, models, strict=True)])
     assert "sources first" in log()
+
+
+@pytest.mark.parametrize("make", [gat, SUMMING["mean"], lambda: GraphConv(6, 4, "right", allow_zero_in_degree=True)])
+def test_sparse_features_are_mapped_first(make):
+    layer, g, x = make(), block(), torch.randn(SOURCES, 6).relu()
+    device = ours(g).device
+    found = copy.deepcopy(layer).to(device)(ours(g), (x.to_sparse().to(device), x[:DESTINATIONS].to(device)))
+    assert_same(found, layer(g, x))

@@ -29,6 +29,10 @@ def _narrowing_relation(g: Any) -> Adjacency | None:
     return relation if num_dst < num_src and not others else None
 
 
+def _is_dense(x: Any) -> bool:
+    return is_plain_tensor(x) and x.layout is torch.strided
+
+
 def _are_unwatched(parts: list[Any]) -> bool:
     """Whether no user's code runs when these modules are called."""
     return not has_hooks(parts) and not any(["forward" in vars(part) for part in parts])
@@ -36,7 +40,7 @@ def _are_unwatched(parts: list[Any]) -> bool:
 
 def _is_a_plain_map(part: Any) -> bool:
     """Whether the module only multiplies by a matrix, and so commutes with a sum."""
-    return type(part) is nn.Linear and part.bias is None and is_plain_tensor(part.weight) and _are_unwatched([part])
+    return type(part) is nn.Linear and part.bias is None and _is_dense(part.weight) and _are_unwatched([part])
 
 
 def _computed_dtype(x: Tensor) -> torch.dtype:
@@ -47,7 +51,7 @@ def _computed_dtype(x: Tensor) -> torch.dtype:
 
 def _sums_first(g: Any, x: Tensor, inputs: int, outputs: int, edge_weight: Tensor | None) -> bool:
     """Whether a convolution that would map first is to sum first. In float16, other sums could overflow."""
-    if (relation := _narrowing_relation(g)) is None or _computed_dtype(x) is torch.float16:
+    if (relation := _narrowing_relation(g)) is None or not _is_dense(x) or _computed_dtype(x) is torch.float16:
         return False
     weighs_whole_rows = edge_weight is None or edge_weight.numel() == relation.num_edges
     return relation.num_edges > 0 and weighs_whole_rows and summing_first.is_cheaper(relation, inputs, outputs)
@@ -81,8 +85,12 @@ edits(
 
 def _mapped_rows(linear: Any, g: Any, feat: Any, x: Tensor) -> Tensor:
     """The rows of x that the destinations' dense layer must map: on a block, only theirs."""
-    has_all = g.is_block and not isinstance(feat, tuple) and x.dim() == 2 and _narrowing_relation(g) is not None
-    return x[: g.num_dst_nodes()] if has_all and type(linear) is nn.Linear and _are_unwatched([linear]) else x
+    has_all = g.is_block and not isinstance(feat, tuple) and _narrowing_relation(g) is not None and _is_dense(x)
+    return (
+        x[: g.num_dst_nodes()]
+        if has_all and x.dim() == 2 and type(linear) is nn.Linear and _are_unwatched([linear])
+        else x
+    )
 
 
 edits(
@@ -96,7 +104,7 @@ edits(
 
 def _suits(x: Any, rows: int, linear: Any, relation: Adjacency) -> bool:
     """Whether x is a plain table of that many rows, which the dense layer takes."""
-    if not is_plain_tensor(x) or x.layout is not torch.strided or not _is_a_plain_map(linear):
+    if not _is_dense(x) or not _is_a_plain_map(linear):
         return False
     weight = linear.weight
     is_in_place = x.device == weight.device == relation.device and x.is_floating_point()
@@ -111,7 +119,7 @@ def _has_plain_attention(layer: Any, relation: Adjacency, edge_weight: Any) -> b
     return _are_unwatched([layer.leaky_relu, *drops]) and (
         edge_weight is None
         or (
-            (is_plain_tensor(edge_weight) and edge_weight.shape == (relation.num_edges,))
+            (_is_dense(edge_weight) and edge_weight.shape == (relation.num_edges,))
             and (edge_weight.dtype, edge_weight.device) == (layer.attn_l.dtype, relation.device)
         )
     )
@@ -153,9 +161,9 @@ def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get
 
 
 def _can_be_added(results: list[Any]) -> bool:
-    """Whether additions give the sum of several results as it is. In half precision they would round more."""
+    """Whether additions give the results' sum in no more launches. In half precision they round more."""
     first = results[0]
-    if len(results) < 2 or not all(map(is_plain_tensor, results)) or first.is_cpu or not first.is_floating_point():
+    if len(results) not in (2, 3) or not all(map(_is_dense, results)) or first.is_cpu or not first.is_floating_point():
         return False
     is_alike = all([(x.shape, x.dtype) == (first.shape, first.dtype) and x.is_contiguous() for x in results])
     return is_alike and first.element_size() >= 4
@@ -164,7 +172,7 @@ def _can_be_added(results: list[Any]) -> bool:
 edits(
     FAST_PATH,
     "dgl.nn.pytorch.hetero:_agg_func",
-    "Adds up the results of HeteroGraphConv's relations. DGL first copies them into one stack.",
+    "Adds up the results of two or three of HeteroGraphConv's relations. DGL first copies them into one stack.",
     {
         "stacked = th.stack(inputs, dim=0)": "adds = fn is _sum_reduce_func and _can_be_added(inputs)",
         "fn(stacked, dim=0)": "sum(inputs[1:], inputs[0]) if adds else fn(th.stack(inputs, dim=0), dim=0)",
