@@ -156,10 +156,10 @@ class Tuning:
     own_gather_from_rows: int = reasoned(1 << 16)  # with fewer, it saves less than its launch costs the host
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 
-    # Reading the next batch's pinned features. It samples each batch twice, which the bus must outlast.
-    read_ahead_from_bytes: int = reasoned(1 << 26)
+    # Reading the next batch's pinned features.
+    read_ahead_from_bytes: int = reasoned(1 << 26)  # it takes two more waits, and memory for another batch
     background_gather_block: int = reasoned(1024)  # few large blocks leave most compute units to the training step
-    background_gather_bytes: int = reasoned(1 << 18)  # in flight: twice what PCIe 5 moves in its latency
+    background_gather_bytes: int = measured(1 << 17)  # in flight; more held up the sampler, by up to a fifth of a step
 
 
 # On the host, whatever the GPU. The first was measured, and the others are reasoned.

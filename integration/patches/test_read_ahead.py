@@ -7,6 +7,7 @@ from dgl import dataloading as load
 
 from dgl_hip_ops.features import read_ahead
 from dgl_hip_ops.primitives.gather_rows import IN_BACKGROUND
+from dgl_hip_ops.sampling import hops
 from integration.helpers import assert_same, random_graph, typed_graph
 from tests.support.device import count_waits, tune
 from tests.support.writes import WRITES
@@ -66,6 +67,39 @@ def test_the_samples_are_those_drawn_without_it(kernel_device, reads, monkeypatc
     tune(monkeypatch, kernel_device, read_ahead_from_bytes=1 << 30)
     assert_same(early, epoch(), tolerance=0)
     assert reads.count(True) == BATCHES - 1
+
+
+def test_each_batch_is_sampled_once(kernel_device, reads, monkeypatch):
+    drawn, sample = [], hops.sample_hops
+    monkeypatch.setattr(hops, "sample_hops", lambda *args: drawn.append(args) or sample(*args))
+    assert len(list(loader(random_graph(), kernel_device))) == len(drawn) == BATCHES
+    assert any(reads)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda batches: batches.graph_sampler.fanouts.__setitem__(0, 1),
+        lambda batches: setattr(batches.graph_sampler, "replace", True),
+        lambda batches: setattr(batches.graph_sampler, "prob", "w"),
+        lambda batches: dgl.seed(2),
+        lambda batches: batches.graph_sampler.sample(batches.graph, torch.arange(5, device=batches.device)),
+    ],
+)
+def test_a_change_to_the_sampling_between_steps_is_followed(kernel_device, reads, monkeypatch, change):
+    def epoch():
+        dgl.seed(1)
+        batches, found = loader(g, kernel_device), []
+        for batch in batches:
+            found.append(batch)
+            change(batches) if len(found) == 2 else None
+        return found
+
+    g = random_graph()
+    early = epoch()
+    tune(monkeypatch, kernel_device, read_ahead_from_bytes=1 << 30)
+    assert_same(early, epoch(), tolerance=0)
+    assert any(reads)
 
 
 def through_the_gpu(g, device):

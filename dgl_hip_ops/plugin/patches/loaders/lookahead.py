@@ -1,6 +1,6 @@
-"""Guesses the input nodes of a loader's next batch, so that their features can be read from the host early.
+"""Samples a loader's next batch early, so that its features can be read from the host while this one trains.
 
-The next batch is still sampled when it is asked for. So a guess changes no result, and runs none of the user's code.
+The batch is still made when it is asked for, and takes that sample only if it would have drawn the same.
 """
 
 import contextlib
@@ -16,7 +16,8 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.features.read_ahead import ReadAhead
-from dgl_hip_ops.plugin.patches.loaders.neighbor_samplers import next_input_nodes
+from dgl_hip_ops.plugin.patches.loaders.neighbor_samplers import sample_early
+from dgl_hip_ops.sampling.ahead import EarlySample
 
 _SAMPLERS = (dataloading.NeighborSampler, dataloading.MultiLayerFullNeighborSampler)
 _DATASETS = (dataloader.TensorizedDataset, dataloader.DDPTensorizedDataset)
@@ -24,11 +25,14 @@ _DATASETS = (dataloader.TensorizedDataset, dataloader.DDPTensorizedDataset)
 _given_up: "weakref.WeakSet[Any]" = weakref.WeakSet()  # loaders whose reads went to waste
 
 
-def _guess(loader: Any, seeds: Any) -> Sequence[Tensor] | None:
-    if seeds is not None:
-        with contextlib.suppress(InputError, dgl.DGLError):  # that batch raises it when its turn comes
+def _guess(loader: Any, seeds: Any, kept: list[EarlySample]) -> Sequence[Tensor] | None:
+    """The input nodes by type of the batch of those seeds. Its sample is added to `kept`."""
+    with contextlib.suppress(InputError, dgl.DGLError):  # that batch raises it when its turn comes
+        if seeds is not None:
             on_device = dgl.utils.recursive_apply(seeds, lambda ids: ids.to(loader.device))
-            return next_input_nodes(loader.graph_sampler, loader.graph, on_device)
+            if (sample := sample_early(loader.graph_sampler, loader.graph, on_device)) is not None:
+                kept.append(sample)
+                return sample.input_nodes
     return None
 
 
@@ -51,5 +55,5 @@ class Lookahead:
         if self._reader.has_given_up():
             _given_up.add(self._loader)
         sources = [frame for block in batch[-1][:1] for frame in block._node_frames[: len(block.srctypes)]]
-        guess = functools.partial(_guess, self._loader, next(self._upcoming, None))
+        guess = functools.partial(_guess, self._loader, next(self._upcoming, None), [])
         self._reader.begin_batch([frame[dgl.NID] for frame in sources], guess)

@@ -4,18 +4,17 @@ import copy
 from typing import Any
 
 import dgl
-from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from dgl_hip_ops.graph.graph import Graph
+from dgl_hip_ops.graph.graph import Graph, PerType
 from dgl_hip_ops.patching import CORRECTION, FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge import arguments, results
 from dgl_hip_ops.plugin.bridge.arrays import handed_out
 from dgl_hip_ops.plugin.bridge.pinned import graph_for
-from dgl_hip_ops.primitives.common.keys import derive_key, process_key, take_calls
+from dgl_hip_ops.primitives.common.keys import derive_key, process_key
 from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.common.sparse import DST
-from dgl_hip_ops.sampling import blocks, hops, labor
+from dgl_hip_ops.sampling import ahead, blocks, hops, labor
 from dgl_hip_ops.sampling.neighbors import Rule
 
 
@@ -28,13 +27,13 @@ def _rule(g: Any, graph: Graph, replace: bool, prob: Any, exclude_eids: Any) -> 
     return Rule(DST, replace, arguments.weights_by_type(g, graph, prob), arguments.exclusions(g, graph, exclude_eids))
 
 
-def _sample_hops(
-    sampler: Any, g: Any, graph: Graph, seeds: Any, exclude_eids: Any, calls: tuple[int, int] | None = None
-) -> tuple[hops.Hops, hops.Fanouts]:
+def _request(
+    sampler: Any, g: Any, graph: Graph, seeds: Any, exclude_eids: Any
+) -> tuple[PerType, hops.Fanouts, Rule, bool]:
+    """The arguments of `sample_hops` that follow the graph."""
     fanouts = tuple([arguments.fanouts_by_type(g, "fanout", fanout) for fanout in reversed(sampler.fanouts)])
     rule = _rule(g, graph, bool(sampler.replace), sampler.prob, exclude_eids)
-    is_fused, by_type = getattr(sampler, "fused", True), arguments.seeds_by_type(g, graph, seeds)
-    return hops.sample_hops(graph, by_type, fanouts, rule, fused=is_fused, calls=calls), fanouts
+    return arguments.seeds_by_type(g, graph, seeds), fanouts, rule, getattr(sampler, "fused", True)
 
 
 def _graph_for_hops(sampler: Any, g: Any, seeds: Any) -> Graph | None:
@@ -43,10 +42,11 @@ def _graph_for_hops(sampler: Any, g: Any, seeds: Any) -> Graph | None:
     return graph if graph and sampler.edge_dir == "in" and len(sampler.fanouts) and _samples_as_dgl_does(g) else None
 
 
-def next_input_nodes(sampler: Any, g: Any, seeds: Any) -> list[Tensor] | None:
-    """The input nodes by type that a NeighborSampler will give for the seeds if it draws next. It takes no draw."""
-    graph = _graph_for_hops(sampler, g, seeds)
-    return None if graph is None else _sample_hops(sampler, g, graph, seeds, None, take_calls(0))[0].nodes
+def sample_early(sampler: Any, g: Any, seeds: Any) -> ahead.EarlySample | None:
+    """What a NeighborSampler will sample for the seeds if it draws next. None if it has weights, which may change."""
+    if sampler.prob is not None or (graph := _graph_for_hops(sampler, g, seeds)) is None:
+        return None
+    return ahead.EarlySample(graph, *_request(sampler, g, graph, seeds, None))
 
 
 @replaces(FAST_PATH, "dgl.dataloading.shadow:ShaDowKHopSampler.sample")
@@ -58,7 +58,7 @@ def sample_shadow(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
     graph = graph_for(g, seed_nodes)
     if graph is None or sampler.output_device is not None or not len(sampler.fanouts) or not _samples_as_dgl_does(g):
         return stock(sampler, g, seed_nodes, exclude_eids)
-    nodes = _sample_hops(sampler, g, graph, seed_nodes, exclude_eids)[0].nodes
+    nodes = hops.sample_hops(graph, *_request(sampler, g, graph, seed_nodes, exclude_eids)).nodes
     last_step = copy.copy(sampler)
     last_step.fanouts = []
     input_nodes = nodes[0] if len(nodes) == 1 else dict(zip(g.ntypes, nodes, strict=True))
@@ -70,7 +70,8 @@ def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
     """Samples all hops with one wait. DGL goes hop by hop, with several waits and a frontier graph for each."""
     if (graph := _graph_for_hops(sampler, g, seed_nodes)) is None:
         return stock(sampler, g, seed_nodes, exclude_eids)
-    found, fanouts = _sample_hops(sampler, g, graph, seed_nodes, exclude_eids)
+    seeds, fanouts, rule, is_fused = _request(sampler, g, graph, seed_nodes, exclude_eids)
+    found = ahead.sample_hops(graph, seeds, fanouts, rule, is_fused)
     nodes = hops.nodes_by_hop(found)
     made = [
         results.block(
