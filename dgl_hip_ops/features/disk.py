@@ -14,6 +14,8 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.runtime.tuning import DISK_READ_WHOLE_FROM_SHARE, DISK_THREADS, DISK_WINDOW_BYTES
 
+_NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, without which it refuses a private map larger than memory
+
 
 class DiskTable:
     """Reads rows of a (rows, *F) table in a .npy file.
@@ -29,11 +31,22 @@ class DiskTable:
             raise InputError(f"{self.path} must hold rows in C's order: save numpy.ascontiguousarray of the table")
         self.shape, self.dtype = torch.Size(header.shape), torch.from_numpy(np.empty(0, header.dtype)).dtype
         self._start, self._row_bytes = header.offset, self.shape[1:].numel() * header.itemsize
-        self._file = os.open(self.path, os.O_RDONLY)
+        self.is_writable = os.access(self.path, os.W_OK)
+        self._file = os.open(self.path, os.O_RDWR if self.is_writable else os.O_RDONLY)
         weakref.finalize(self, os.close, self._file)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DiskTable, (self.path, self._threads)
+
+    def __deepcopy__(self, memo: object) -> "DiskTable":
+        return self
+
+    def mapped(self, is_shared: bool) -> Tensor:
+        """The whole table. Writes to it reach the file only if it `is_shared`."""
+        if not self.shape.numel():
+            return torch.empty(self.shape, dtype=self.dtype, device="cpu")
+        memory = mmap.mmap(self._file, 0, mmap.MAP_SHARED if is_shared else mmap.MAP_PRIVATE | _NO_RESERVE)
+        return torch.frombuffer(memory, dtype=self.dtype, count=self.shape.numel(), offset=self._start).view(self.shape)
 
     def read_into(self, out: Tensor, ids: Tensor) -> None:
         """Sets a contiguous (n, *F) `out` to the rows `ids`, (n,), which are in range. Both are on the host."""

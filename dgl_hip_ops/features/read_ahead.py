@@ -38,6 +38,7 @@ class _WatchedTable:
     def __init__(self, table: Tensor, device: torch.device) -> None:
         self.mapped, self._table = on_device(table, device), table.detach()
         lazy_clone(self._table)
+        weakref.finalize(self, self._table.data_ptr).atexit = False  # torch cannot resize a copy-on-write storage
 
     @staticmethod
     def is_possible(table: Tensor) -> bool:
@@ -76,7 +77,7 @@ class ReadAhead:
             _readers.put(of_type, (weakref.ref(self), node_type))
 
     def is_current(self, ids: Tensor, node_type: int) -> bool:
-        return self._ids[node_type] is ids
+        return node_type < len(self._ids) and self._ids[node_type] is ids
 
     def read(self, table: Tensor, node_type: int) -> Tensor:
         """This batch's rows of the table. It also starts to read the next batch's."""

@@ -100,7 +100,7 @@ def test_memory_is_bounded_by_the_windows_and_the_cache(tmp_path):
 @pytest.mark.parametrize("caches", [[], [gb.cpu_cached_feature], [gb.cpu_cached_feature, gb.gpu_cached_feature]])
 def test_a_batch_gets_the_rows_of_its_nodes(device, saved, caches):
     g = random_graph()
-    with pytest.warns(UserWarning, match="leaves the table on disk"):
+    with pytest.warns(UserWarning, match="leaves the table where it is"):
         store = store_of(saved(g.ndata["x"])).pin_memory_()
     assert type(store[KEY]) is gb.DiskBasedFeature
     for wrap in caches:
@@ -114,7 +114,7 @@ def test_a_batch_gets_the_rows_of_its_nodes(device, saved, caches):
 def test_programs_for_a_mapped_feature_keep_working(device, saved):
     table, ids = torch.randn(5, 2), torch.tensor([3, 1])
     store = store_of(path := saved(table))
-    with pytest.warns(UserWarning, match="leaves the table on disk"):
+    with pytest.warns(UserWarning, match="leaves the table where it is"):
         assert_same(store.to(device).read(*KEY, ids), table[ids], device)
     store.update(*KEY, torch.ones(2, 2), ids)
     assert store.read(*KEY, ids).tolist() == np.load(path)[[3, 1]].tolist() == [[1, 1], [1, 1]]
@@ -178,3 +178,46 @@ def test_a_bad_policy_and_unlike_rows_are_named():
         gb.cpu_cached_feature(narrow, 99, "fifo")
     with pytest.raises(AssertionError, match="one shape and type"):
         gb.cpu_cached_feature({"a": narrow, "b": wide}, 99)
+    with pytest.raises(AssertionError, match="got a BasicFeatureStore"):
+        gb.cpu_cached_feature(gb.BasicFeatureStore({KEY: narrow}), 99)
+
+
+COPIES = {
+    "moved": lambda store, device: store.to(device),
+    "pinned": lambda store, device: store.pin_memory_(),
+    "pinned out of place": lambda store, device: store.to("pinned"),
+    "copied": lambda store, device: copy.deepcopy(store),
+    "pickled": lambda store, device: pickle.loads(pickle.dumps(store)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*leaves the table")
+@pytest.mark.parametrize("way", COPIES)
+@pytest.mark.parametrize("writes_whole", [False, True])
+def test_writes_to_a_copy_are_seen_and_leave_the_file_alone(device, saved, way, writes_whole):
+    original, ids = store_of(path := saved(torch.zeros(4, 2))), torch.tensor([0], device=device)
+    original.read(*KEY)
+    store = COPIES[way](original, device)
+    assert "DiskBasedFeature" in repr(store)
+    store.read(*KEY).add_(1) if writes_whole else store.update(*KEY, torch.ones(1, 2, device=device), ids)
+    assert store.read(*KEY, ids).tolist() == [[1, 1]]
+    assert not np.load(path).any()
+
+
+def test_a_feature_keeps_the_file_that_it_opened(saved):
+    feature, ids = gb.DiskBasedFeature(path := saved(torch.zeros(2, 1))), torch.tensor([1])
+    os.replace(saved(torch.ones(2, 1)), path)
+    feature.update(torch.full((1, 1), 7.0), ids)
+    os.remove(path)
+    assert (feature.read().tolist(), feature.read(ids).tolist()) == ([[0], [7]], [[7]])
+
+
+def test_a_wider_table_gets_the_cache_that_was_asked_for(device):
+    store = gb.TorchBasedFeatureStore([])
+    store[KEY] = gb.cpu_cached_feature(gb.TorchBasedFeature(torch.ones(10, 4)), 1 << 20)
+    with pytest.warns(UserWarning, match="CPUCachedFeature"):
+        store = store.pin_memory_().to(device)
+    store.update(*KEY, torch.ones(10, 256))
+    for _ in range(2):
+        store.read(*KEY, torch.arange(10))
+    assert store[KEY].miss_rate == 0.5

@@ -188,6 +188,16 @@ def test_an_abandoned_epoch_leaves_nothing_pinned(kernel_device, reads):
     g.unpin_memory_()
     assert any(reads)
     assert not g.ndata["x"].is_pinned()
+    assert g.ndata["x"].resize_(80, 4).fill_(1).sum() == 320
+
+
+def test_a_sampler_may_give_anything(kernel_device, reads):
+    g = random_graph()
+    batches = loader(g, kernel_device, prefetches=False)
+    sample = batches.graph_sampler.sample_blocks
+    batches.graph_sampler.sample_blocks = lambda *args, **options: (*(made := sample(*args, **options))[:2], made[2][0])
+    for inputs, _, block in batches:
+        check(g, (inputs, None, [block]))
 
 
 def test_reading_a_blocks_features_does_not_wait(kernel_device):

@@ -36,6 +36,15 @@ def _guess(loader: Any, seeds: Any, kept: list[EarlySample]) -> Sequence[Tensor]
     return None
 
 
+def _input_nodes(batch: Any) -> list[Tensor]:
+    """The ids by type through which the first block reads its features. A replaced method may give no such block."""
+    match batch:
+        case (_, _, [dgl.DGLGraph(is_block=True) as block, *_]):
+            frames = block._node_frames[: len(block.srctypes)]
+            return [frame[dgl.NID] for frame in frames] if all([dgl.NID in frame for frame in frames]) else []
+    return []
+
+
 class Lookahead:
     """Follows one epoch of a loader under use_uva=True."""
 
@@ -54,6 +63,5 @@ class Lookahead:
         """Takes a batch that has just been sampled, before any of its features is read."""
         if self._reader.has_given_up():
             _given_up.add(self._loader)
-        sources = [frame for block in batch[-1][:1] for frame in block._node_frames[: len(block.srctypes)]]
         guess = functools.partial(_guess, self._loader, next(self._upcoming, None), [])
-        self._reader.begin_batch([frame[dgl.NID] for frame in sources], guess)
+        self._reader.begin_batch(_input_nodes(batch), guess)
