@@ -111,7 +111,7 @@ def _typed_graph(data: Any, time_attr: str | None, weight_attr: str | None, devi
 
 
 class GpuNeighborSampler(NeighborSampler):
-    """Samples a Data or a HeteroData on `device`, and gives its samples on `output_device`.
+    """Samples a Data or a HeteroData on `device`, and gives its samples on `output_device`, with nodes as `id_dtype`.
 
     It gives the edges' own ids, so it has no permutation. PyG's code draws the negatives, on the host.
     """
@@ -131,10 +131,12 @@ class GpuNeighborSampler(NeighborSampler):
         *,
         device: torch.device,
         output_device: torch.device = HOST,
+        id_dtype: torch.dtype = torch.int64,
     ) -> None:
         self.data_type, self.subgraph_type = DataType.from_data(data), SubgraphType(subgraph_type)
         self.num_neighbors, self.replace, self.disjoint = num_neighbors, replace, disjoint
         self.temporal_strategy, self.output_device = temporal_strategy, output_device
+        self._narrows_ids = id_dtype is torch.int32
         graph = _typed_graph(data, time_attr, weight_attr, device)
         self.device = graph.relations.indptr[0].device
         self._graph = Shared(graph, self.device)
@@ -161,6 +163,8 @@ class GpuNeighborSampler(NeighborSampler):
         found = sample_neighborhoods(graph, {key: _plain(ids) for key, ids in seeds.items()}, times, fanouts, options)
 
         arrays = [found.nodes, found.src, found.dst, found.edge_ids, found.owners]
+        for by_type in (found.nodes, found.src, found.dst, found.owners) if self._narrows_ids else ():
+            by_type.update({key: ids.int() for key, ids in by_type.items()})
         if self.output_device != self.device:
             arrays = [{key: ids.to(self.output_device) for key, ids in by_type.items()} for by_type in arrays]
         fields: list[Any] = [*arrays, found.new_nodes, found.new_edges]

@@ -288,6 +288,27 @@ def test_nodes_that_only_the_edges_count(home):
     assert batch["author"].n_id.tolist() == [7]
 
 
+@pytest.mark.parametrize("options", [{"time_attr": "time"}, {"time_attr": "edge_time"}, {"weight_attr": "w"}])
+@pytest.mark.parametrize("moved", [(), ("x", "time", "edge_time", "w")])
+def test_a_subclass_samples_on_the_host_wherever_the_data_is(kernel_device, options, moved):
+    data, found = graph(), []
+    inputs = NodeSamplerInput(None, torch.arange(5), torch.arange(5))
+    for given_data in (data, data.clone().to(kernel_device, *moved)):
+        sampler = type("Sampler", (NeighborSampler,), {})(given_data, [-1], **options)
+        found.append(sorted(sampler.perm[sampler.sample_from_nodes(inputs).edge].tolist()))
+    assert found[0] == found[1] != []
+    assert given_data.time.device == given_data.w.device == kernel_device
+
+
+@pytest.mark.parametrize("options", [{}, {"time_attr": "time", "edge_label_time": torch.tensor([9, 9])}])
+def test_narrow_ids_and_negatives_by_weights_beside_the_data(home, options):
+    data = changed(edge_index=torch.randint(30, (2, 120), dtype=torch.int32)).to(home)
+    negatives = {"mode": "triplet", "dst_weight": torch.eye(30)[7].to(home)}
+    (batch,) = LinkNeighborLoader(data, [2], data.edge_index[:, :2], neg_sampling=negatives, batch_size=2, **options)
+    assert batch.n_id[batch.dst_neg_index].tolist() == [7, 7]
+    assert [ids.dtype for ids in (batch.edge_index, batch.n_id, batch.e_id)] == [torch.int32, torch.int32, torch.int64]
+
+
 def changed(**attributes):
     return Data(**graph().to_dict() | attributes)
 

@@ -1,5 +1,6 @@
 """Has PyG's NeighborLoader and LinkNeighborLoader sample on the GPU that holds their data."""
 
+import copy
 from typing import Any
 
 import torch
@@ -51,6 +52,12 @@ def _check_edges(data: Any, side: int) -> bool:
     return are_sorted
 
 
+def _for_the_host(data: Any, time_attr: str | None, weight_attr: str | None) -> Any:
+    """The data with its times and weights on the host, and the edges that are sorted by those times."""
+    names = [name for name in (time_attr, weight_attr, time_attr and "edge_index") if name]
+    return copy.copy(data).cpu(*names) if names and isinstance(data, Data | HeteroData) else data
+
+
 @replaces(FAST_PATH, "torch_geometric.sampler.neighbor_sampler:NeighborSampler.__init__")
 def make_sampler(stock: Any, sampler: Any, data: Any, num_neighbors: Any, subgraph_type: Any, *options: Any) -> None:
     """Samples on the GPU that holds the data, and checks the edges wherever it is. PyG samples only on the host."""
@@ -61,9 +68,11 @@ def make_sampler(stock: Any, sampler: Any, data: Any, num_neighbors: Any, subgra
         # A subclass may read the arrays that PyG's constructor makes.
         if type(sampler) is NeighborSampler and is_usual and (gpu := _gpu_for(data)) is not None:
             sampler.__class__ = GpuNeighborSampler
-            GpuNeighborSampler.__init__(sampler, data, num_neighbors, subgraph_type, *of_sampling, device=gpu)
+            place = {"device": gpu, "id_dtype": data.edge_stores[0].edge_index.dtype}
+            GpuNeighborSampler.__init__(sampler, data, num_neighbors, subgraph_type, *of_sampling, **place)
             return
         is_sorted = _check_edges(data, DST if is_forward else SRC) and is_sorted
+    data = _for_the_host(data, *of_sampling[-2:])
     stock(sampler, data, num_neighbors, subgraph_type, *of_sampling, is_sorted, share_memory, directed, *direction)
 
 
@@ -98,4 +107,10 @@ edits(
     "torch_geometric.sampler.utils:to_bidirectional",
     "Names edges that are merged on a GPU by their highest id. PyG lets threads race, so a seed would not repeat that.",
     {"reduce='any'": "reduce='any' if row.is_cpu else 'max'"},
+)
+edits(
+    CORRECTION,
+    "torch_geometric.sampler.neighbor_sampler:neg_sample",
+    "Brings negatives to the host, where the links are. PyG fails if their weights are on a GPU.",
+    {"endpoint, num_nodes)": "endpoint, num_nodes).to(seed.device)"},
 )
