@@ -25,6 +25,7 @@ def check_once(check: Callable[..., object], name: str, ids: Tensor, *limits: in
     """
     if is_traced() or is_transformed() or ids.is_meta or is_capturing(ids.device):
         return
+    limits = tuple(map(int, limits))  # programs pass sizes as tensors and arrays too
     base, key = base_of(ids), (check, limits, ids.storage_offset(), ids.shape, ids.stride())
     passed = _passed.get(owner := ids if base is None else base) or set()
     if key not in passed:

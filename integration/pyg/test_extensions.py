@@ -16,6 +16,7 @@ from tests.support.host_driver import simulated_kernels
 
 USE_THEM = """
 import pyg_lib.ops, torch, torch_scatter
+from torch_scatter.composite.softmax import scatter_softmax
 from torch_scatter.scatter import scatter_sum
 from torch_geometric import nn
 x, edges = torch.tensor([[0.0], [1], [3]]), torch.tensor([[0, 1], [1, 0]])

@@ -1,7 +1,9 @@
 """The stand-in for torch_scatter gives what a loop over the groups gives."""
 
 import math
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -68,6 +70,36 @@ def test_the_first_winner_takes_the_gradient_and_some_values_never_win(place):
     values, positions = ours.scatter_max(src, torch.tensor([0, 0, 1, 2, 2, 3, 5], device=place))
     assert (values.tolist(), positions.tolist()) == ([3, 0, 1, 0, 0, math.inf], [0, 7, 4, 7, 7, 6])
     assert torch.autograd.grad(values.sum(), src)[0].tolist() == [1, 0, 0, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_the_backward_pass_keeps_no_values(place, rows):
+    def gradient(function, changes):
+        out = function(src := leaf * 1)
+        src += changes
+        return torch.autograd.grad(out.sin().sum(), leaf)[0].cpu()
+
+    leaf = torch.randn(2, 6, 3).to(place).requires_grad_()
+    index, indptr = (torch.tensor([ids] * rows, device=place) for ids in (INDEX, INDPTR))
+    reducers = "sum", "mean", "max"
+    for function in (
+        *(partial(ours.segment_coo, index=index, reduce=reduce) for reduce in reducers),
+        *(partial(ours.segment_csr, indptr=indptr, reduce=reduce) for reduce in reducers),
+        lambda x: ours.gather_coo(x, index),
+        lambda x: ours.gather_csr(x[:, :4], indptr),
+        lambda x: ours.scatter_softmax(x, index, 1),
+        lambda x: ours.scatter_logsumexp(x, index, 1),
+    ):
+        torch.testing.assert_close(gradient(function, 1), gradient(function, 0))
+    expected = leaf.detach().cpu()[:, INDEX]
+    torch.testing.assert_close(ours.gather_coo(leaf, index).cpu(), expected)
+
+
+@pytest.mark.parametrize("size", [np.array(3), np.int32(3), torch.tensor(3)])
+def test_complex_values_and_sizes_of_any_kind(size):
+    src, index = torch.tensor([1j, 2, 4]), torch.tensor([0, 0, 1])
+    assert ours.scatter_mean(src, index, dim_size=size).tolist() == [1 + 0.5j, 4, 0]
+    assert ours.scatter_max(src.real, index, dim_size=size)[0].tolist() == [2, 4, 0]
 
 
 def test_integers(place):

@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
-from dgl_hip_ops.extensions.torch_scatter.utils import aligned, broadcast, checked_size, delivered, resized, widened
+from dgl_hip_ops.extensions.torch_scatter.utils import (
+    aligned,
+    broadcast,
+    checked_size,
+    delivered,
+    gathered,
+    resized,
+    widened,
+)
 
 
 def add_up(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int) -> Tensor:
@@ -25,7 +33,7 @@ def count_up(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
 def divided(sums: Tensor, counts: Tensor, rounding: str) -> Tensor:
     """The means, or the sums where nothing was counted. Integers are rounded."""
     counts = counts.clamp(min=1)
-    return sums / counts if sums.is_floating_point() else sums.div(counts, rounding_mode=rounding)
+    return sums / counts if sums.is_floating_point() or sums.is_complex() else sums.div(counts, rounding_mode=rounding)
 
 
 def average(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int, rounding: str) -> Tensor:
@@ -53,7 +61,7 @@ def select(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int, 
     positions = aligned(torch.arange(length, device=src.device), src, dim)
     candidates = torch.where(keys == best.gather(dim, index), positions, length)
     winners = index.new_full(shape, length).scatter_reduce_(dim, index, candidates, "amin")
-    values = src.gather(dim, winners.clamp(max=length - 1))
+    values = gathered(src, dim, winners.clamp(max=length - 1))
     return delivered(torch.where(winners < length, values, values.new_zeros(()) if out is None else out), out), winners
 
 

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.extensions.torch_scatter.scatter import add_up, average, scatter_max, scatter_min
-from dgl_hip_ops.extensions.torch_scatter.utils import aligned, checked_size, delivered, resized, widened
+from dgl_hip_ops.extensions.torch_scatter.utils import aligned, checked_size, delivered, gathered, resized, widened
 
 
 def segment_sum_coo(src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None) -> Tensor:
@@ -55,7 +55,9 @@ def segment_coo(
 def take(src: Tensor, index: Tensor) -> Tensor:
     """The values at a checked index, along its last axis."""
     dim = index.dim() - 1
-    return src.gather(dim, aligned(index.long(), src, dim).expand(resized(src, dim, index.size(dim))))
+    if index.numel() == index.size(dim):
+        return src.index_select(dim, index.flatten())
+    return gathered(src, dim, aligned(index.long(), src, dim).expand(resized(src, dim, index.size(dim))))
 
 
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:

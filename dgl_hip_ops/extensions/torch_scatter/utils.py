@@ -27,6 +27,19 @@ def resized(like: Tensor, dim: int, size: int) -> list[int]:
     return shape
 
 
+def gathered(src: Tensor, dim: int, index: Tensor) -> Tensor:
+    """As torch.gather, whose backward pass would keep `src` alive and forbid changing it. The other axes must match."""
+    dim = dim + src.dim() if dim < 0 else dim
+    outer = inner = 1
+    for axis, size in enumerate(src.shape):
+        outer, inner = outer * (size if axis < dim else 1), inner * (size if axis > dim else 1)
+    firsts = torch.arange(outer, device=src.device).view(outer, 1, 1) * (src.size(dim) * inner)
+    places = (firsts + torch.arange(inner, device=src.device)).add(
+        index.reshape(outer, index.size(dim), inner), alpha=inner
+    )
+    return src.flatten().index_select(0, places.flatten()).view(index.shape)
+
+
 def widened(values: Tensor) -> Tensor:
     """16-bit floats as float32, in which their sums stay exact for longer."""
     return values.float() if values.dtype == torch.float16 or values.dtype == torch.bfloat16 else values
