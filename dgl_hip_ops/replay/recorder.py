@@ -45,6 +45,7 @@ class Recorder:
         """Runs the ordinary passes that must precede a recording. Yields the line of each of this thread's waits.
 
         hipBLASLt makes a handle for each thread and stream, and ends or hangs the process if that is during a capture.
+        So this multiplies too: an operator may use our kernel in an ordinary pass, and torch's product in a recording.
         """
         thread, lines = threading.get_ident(), list[str]()
 
@@ -57,6 +58,8 @@ class Recorder:
             warnings.filterwarnings("always", ".*called a synchronizing")
             warnings.showwarning, mode = note, torch.cuda.get_sync_debug_mode()
             stream.wait_stream(caller)
+            square = torch.zeros(8, 8, device=self._device)
+            square[0].addmm(square, square @ square)
             torch.cuda.set_sync_debug_mode("warn")
             try:
                 yield lines

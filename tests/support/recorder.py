@@ -126,7 +126,7 @@ GPU = Gpu()
 simulated.WATCHERS.append(GPU.see)
 recorder.new_stream = Stream
 causes.LIBRARIES |= {f"tests.support.{name}" for name in ("recorder", "simulated", "waits", "host_driver")}
-recorder.torch = SimpleNamespace(cuda=GPU, autograd=torch.autograd, version=torch.version)
+recorder.torch = SimpleNamespace(cuda=GPU, autograd=torch.autograd, version=torch.version, zeros=torch.zeros)
 recorder.torch_compat = SimpleNamespace(
     clear_blas_workspaces=lambda: None, stop_allocating_to_pool=GPU.end_pool, release_pool=GPU.release_pool
 )
