@@ -55,8 +55,6 @@ def replacement_for(stock: Any, patch: Callable[..., Any], error: type[Exception
     replacement.__defaults__ = tuple(x.default for x in optional if x.kind is not x.KEYWORD_ONLY)
     replacement.__kwdefaults__ = {x.name: x.default for x in optional if x.kind is x.KEYWORD_ONLY}
     replacement.__signature__ = signature
-    # TorchScript compiles the host's own function in its place.
-    replacement.__prepare_scriptable__ = getattr(stock, "__prepare_scriptable__", lambda: stock)
     return replacement
 
 

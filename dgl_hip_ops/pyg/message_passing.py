@@ -159,9 +159,10 @@ def _update_edges(layer: Any, plan: _Plan) -> Any:
     """Its results are real, unless fusion is on around the call."""
     if scope.mode() is scope.Mode.EVERYWHERE:
         return _on_edges(layer, plan, "edge_update")
-    with scope.trusting(_is_trusted(layer, "edge_update")):
+    with scope.trusting(is_trusted := _is_trusted(layer, "edge_update")):
         results: Any = call_deferring(lambda: [_on_edges(layer, plan, "edge_update")])
-    return results[0]
+    # A trusted softmax gives the very tensor that it saves, and the caller may change this one.
+    return results[0].clone() if is_trusted and getattr(results[0], "requires_grad", False) else results[0]
 
 
 @hide_from_dynamo

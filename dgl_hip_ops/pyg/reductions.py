@@ -88,7 +88,9 @@ def softmax(values: Any, index: Any, ptr: Any, count: int | None, dim: int) -> T
     if (relation := _relation_for(values, dim, count, *groups)) is None:
         return None
     dtype = torch.empty(0, dtype=values.dtype, device=values.device).exp().dtype  # autocast may widen it
-    return messages.softmax_by_destination(relation, values if dtype is values.dtype else values.to(dtype))
+    weights = messages.softmax_by_destination(relation, values if dtype is values.dtype else values.to(dtype))
+    # Ours saves its result for the backward pass, and PyG's may be changed in place.
+    return weights.clone() if not scope.this_thread.is_trusted and weights.requires_grad else weights
 
 
 def scatter_to_row(row: int, edge_index: Tensor, values: Tensor, count: int, reduce: str) -> Tensor:

@@ -5,8 +5,7 @@ tensor, so no write is missed. Edges that come grouped by destination, as a samp
 checks their range sees that, and they are then not sorted by that side.
 """
 
-import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +22,8 @@ from dgl_hip_ops.primitives.validate import id_stats
 from dgl_hip_ops.runtime.streams import Shared
 
 _MAX_RELATIONS = 4  # of one list of edges, which may be used with several node counts
+_GENERATIONS = 4  # a layer removes loops and adds them, and so may its model. A longer chain would never be freed.
+_MAX_GROWTH = 8  # by self loops, which may still make a smaller graph large enough to be fused
 
 
 def _id_dtype(*counts: int) -> torch.dtype:
@@ -52,11 +53,9 @@ class _Edges:
 
 
 class _Slot:
-    """The edges that a tensor last held, and a slot for what each function last made of that tensor."""
+    """The edges that a tensor last held."""
 
-    def __init__(self) -> None:
-        self.edges: _Edges | None = None
-        self.derived: dict[str, _Slot] = collections.defaultdict(_Slot)
+    edges: _Edges | None = None
 
     def relation(self, ids: Tensor, shape: tuple[int, int], is_reversed: bool) -> Adjacency | None:
         """Compares the ids with those that it has, and takes them if they differ. Returns what `relation_of` does."""
@@ -66,18 +65,36 @@ class _Slot:
         return build_to_keep(edges.relation, shape, is_reversed)
 
 
-_slots: Any = WeakIdKeyDictionary()  # by tensor, so that a graph's formats are freed with it
+_Descendants = dict[tuple[str, ...], _Slot]  # by the functions that led to each
 
 
-def _slot_of(edge_index: Tensor) -> _Slot:
-    slot: _Slot = _slots.get(edge_index) or _slots.setdefault(edge_index, _Slot())
-    return slot
+class _Family(NamedTuple):
+    """A tensor's slot, those of the tensors that were last made of it, and its place among each near ancestor's."""
+
+    slot: _Slot
+    descendants: _Descendants
+    places: list[tuple[_Descendants, tuple[str, ...]]]
+
+
+_families: Any = WeakIdKeyDictionary()  # by tensor, so that a graph's formats are freed with it
+
+
+def _family_of(edge_index: Tensor) -> _Family:
+    family: _Family = _families.get(edge_index) or _families.setdefault(edge_index, _Family(_Slot(), {}, []))
+    return family
 
 
 def made_of(result: Tensor, edge_index: Tensor, function: str) -> Tensor:
     """Notes that `function` made `result` of `edge_index`, and returns it. An equal result is not sorted again."""
-    if not is_traced():
-        _slots[result] = _slot_of(edge_index).derived[function]
+    if is_traced() or not scope.is_worthwhile(scope.Extent((0, 0, result.shape[-1] * _MAX_GROWTH), result.device)):
+        return result
+    parent = _family_of(edge_index)
+    ancestors = [(kept, path) for kept, path in (*parent.places, (parent.descendants, ())) if len(path) < _GENERATIONS]
+    places = [(kept, (*path, function)) for kept, path in ancestors]
+    slot = next((kept[path] for kept, path in places if path in kept), None) or _Slot()
+    for kept, path in places:
+        kept[path] = slot
+    _families[result] = _Family(slot, {}, places)
     return result
 
 
@@ -102,7 +119,7 @@ def relation_of(
     if is_recording(ids.device):
         relation = _recorded(ids, shape)
         return relation.reverse() if is_reversed else relation
-    slot = _slot_of(edge_index)
+    slot = _family_of(edge_index).slot
     known = slot.edges.relations.get(shape) if may_wait_later and slot.edges is not None else None
     if known is None or known[0].num_edges != ids.shape[1]:
         return slot.relation(ids, shape, is_reversed)

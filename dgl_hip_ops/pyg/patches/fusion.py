@@ -1,13 +1,14 @@
 """Turns fusion on in every `MessagePassing` layer. TorchScript compiles PyG's own text of all that is changed here."""
 
 import functools
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from torch_geometric.nn import MessagePassing
 
-from dgl_hip_ops.patching import FAST_PATH, edits, journal, replaces, wraps
+from dgl_hip_ops.patching import FAST_PATH, edits, journal, wraps
 from dgl_hip_ops.pyg import message_passing, reductions, relations
 
 _LAYER = "torch_geometric.nn.conv.message_passing:MessagePassing"
@@ -35,6 +36,7 @@ def _fuse_class(kind: type) -> None:
         if rendered.__module__.endswith(f"_{name}") and "__wrapped__" not in vars(rendered):
             journal.assign(kind, name, ours := _fusing(rendered))
             journal.assign(kind, f"_jinja_{name}", ours)
+            journal.assign(sys.modules[rendered.__module__], name, ours)  # where pickle looks for it
 
 
 def _fusing_each_class(stock: Any) -> Callable[..., None]:
@@ -61,19 +63,23 @@ wraps(
 )
 
 
-@replaces(FAST_PATH, "torch_geometric.utils._scatter:scatter", traceable=True)
-def scatter(stock: Any, src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Any:
-    """Reduces a fused layer's messages row by row, and in the kernel that computes them. PyG adds them atomically."""
-    fused = reductions.scatter(src, index, dim, dim_size, reduce)
-    return stock(src, index, dim, dim_size, reduce) if fused is None else fused
-
-
-@replaces(FAST_PATH, "torch_geometric.utils._softmax:softmax", traceable=True)
-def softmax(stock: Any, src: Any, index: Any, ptr: Any, num_nodes: Any, dim: int) -> Any:
-    """Takes a fused layer's softmax in one kernel, or in that of the sum which it weights. PyG takes ten steps."""
-    fused = reductions.softmax(src, index, ptr, num_nodes, dim)
-    return stock(src, index, ptr, num_nodes, dim) if fused is None else fused
-
+# Edited and not replaced, so that a program which has imported them already gets the change.
+for _name, _arguments, _reason in (
+    (
+        "scatter",
+        "src, index, dim, dim_size, reduce",
+        "Reduces a fused layer's messages in the kernel that computes them. PyG adds them atomically.",
+    ),
+    ("softmax", "src, index, ptr, num_nodes, dim", "Takes a fused layer's softmax in one kernel. PyG takes ten steps."),
+):
+    _ahead_of_the_docstring = {'r"""': f'if (fused := _fused({_arguments})) is not None: return fused; r"""'}
+    edits(
+        FAST_PATH,
+        f"torch_geometric.utils._{_name}:{_name}",
+        _reason,
+        _ahead_of_the_docstring,
+        _fused=getattr(reductions, _name),
+    )
 
 _WITHOUT_LOOPS, _WITH_LOOPS = "edge_index[:, mask]", "torch.cat([edge_index, loop_index], dim=1)"
 for _name, _texts in {

@@ -46,7 +46,13 @@ def by_another_index(x_j, index, size_i, **_):
     return x_j * softmax(x_j.sum(1, keepdim=True), other, None, size_i)
 
 
+def with_changed_weights(x_j, index, size_i, **_):
+    deferred, real = (softmax(x.sum(1, keepdim=True), index, None, size_i) for x in (x_j, x_j.sin()))
+    return deferred.mul_(2) * real.mul_(3) * x_j
+
+
 MESSAGES = {
+    "weights that are changed in place": with_changed_weights,
     "a custom function": lambda x_i, x_j, **_: Cube.apply((x_j - x_i).tanh()),
     "a checkpoint": lambda x_j, index, size_i, **_: checkpoint(softmax, x_j, index, None, size_i, use_reentrant=False),
     "a gradient by a gather": lambda x_j, **_: torch.autograd.grad(x_j.sin().sum(), x_j, create_graph=True)[0],
@@ -72,6 +78,14 @@ def test_attention_weights_are_real_and_have_their_gradient(kind, inputs):
         assert type(weights) is torch.Tensor
         found.append([weights, torch.autograd.grad(y.sin().sum(), weights)])
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_what_edge_updater_returns_may_be_changed(inputs):
+    class Scaled(nn.GATConv):
+        def forward(self, x, edge_index):
+            return self.edge_updater(edge_index, alpha=(x, x), edge_attr=None).mul_(2)
+
+    compare(Scaled(WIDTH, 1), *inputs)
 
 
 @pytest.mark.parametrize("kind", ["GINE", "GEN", "CG", "GCN", "Edge", "max"])
@@ -161,6 +175,7 @@ def test_a_small_graph_runs_plainly(inputs, never_fused, monkeypatch, log):
 
 def test_a_layer_is_copied_and_pickled_as_before(inputs):
     layer = nn.GATv2Conv(WIDTH, 4).to(DEVICE)
+    assert pickle.loads(pickle.dumps(nn.GATv2Conv.propagate)) is nn.GATv2Conv.propagate
     for other in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         assert torch.equal(other(*inputs), layer(*inputs))
 

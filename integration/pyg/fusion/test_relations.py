@@ -4,6 +4,7 @@ import weakref
 
 import pytest
 import torch
+from torch_geometric.utils import remove_self_loops
 
 from dgl_hip_ops.graph.formats import adjacency
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
@@ -73,6 +74,14 @@ def test_the_formats_are_freed_with_the_tensor(edge_index):
     assert relation()
     del copy
     assert not relation()
+
+
+def test_a_chain_of_graphs_is_not_kept_by_its_first(edge_index):
+    latest, relations = edge_index, weakref.WeakSet()
+    for _ in range(20):
+        latest = remove_self_loops(latest)[0]
+        relations.add(relation_of(latest, SHAPE))
+    assert len(relations) <= 9
 
 
 def test_a_replay_reads_the_ids_anew(edge_index):
