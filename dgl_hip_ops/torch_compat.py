@@ -167,6 +167,29 @@ def is_in_forward_mode() -> bool:
     return not _has_forward_level or torch.autograd.forward_ad._current_level >= 0
 
 
+_is_old_batch, _is_new_batch = (
+    _find(FUSION, f"torch._C:_functorch.is_{kind}batchedtensor", lambda _: False) for kind in ("legacy_", "")
+)
+_from_old_batch, _to_old_batch = (_find(FUSION, f"torch:_{verb}_batch_dim") for verb in ("remove", "add"))
+_level_of, _from_new_batch, _to_new_batch = (
+    _find(FUSION, f"torch._C:_functorch.{name}") for name in ("maybe_get_level", "_remove_batch_dim", "_add_batch_dim")
+)
+_OLD_LEVELS = range(63, 0, -1)
+
+
+def is_batched(x: Tensor) -> bool:
+    """Whether a tensor stands for a batch of tensors, under torch.vmap or under the older one that autograd has."""
+    return bool(_is_old_batch(x) or _is_new_batch(x))
+
+
+def unbatched(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Such a batch along a first axis, and the function that makes one of any such stack."""
+    if _is_new_batch(x):
+        return _from_new_batch(x, level := _level_of(x), 0, 0), lambda stack: _to_new_batch(stack, 0, level)
+    level = next(level for level in _OLD_LEVELS if len(_from_old_batch(x, level, 0, 0)))  # any other gives no rows
+    return _from_old_batch(x, level, 0, 0), lambda stack: _to_old_batch(stack, 0, level)
+
+
 def is_below_autograd() -> bool:
     """Whether this runs inside an operator, which autograd has passed."""
     return bool(_is_key_excluded(_VIEW_KEY))

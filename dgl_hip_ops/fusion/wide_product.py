@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.primitives.common.batched import taking_batches
 from dgl_hip_ops.primitives.common.library import lean_apply
 from dgl_hip_ops.versions import release
 
@@ -24,6 +25,7 @@ class _WideProduct(torch.autograd.Function):
         return torch.mm(rows.to(wide), weight.T.to(wide))
 
     @staticmethod
+    @taking_batches
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (values, weight, is_read, centre), of_values, of_weight = ctx.saved_tensors, None, None
         # On the edges it is narrow, as the whole layer's is. On the nodes it is a sum of those, which might overflow.

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from dgl_hip_ops.primitives.common.batched import taking_batches
 from dgl_hip_ops.primitives.common.engine import stay_on_this_thread
 from dgl_hip_ops.primitives.common.schema import gather, record_spreading, spread, spreading_of
 from dgl_hip_ops.torch_compat import (
@@ -198,7 +199,10 @@ class Operator(Generic[Parameters, Result]):
             found = backward(ctx, *gradients)
             return found + (None,) * (len(ctx.needs_input_grad) - len(found))
 
-        methods = {"forward": staticmethod(hide_from_dynamo(forward)), "backward": staticmethod(padded_backward)}
+        methods = {
+            "forward": staticmethod(hide_from_dynamo(forward)),
+            "backward": staticmethod(taking_batches(padded_backward)),
+        }
         self._autograd = type(function.__name__.title().replace("_", ""), (torch.autograd.Function,), methods)
         self._lean_apply = _core_apply(self._autograd)
         self._definition.register_autograd(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.primitives.common.backend import backend
+from dgl_hip_ops.primitives.common.batched import taking_batches
 from dgl_hip_ops.primitives.common.engine import stay_on_this_thread
 from dgl_hip_ops.primitives.common.examples import NODES, features, skewed_graph
 from dgl_hip_ops.primitives.common.library import as_one_operation, lean_apply
@@ -45,6 +46,7 @@ class FusedMessages(torch.autograd.Function):
         return results[: len(work.results)]
 
     @staticmethod
+    @taking_batches
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         (work, graph, numbers), saved, is_wanted = ctx.arguments, ctx.saved_tensors, ctx.needs_input_grad[3:]
         gradients = gradients[: len(work.outputs)]

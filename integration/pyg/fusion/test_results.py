@@ -187,6 +187,21 @@ def test_second_derivatives(name):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", LAYERS)
+def test_a_batch_of_gradients(name):
+    layer, x, edge_index = LAYERS[name]().to(DEVICE), features(NODES, WIDTH), random_edge_index()
+    seeds = features(3, NODES, WIDTH).detach()
+
+    def gradients():
+        y = layer(x, edge_index)
+        mapped = torch.vmap(lambda seed: torch.autograd.grad(y, x, seed, retain_graph=True))(seeds)
+        (batched,) = torch.autograd.grad(y.sin(), x, seeds, is_grads_batched=True, create_graph=True)
+        return mapped, batched, torch.autograd.grad(batched[0], x, seeds, is_grads_batched=True)
+
+    torch.testing.assert_close(gradients(), fuse(False)(gradients)(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", LAYERS)
 def test_autocast_and_inference_mode_give_pygs_types(name):
     layer, x, edge_index = LAYERS[name]().to(DEVICE), features(NODES, WIDTH), random_edge_index()
     with torch.autocast(DEVICE.type, torch.bfloat16), torch.inference_mode():
