@@ -26,7 +26,7 @@ def private_uses(path):
             text, is_private = node.value, node.value in PRIVATE
         else:
             continue
-        if is_private or re.search(r"(?<![\w.])torch[\w.]*[.:]_[^_]", text):
+        if is_private or re.search(r"(?<![\w.])torch\b[\w.]*[.:]_[^_]", text):
             yield f"{path.name}:{node.lineno}"
 
 
