@@ -159,7 +159,8 @@ class Tuning:
     # Reading the next batch's pinned features.
     read_ahead_from_bytes: int = reasoned(1 << 26)  # it takes two more waits, and memory for another batch
     background_gather_block: int = reasoned(1024)  # few large blocks leave most compute units to the training step
-    background_gather_bytes: int = measured(1 << 17)  # in flight; more held up the sampler, by up to a fifth of a step
+    # In flight. With half of this a step took 46% longer, and with 8 times this up to 20%: it holds up the sampler.
+    background_gather_bytes: int = measured(1 << 17, cdna=1 << 18, rdna=1 << 18)
 
 
 # On the host, whatever the GPU. The first was measured, and the others are reasoned.
