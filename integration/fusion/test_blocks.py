@@ -186,7 +186,7 @@ def test_sums_come_first_unless_weights_are_for_mapped_features(device, choices,
 
 def test_many_wide_messages_are_mapped_first(device, choices):
     check(SAGEConv(64, 2, "mean"), block(edges=500), device, feat=torch.randn(SOURCES, 64))
-    assert choices == [False]
+    assert set(choices) == {False}
 
 
 def test_gatv2_maps_only_the_destinations(device, monkeypatch):
@@ -215,3 +215,31 @@ def test_sparse_features_are_mapped_first(make):
     device = ours(g).device
     found = copy.deepcopy(layer).to(device)(ours(g), (x.to_sparse().to(device), x[:DESTINATIONS].to(device)))
     assert_same(found, layer(g, x))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_graphsage_in_one_product_with_any_options(device, log, seed):
+    torch.manual_seed(seed)
+    pick = random.Random(seed).choice
+    options = {
+        "bias": pick([True, False]),
+        "activation": pick([None, torch.tanh]),
+        "norm": pick([None, nn.LayerNorm(4)]),
+    }
+    x, other = torch.randn(6, SOURCES).T, pick([None, 3, 6])
+    feat = x if other is None else (x, torch.randn(DESTINATIONS, other))
+    check(SAGEConv((6, other or 6), 4, "mean", **options), block(edges=pick([0, EDGES, EDGES])), device, feat=feat)
+    assert "SAGEConv sums 90 sources first" in log()
+
+
+def test_graphsage_keeps_its_dropout_its_type_and_its_hooks(device, log):
+    layer, g, x = SAGEConv(6, 8, "mean", 0.5).to(device), block().to(device), torch.randn(SOURCES, 6).to(device)
+    found = []
+    for run in (layer, fuse(False)(layer)):
+        torch.manual_seed(3)
+        with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda"):
+            found.append(run(g, x))
+    assert_same(*found, None, 0.05)
+    _hook(layer := SAGEConv(6, 8, "mean"), "fc_self")
+    check(layer, block(), device, feat=torch.randn(SOURCES, 6))
+    assert log().count("SAGEConv sums") == 1
