@@ -19,6 +19,7 @@ from torch import nn
 from torch.nn import functional
 
 import dgl_hip_ops
+from dgl_hip_ops.fusion.mailbox.segments import Segments
 from integration.helpers import assert_same
 from integration.mailbox.helpers import NODES, compare, uneven_graph
 
@@ -71,6 +72,43 @@ MIXING = {
 def test_functions_that_depend_on_the_buckets(device, bucketings, function):
     compare(device, function, orders=1)
     assert bucketings
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda n: round(n / 2),
+        lambda n: math.ceil(n / 2),
+        lambda n: math.trunc(n / 2),
+        lambda n: (n / 2).as_integer_ratio()[0],
+        lambda n: max(n, 2),
+        lambda n: n == 1,
+        lambda n: -n,
+        lambda n: n // 2,
+        lambda n: abs(n - 3),
+        lambda n: int(n / 2),
+    ],
+)
+def test_the_degree_as_a_python_number(device, bucketings, caplog, number):
+    caplog.set_level(logging.DEBUG, "dgl_hip_ops.fusion")
+    compare(device, lambda p, m, s, x: m.sum(1) * number(m.shape[1]), orders=0)
+    assert bucketings and "as a Python number" in caplog.text
+
+
+def test_a_refusal_is_remembered_until_a_setting_changes(device, bucketings, monkeypatch):
+    g, drop, sums = uneven_graph().to(device), nn.Dropout(0.5), []
+    g.ndata["x"] = torch.randn(NODES, 3).to(device)
+    reduce = Segments.reduce
+    monkeypatch.setattr(Segments, "reduce", lambda *args: sums.append(drop.training) or reduce(*args))
+    for is_training in (True, True, False, True, False):
+        drop.train(is_training)
+        g.update_all(fn.copy_u("x", "m"), lambda nodes: {"y": drop(nodes.mailbox["m"].sum(1))})
+    assert (sums, len(bucketings)) == ([True, False, False], 3)
+
+
+def test_anomaly_detection_finds_nothing_in_nodes_without_edges(device):
+    with torch.autograd.set_detect_anomaly(True):
+        compare(device, lambda p, m, s, x: m.sum(1) / m.exp().sum(1) + m.logsumexp(1), orders=1)
 
 
 def test_weights_for_each_place_of_a_regular_mailbox(device, bucketings):

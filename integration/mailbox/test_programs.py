@@ -114,3 +114,18 @@ def test_a_checkpoint_and_inference_mode(device, bucketings):
     assert_same(*[[out, torch.autograd.grad(out.sum(), x)] for out in outs])
     assert_same(inferred, outs[0])
     assert not bucketings
+
+
+@pytest.mark.parametrize("last", [lambda m: (m.softmax(1) * m).sum(1), lambda m: m.sin().sum(1).flip(0).exp()])
+def test_a_checkpoint_may_stop_inside_the_function(device, bucketings, last):
+    def layer(g, x):
+        with g.local_scope():
+            g.ndata["x"] = x
+            g.update_all(COPY, lambda nodes: {"y": last(nodes.mailbox["m"])})
+            return g.ndata["y"]
+
+    g, x, seen = uneven_graph(), torch.randn(9, 4), []
+    for graph in (g, g.to(device), g.to(device)):
+        leaf = x.to(graph.device, copy=True).requires_grad_()
+        seen.append(torch.autograd.grad(checkpoint(layer, graph, leaf, use_reentrant=False).sum(), leaf))
+    assert_same(seen[1:], seen[:1] * 2)

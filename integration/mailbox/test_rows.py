@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dgl_hip_ops
+from dgl_hip_ops.primitives.common.sparse import DST
 from integration.helpers import assert_same
 from integration.mailbox.helpers import EDGES, NODES, Parts, compare, reduced, uneven_graph
 from integration.mailbox.test_spellings import SPELLINGS
@@ -76,6 +77,27 @@ def test_a_weighted_sum_is_one_operation_on_the_messages_as_they_are(kernel_devi
     )
     steps = [g.ndata["y"].grad_fn, *[node for node, _ in g.ndata["y"].grad_fn.next_functions]]
     assert [step.name() for step in steps] == ["SpmmBackward", "EdgeSoftmaxBackward", "SinBackward0"]
+
+
+@pytest.mark.parametrize("then", [lambda g: g, lambda g: dgl.batch([g])])
+def test_a_node_that_loses_its_edges_by_a_write_gets_zeros(device, bucketings, then):
+    g = dgl.graph(([0, 1], [1, 0])).to(device)
+    g.ndata["x"] = torch.ones(2, 1).to(device)
+    g.edges()[1].data[0] = 0
+    g = then(g)
+    g.update_all(fn.copy_u("x", "m"), lambda nodes: {"y": torch.cat([nodes.mailbox["m"].sum(1) + 1], 1)})
+    assert g.ndata["y"].tolist() == [[3], [0]] and not bucketings
+
+
+@pytest.mark.parametrize("name", ["extremes", "variances", "dense layers", "quotients", "no messages"])
+def test_a_graph_whose_nodes_all_have_edges(device, bucketings, name):
+    def upload(g):
+        dgl.nn.GraphConv(1, 1).to(device)(g := g.to(device), torch.ones(4, 1).to(device))  # it finds that out
+        assert g._graph.graph.relations[0].is_full(DST)
+        return g
+
+    compare(device, SPELLINGS[name], uneven_graph([2, 1, 4, 2]), move=upload)
+    assert not bucketings
 
 
 def test_equal_messages_have_a_deviation_and_a_gradient_of_zero(device, bucketings):

@@ -88,6 +88,7 @@ SPELLINGS = {
     "degree and a tensor": lambda p, m, s, x: m.sum(1) * (np.log2(m.size(1) * 2) / TWO) + x * (TWO - m.size(1)),
     "sums of two": lambda p, m, s, x: (m + x[:, None]).mean(1) + (x[:, None] - s).sum(1) + (m * m).sum(2).sum(1, True),
     "scaled by the nodes": lambda p, m, s, x: (m * x[:, None, :1]).sum(1) + (s * x[:, None]).mean(1),
+    "kinds of number": lambda p, m, s, x: x * isinstance(m.size(1) / 2, float) * isinstance(m.size(1) + 1, int),
     "in place": in_place,
     "with a list": with_a_list,
     "accumulated": accumulated,

@@ -1,14 +1,13 @@
 """Runs a reduce function on stand-ins, and hands each of its torch functions to a rule."""
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from dgl_hip_ops.errors import CannotReplayError
 from dgl_hip_ops.fusion import log, scope
 from dgl_hip_ops.fusion.mailbox.purity import Reach
 from dgl_hip_ops.fusion.mailbox.refusal import NeedsBucketsError, require
@@ -19,9 +18,13 @@ from dgl_hip_ops.fusion.mailbox.segments import Segments
 from dgl_hip_ops.fusion.mailbox.sizes import Size
 from dgl_hip_ops.fusion.mailbox.values import Messages, Value
 from dgl_hip_ops.primitives.common.library import is_plain_tensor
-from dgl_hip_ops.torch_compat import hide_from_dynamo, make_wrapper_subclass
+from dgl_hip_ops.torch_compat import hide_from_dynamo, make_wrapper_subclass, saved_tensor_hooks
 
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+# What torch or a rule may raise for a stand-in. Any other error is a signal to the caller, as a checkpoint's is.
+_MISTAKES = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, AssertionError)
+_MAX_REFUSALS = 1024
+_refusals: dict[Hashable, str] = {}  # their causes. They spare a function the work that would be thrown away.
 
 
 class StandIn(Tensor):
@@ -170,28 +173,43 @@ def _overwritten(x: StandIn, result: Value) -> StandIn:
     return x
 
 
-def reduce_once(segments: Segments, function: Callable[[Any], Any], nodes: object) -> dict[str, Value] | None:
+def _results(segments: Segments, function: Callable[[Any], Any], nodes: object, reach: Reach) -> dict[str, Value]:
+    try:
+        with _ByRules(segments):
+            results = function(nodes)
+    finally:
+        has_state = reach.undo_changes()
+    require(not has_state, "changes a list or a dict")
+    require(all([type(x) is StandIn for x in results.values()]), "returns what is not computed for each node")
+    values = {name: x._get() for name, x in results.items()}
+    require(all([x.axis is None for x in values.values()]), "returns a value for each message")
+    return values
+
+
+def reduce_once(
+    segments: Segments, function: Callable[[Any], Any], nodes: object, form: Hashable
+) -> dict[str, Value] | None:
     """Calls the reduce function on `nodes`, which holds stand-ins. Returns its results, or None if it needs buckets.
 
     It has then had no effect. That includes a function that raises: with buckets it raises as it does in stock.
+    `form` describes the messages. A refusal is remembered for that and the function's settings.
     """
-    if scope.mode() is scope.Mode.OFF:
+    # Anomaly detection would raise for the rows of nodes without edges, which are discarded.
+    if scope.mode() is scope.Mode.OFF or torch.is_anomaly_enabled():
         return None
+    key: Hashable = None  # until the function is found to be pure
     try:
         reach = Reach(function)
-        try:
-            with _ByRules(segments):
-                results = function(nodes)
-        finally:
-            has_state = reach.undo_changes()
-        require(not has_state, "changes a list or a dict")
-        require(all([type(x) is StandIn for x in results.values()]), "returns what is not computed for each node")
-        values = {name: x._get() for name, x in results.items()}
-        require(all([x.axis is None for x in values.values()]), "returns a value for each message")
-    except CannotReplayError:
-        raise
-    except Exception as error:
-        cause = str(error) if isinstance(error, NeedsBucketsError) else f"raised {error!r} on the ragged mailbox"
-        log.debug("a reduce function keeps its degree buckets: it %s", cause)
-        return None
-    return values
+        # A checkpoint counts what is saved, so its second run must give up at the same place as its first.
+        if (key := (form, *reach.settings)) not in _refusals or saved_tensor_hooks(True) is not None:
+            return _results(segments, function, nodes, reach)
+        cause = _refusals[key]
+    except NeedsBucketsError as error:
+        cause = str(error)
+        if len(_refusals) >= _MAX_REFUSALS:
+            _refusals.clear()
+        _refusals[key] = cause
+    except _MISTAKES as error:
+        cause = f"raised {error!r} on the ragged mailbox"
+    log.debug("a reduce function keeps its degree buckets: it %s", cause)
+    return None

@@ -25,7 +25,11 @@ from dgl_hip_ops.fusion.mailbox.rules import IN_PLACE, RULES
 from dgl_hip_ops.primitives.common.library import is_plain_tensor
 from dgl_hip_ops.torch_compat import MODULE_MEMBERS, compiled_call_of, has_hooks
 
+# A host's modules whose functions, though not their methods, are known to call only torch's. That spares their check.
+PURE_MODULES: set[str] = set()
+
 _MAX_ITEMS = 256  # of a container, since each is looked into at every call
+_SETTINGS = {type(None), bool, int, float, str, types.BuiltinFunctionType}
 _CONSTANTS = {type(None), type(...), bool, int, float, complex, str, range, slice, np.ufunc}
 _CONSTANTS |= {torch.dtype, torch.device, torch.Size, torch.memory_format}
 _CONTAINERS = {tuple, frozenset, list, dict, OrderedDict}
@@ -62,6 +66,7 @@ class Reach:
         self._seen: dict[int, object] = {}
         self._scanned: set[tuple[object, int]] = set()
         self._copies: list[tuple[Any, Any]] = []
+        self.settings: list[object] = []  # the code and the plain values, which decide what the callable does
         # Where the code reads an attribute of a local value, that could be any of the objects that it got hold of.
         self._attributes: set[str] = set()
         self._objects: list[object] = []
@@ -85,12 +90,16 @@ class Reach:
     def _visit(self, value: Any) -> None:
         """Checks a value with which the code may do anything: call it, index it, or read its attributes."""
         kind = type(value)
+        if kind in _SETTINGS:
+            self.settings.append(value)
         if kind in _CONSTANTS or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if kind is types.FunctionType:
             is_torchs = value.__globals__.get("__package__") in ("torch", "torch.nn")  # and no wrapper in its place
-            if not (is_torchs and value in _seen_by_modes()):
+            if value.__globals__.get("__name__") in PURE_MODULES:
+                self.settings.append(value)
+            elif not (is_torchs and value in _seen_by_modes()):
                 self._scan(value)
         elif kind in _C_FUNCTIONS:
             is_known = value in _seen_by_modes() or value in _HARMLESS
@@ -137,6 +146,7 @@ class Reach:
             return
         self._scanned.add(key)
         code = function.__code__
+        self.settings.append(code)
         uses = uses_of(code, bool(owner))
         if uses.effects:
             raise NeedsBucketsError(f"{uses.effects[0]} in {function.__name__}")

@@ -23,7 +23,7 @@ class Segments:
     """The edges into each node, during one call. A reduction gives (num_dst, *F), whose empty rows hold anything."""
 
     def __init__(self, relation: Adjacency) -> None:
-        self.relation = relation
+        self.relation, self.are_full = relation, relation.is_full(DST)
 
     @functools.cached_property
     def _degrees(self) -> Tensor:
@@ -39,6 +39,8 @@ class Segments:
 
     def filled(self, of_nodes: Tensor, value: float | Tensor) -> Tensor:
         """A copy with that value for the nodes without edges. No gradient passes through those rows, not even NaN."""
+        if self.are_full:
+            return of_nodes.clone(memory_format=torch.contiguous_format)
         is_empty = _column(self._is_empty, of_nodes.ndim)
         return value.where(is_empty, of_nodes) if isinstance(value, Tensor) else of_nodes.masked_fill(is_empty, value)
 

@@ -21,7 +21,8 @@ class Value:
     edge and the length 1 there, so torch's functions take it with the function's own dimensions.
     """
 
-    is_finished = False  # it is a new tensor that autograd has not saved, with zeros for the nodes without edges
+    is_unsaved = False  # it is a new tensor, which its own step of autograd does not need
+    is_cleared = False  # the nodes without edges have zeros, and pass no gradient on
 
     def __init__(self, tensor: Tensor, axis: int | None) -> None:
         self.tensor, self.axis, self.ndim, self.dtype = tensor, axis, tensor.ndim, _real_type(tensor)

@@ -48,6 +48,7 @@ class Side:
     # See lending.py.
     lends_ids = False
     lends_csr = False
+    has_lent_parent = False  # `has_zero_degree` was inherited from arrays that users could write to
     keeps_csr = True
     retired: tuple[object, ...] = ()
     shown: tuple[Tensor, ...] = ()  # the last few tensors that users got, on which `has_zero_degree` depends
@@ -152,6 +153,11 @@ class Adjacency:
         """Whether every node had an edge at that side when that was last looked at."""
         return self.sides[side].has_zero_degree is False
 
+    def is_full(self, side: int) -> bool:
+        """Whether every node is known to have an edge at that side, in arrays that no user can write to."""
+        is_lent = any([known.lends_ids or known.lends_csr for known in self.sides])
+        return self.was_full(side) and not is_lent and not self.sides[side].has_lent_parent
+
     def learn(
         self, side: int, *, is_sorted: bool = False, max_degree: int | None = None, has_zero_degree: bool | None = None
     ) -> None:
@@ -168,6 +174,7 @@ class Adjacency:
             bounds: list[Any] = [each.max_degree for each in sides]
             known.max_degree = None if None in bounds else max(bounds)
             known.has_zero_degree = False if are_whole and all(map(Side.lacks_zero_degree, sides)) else None
+            known.has_lent_parent = known.has_zero_degree is False and not all([x.is_full(side) for x in parents])
             known.is_sorted = all([each.is_sorted for each in sides])
 
     def adopt(self, side: int, csr: Csr) -> None:

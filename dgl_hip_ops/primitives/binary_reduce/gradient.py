@@ -61,6 +61,7 @@ def _setup_context(
 ) -> None:
     ctx.graph, ctx.message, ctx.shapes = graph, message, (lhs.shape, None if rhs is None else rhs.shape)
     multiplies, is_product = message.op in ("mul", "dot", "div"), message.reduce == "prod"
+    ctx.is_square = lhs is rhs and message.op == "mul" and message.lhs_target == message.rhs_target
     of_lhs, of_rhs = ctx.needs_input_grad[:2]
     ctx.save_for_backward(
         lhs if is_product or (multiplies and of_rhs) else None,
@@ -90,6 +91,8 @@ def _backward(ctx: Any, gradient: Tensor | None, *_: object) -> tuple[Tensor | N
     if wants_lhs:
         back = Message({"mul": "mul", "dot": "mul", "div": "div"}.get(op, "copy"), out_target, rhs_target, lhs_target)
         of_lhs = _operand_gradient(gradient, rhs, graph, back, mask, ctx.shapes[0])
+    if ctx.is_square and wants_lhs and wants_rhs:
+        return of_lhs, of_lhs
     if wants_rhs:
         back = Message("copy" if lhs is None else "mul", out_target, lhs_target, rhs_target)
         of_rhs = _operand_gradient(gradient, lhs, graph, back, mask, ctx.shapes[1])

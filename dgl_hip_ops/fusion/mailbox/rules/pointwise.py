@@ -62,8 +62,9 @@ def _with_degree(call: Call) -> Value | OfDegree:
     require(type(number) is OfDegree and x.dtype.is_floating_point and not call.kwargs)
     if isinstance(x, Tensor):
         require(x.ndim == 0 and not x.requires_grad)
-        return OfDegree(lambda degrees: function(x, number.formula(degrees)))
-    wide = Value(number.formula(call.segments.degrees(torch.promote_types(x.dtype, torch.float32), x.ndim)), None)
+        return OfDegree(lambda degrees: function(x, number.formula(degrees)), float)
+    numbers = number.formula(call.segments.degrees(torch.float64, x.ndim))
+    wide = Value(numbers.to(torch.promote_types(x.dtype, torch.float32)), None)
     call.args, call.values, call.sizes = (x, wide), [x, wide], []
     result = RULES[function](call, x, wide)
     return result if result.dtype is x.dtype else Value(result.tensor.to(x.dtype), x.axis)

@@ -37,7 +37,7 @@ def _floats(x: Value) -> Tensor:
 
 def _reduced(of_nodes: Tensor, x: Any, keepdim: bool, is_finished: bool = False) -> Value:
     result = Value(of_nodes.unsqueeze(x.axis) if keepdim else of_nodes, None)
-    result.is_finished = is_finished and not keepdim
+    result.is_unsaved = result.is_cleared = is_finished and not keepdim
     return result
 
 

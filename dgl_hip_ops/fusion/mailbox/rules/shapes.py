@@ -115,7 +115,9 @@ def _join(call: Call, tensors: Any, dim: int = 0) -> Any:
     if call.name == "stack":
         return call.run(_inserted(axis, position(dim, ndim + 1)))
     require(position(dim, ndim) != axis)
-    return call.run(axis)
+    joined = call.run(axis)
+    joined.is_unsaved = True
+    return joined
 
 
 def _real_shape(call: Call, shape: list[Any]) -> tuple[list[int], int | None]:

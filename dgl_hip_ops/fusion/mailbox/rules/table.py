@@ -82,7 +82,8 @@ class Call:
         """
         require(not self.sizes)
         segments = self.segments
-        is_guarded = axis is None and torch.is_grad_enabled() and any([x.requires_grad for x in self.shared])
+        may_have_empty_rows = axis is None and not segments.are_full
+        is_guarded = may_have_empty_rows and torch.is_grad_enabled() and any([x.requires_grad for x in self.shared])
 
         def operand(x: Any) -> Any:
             if not isinstance(x, Value):

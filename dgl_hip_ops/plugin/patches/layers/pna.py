@@ -2,18 +2,23 @@
 
 from typing import Any
 
-import dgl
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.fusion.mailbox.purity import PURE_MODULES
+from dgl_hip_ops.fusion.mailbox.values import cast
+from dgl_hip_ops.graph import readouts
 from dgl_hip_ops.patching import FAST_PATH, edits
 from dgl_hip_ops.plugin.bridge.arguments import device_graph
+
+PURE_MODULES.update([f"dgl.nn.pytorch.conv.{name}conv" for name in ("pna", "dgn")])  # the aggregators and scalers
 
 
 def graph_size_norms(g: Any, like: Tensor) -> Tensor:
     """For each node, 1 / sqrt(the size of its graph), as (nodes, 1) in the type of `like`."""
-    sizes = g.batch_num_nodes().to(torch.promote_types(like.dtype, torch.float32))
-    return dgl.broadcast_nodes(g, sizes.rsqrt().to(like.dtype)[:, None])
+    sizes = g.batch_num_nodes().contiguous()
+    norms = cast(sizes.to(torch.promote_types(like.dtype, torch.float32)).rsqrt_(), like.dtype)
+    return readouts.broadcast(norms.unsqueeze(1), sizes, g.num_nodes())
 
 
 edits(

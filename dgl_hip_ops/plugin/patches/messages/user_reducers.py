@@ -61,7 +61,8 @@ def _reduce_all(g: Any, relation: Adjacency, frame: Any, func: Any, msgdata: Any
     data = Features(frame._columns, lambda name: of_nodes(segments, frame[name]))
     mailbox = Features(msgdata, functools.partial(_messages, msgdata))
     nodes = _AllNodes(g, lazily(_node_ids, relation, orig_nid), g.dsttypes[0], data, mailbox)
-    if (values := reduce_once(segments, func, nodes)) is None:
+    form = tuple([(name, x.shape[1:], x.dtype) for name, x in msgdata.items()])
+    if (values := reduce_once(segments, func, nodes, form)) is None:
         return None
     result = frame_like(frame, {}, frame.num_rows)
     for name, value in values.items():
@@ -69,7 +70,7 @@ def _reduce_all(g: Any, relation: Adjacency, frame: Any, func: Any, msgdata: Any
         if frame.get_initializer(name) not in (None, zero_initializer):
             result.add_column(name, infer_scheme(rows), rows.device)
             rows = segments.filled(rows, result[name])
-        elif not value.is_finished or len(values) > 1:
+        elif not value.is_unsaved or len(values) > 1 or not (value.is_cleared or segments.are_full):
             rows = segments.filled(rows, 0)
         result[name] = rows.contiguous()
     return result
