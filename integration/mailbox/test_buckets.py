@@ -63,11 +63,13 @@ MIXING = {
     "type": lambda p, m, s, x: m.sum(1) if type(m).__name__.endswith("Tensor") else x,
     "complex numbers": lambda p, m, s, x: (m * 1j + s).sum(1).imag,
     "wide products": lambda p, m, s, x: m.repeat(1, 1, 3).transpose(1, 2) @ m.repeat(1, 1, 3),
+    "large correction": lambda p, m, s, x: m.var(1, correction=2).nan_to_num(0, 0, 0),
     "view": through_a_view,
     "try": catching,
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("function", MIXING.values(), ids=MIXING)
 def test_functions_that_depend_on_the_buckets(device, bucketings, function):
     compare(device, function, orders=1)

@@ -95,7 +95,7 @@ class Segments:
         roughly = self.centered(rows, mean.detach())
         deviations = self.centered(roughly, self.reduce(roughly, "mean"))
         squares = pass_messages(self.relation, Message("mul", EDGE, EDGE), deviations, deviations)
-        return squares / (self.degrees(rows.dtype, rows.ndim) - correction).clamp(min=0), mean
+        return squares / (self.degrees(rows.dtype, rows.ndim) - correction), mean
 
     def log_sum_exp(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """In at least float32, each node's largest value, and the logarithm of the sum of exp(rows - that)."""

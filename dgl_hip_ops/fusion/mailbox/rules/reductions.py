@@ -109,7 +109,9 @@ def _variance(
 ) -> Any:
     if not _is_ragged(input, dim):
         return _over_features(call, input, dim, keepdim)
-    variance, mean = call.segments.variance(_floats(input), float(unbiased if correction is None else correction))
+    correction = float(unbiased if correction is None else correction)
+    require(correction <= 1, "may have fewer than no degrees of freedom")
+    variance, mean = call.segments.variance(_floats(input), correction)
     spread = _reduced(cast(root(variance) if call.name.startswith("std") else variance, input.dtype), input, keepdim)
     return (spread, _reduced(cast(mean, input.dtype), input, keepdim)) if call.name.endswith("mean") else spread
 
