@@ -114,6 +114,7 @@ any_requires_grad = _find(SHORTCUTS, "torch._C:_any_requires_grad", _any_require
 from_capsule = _find(SHORTCUTS, "torch._C:_from_dlpack", torch.from_dlpack)
 is_zero_tensor = _find(CAPTURE, "torch:_is_zerotensor", lambda _: False)
 multiply_each = _find(CAPTURE, "torch:_foreach_mul")
+assert_on_device = _find(CAPTURE, "torch:_assert_async")
 view_without_base = _find(FUSION, "torch:ops.aten._unsafe_view")
 tree_leaves = _find(CAPTURE, "torch.utils._pytree:tree_leaves")
 tree_map_only = _find(FUSION, "torch.utils._pytree:tree_map_only")

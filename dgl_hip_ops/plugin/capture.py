@@ -61,6 +61,9 @@ class DglGraphs:
     def devices(self, g: Any) -> list[torch.device]:
         return [g.device]
 
+    def feature_names(self, schema: Any) -> list[str]:
+        return [name for _, name in schema[-1]]
+
     def attributes(self, g: Any) -> tuple[Any, ...]:
         kept = [item for item in vars(g).items() if not item[0].endswith("_frames")]
         return g._graph.graph, *kept

@@ -76,6 +76,9 @@ class PygGraphs:
                         features.append(Count(x) if type(x := values[name]) is int and name in _COUNTS else x)
         return (type(g), len(vars(g)), tuple(layouts), tuple(copied)), None, [], features
 
+    def feature_names(self, schema: Any) -> list[str]:
+        return [name for _, name in schema[-1]]
+
     def attributes(self, g: Any) -> tuple[Any, ...]:
         private = [(name, vars(store)[name]) for store in g.stores for name in _private(store)]
         return *vars(g).items(), *g.stores, *private

@@ -168,3 +168,20 @@ def unflatten(nest: Any, tensors: Sequence[Tensor], wrappers: Sequence[Any] = ()
     if issubclass(kind, dict):
         return kind(zip(nest[2], items, strict=True))
     return getattr(kind, "_make", kind)(items)
+
+
+def what_differs(old: Any, new: Any) -> str | None:
+    """Names a part in which the structures of two calls' (args, kwargs) differ. None if it is in no constant."""
+
+    def parts(structure: Any) -> dict[str, Any]:
+        (_, ((_, args), (_, values, names))), _, specs = structure
+        found = {
+            f"a graph's {name}": nest
+            for spec in specs
+            for name, nest in zip(spec.library.feature_names(spec.schema), spec.features, strict=True)
+        }
+        found |= {f"argument {number}": nest for number, nest in enumerate(args, 1)}
+        return found | {f"the argument {name}": nest for name, nest in zip(names, values, strict=True)}
+
+    before = parts(old)
+    return next((name for name, nest in parts(new).items() if before.get(name, nest) != nest), None)

@@ -1,5 +1,6 @@
 """dgl_hip_ops.capture: a twin of a model, whose `forward` is a Replayer."""
 
+import copy
 import functools
 import types
 from collections.abc import Callable
@@ -26,16 +27,21 @@ def _captured_class(kind: Any) -> type:
             return wrapper
         return types.MethodType(replaying if replayer_of(captured) else kind.forward, captured)
 
-    def reduce(captured: Any, _: int) -> tuple[Any, ...]:
-        plain = object.__new__(kind)
-        object.__setattr__(plain, "__dict__", vars(captured))
-        return capture, (replayer.model if (replayer := replayer_of(captured)) else plain,)
+    def plain(captured: Any) -> Any:
+        if replayer := replayer_of(captured):
+            return replayer.model
+        model = object.__new__(kind)
+        object.__setattr__(model, "__dict__", vars(captured))
+        return model
 
     members = {
         "__slots__": ("_replayer", "_forward"),
         "__module__": kind.__module__,
         "forward": property(forward, lambda captured, wrapper: object.__setattr__(captured, "_forward", wrapper)),
-        "__reduce_ex__": reduce,
+        # A class may have its own ways to be copied, as torch.fx's modules do. They must be given the plain model.
+        "__reduce_ex__": lambda captured, _: (capture, (plain(captured),)),
+        "__copy__": lambda captured: capture(copy.copy(plain(captured))),
+        "__deepcopy__": lambda captured, memo: capture(copy.deepcopy(plain(captured), memo)),
     }
     return type(kind)(kind.__name__, (kind,), members)
 

@@ -44,6 +44,7 @@ _SHAPES = {
     "N",
 }
 _BOUNDS = {"slice": {"start", "end"}, "slice_backward": {"start", "end"}, "arange": {"end"}, "eye": {"n", "m"}}
+_BOUNDS["repeat_interleave"] = {"output_size"}
 _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.cudagraph_unsafe}
 _MAY_ASSERT = ("index", "_index", "scatter", "gather", "embedding", "nll_loss", "binary_cross_entropy")
 

@@ -51,6 +51,9 @@ class GraphLibrary(Protocol):
         anything that an argument may be.
         """
 
+    def feature_names(self, schema: Any) -> list[str]:
+        """The name of each feature that `split` gave with that schema."""
+
     def attributes(self, g: Any) -> tuple[Any, ...]:
         """All that g holds but its features, to tell whether a model has changed that."""
 

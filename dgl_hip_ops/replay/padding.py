@@ -46,11 +46,12 @@ class Findings:
     widths: set[int] = dataclasses.field(default_factory=set)  # the lengths of all axes, without padding
     conditions: dict[str, None] = dataclasses.field(default_factory=dict)  # that a batch's sizes must meet
     constants: dict[object, Tensor] = dataclasses.field(default_factory=dict)  # made ahead of the recording
+    is_verified: bool = False  # whether the self-tests have passed
 
 
 def refusal(what: str) -> CannotReplayError:
     """The cause for an operation that no mask makes right."""
-    return cause(what, "Use DGL's readouts and row-wise operations, or do that outside the call")
+    return cause(what, "Use readouts, pooling and row-wise operations, or do that outside the call")
 
 
 class Padding:

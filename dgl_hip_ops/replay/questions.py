@@ -20,7 +20,8 @@ from dgl_hip_ops.torch_compat import schema_of, without_dispatch_modes, without_
 # These give the same on the real batch as on its padded one. None can assert on the device, as a gather by ids could.
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _LOGIC = [f"{kind}_{name}" for kind in ("bitwise", "logical") for name in ("not", "and", "or")]
-_FOLLOWED = {"select", "alias", "detach", "index", "max", "sum", "any", "all", *_COMPARISONS, *_LOGIC}
+_REARRANGEMENTS = ("select", "alias", "detach", "clone", "t", "flip", "stack", "index")
+_FOLLOWED = {"max", "sum", "any", "all", *_COMPARISONS, *_LOGIC, *_REARRANGEMENTS}
 _MAX_QUESTIONS = 32  # each is a wait before every replay
 _UNKNOWN = object()
 

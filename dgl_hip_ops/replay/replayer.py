@@ -18,7 +18,7 @@ from dgl_hip_ops.errors import CannotReplayError, StrictModeError, is_strict
 from dgl_hip_ops.fusion.scope import Region, region
 from dgl_hip_ops.primitives.common.library import is_traced
 from dgl_hip_ops.replay import passes
-from dgl_hip_ops.replay.arguments import Batch, refuse_wrappers
+from dgl_hip_ops.replay.arguments import Batch, refuse_wrappers, what_differs
 from dgl_hip_ops.replay.causes import PASS_A_TENSOR, cause, is_users, raise_all, raised
 from dgl_hip_ops.replay.formulas import Questionnaire
 from dgl_hip_ops.replay.libraries import Usage, library_of
@@ -144,7 +144,9 @@ class Replayer:
         if (series := self.series.pop(key, None)) is None:
             if (device := self._device(arguments)) is None:
                 return None
-            series, self.series = Series(device), dict(list(self.series.items())[1 - MAX_CALLS :])
+            earlier: list[Any] = list(self.series.items())[1 - MAX_CALLS :]
+            series, self.series = Series(device), dict(earlier)
+            series.novelty = what_differs(earlier[-1][0][-1], batch.structure) if earlier else None
         choice.series = self.series[key] = series
         if self._is_too_slow(series) or series.has_given_up(batch):
             return self._rest()

@@ -33,6 +33,7 @@ class Series:
         self.device, self.pace = device, Pace(device)
         self.asks, self._restarts = Questionnaire(questions), restarts
         self.reason = ""  # why a call was last watched
+        self.novelty: str | None = None  # the argument in which its first call differed from the call before
         self.variants: list[Variant] = []  # the one that was used last is first
         self.knows_inputs = False  # whether the features that the model reads, and its questions, have been found
         self.plain_from = math.inf  # the volume from which batches are faster without a replay
@@ -100,7 +101,7 @@ class Series:
         """Says why no variant serves this call."""
         state = self.variants[0].state if self.variants else self.watched
         if state is None:
-            return "this is a new way of calling it"
+            return f"{self.novelty} has changed" if self.novelty else "this is a new way of calling it"
         return (
             f"{changes[0]} has changed"
             if (changes := state.changes())

@@ -54,6 +54,7 @@ class Variant:
         self.state, self.layout = rehearsal.state, _checked_layout(rehearsal, samples, misfits)
         self._recipe = call, self.state, findings, rehearsal.signature, self.layout
         del rehearsal
+        findings.is_verified = True
         findings.constants.clear()  # most were for other capacities
         self.recordings = [Recording(*self._recipe, batch)]  # the one that was used last is last
         self.admits = compiled(" and ".join(findings.conditions) or "True")
@@ -92,7 +93,7 @@ class Variant:
                     call,
                     batch,
                     state.reads,
-                    dataclasses.replace(findings, conditions={}, widths=set()),
+                    dataclasses.replace(findings, conditions={}, widths=set(), is_verified=False),
                     signature.seeded,
                 )
                 again.on_padded(layout)

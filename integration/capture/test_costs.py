@@ -42,7 +42,7 @@ def test_a_recording_sorts_its_graph_once_for_each_side(device, monkeypatch):
 
 def test_a_number_that_differs_at_every_call(device, lenient):
     model, (batch,) = Model(lambda m, g, x, t: m.conv(g, x) * t, conv=dgl.nn.GraphConv(4, 4)), molecules(device, [2])
-    with pytest.warns(RuntimeWarning, match="differs at every call"):
+    with pytest.warns(RuntimeWarning, match="differs at every call: argument 3 has changed"):
         assert not train_both(model, [(*batch, t / 9) for t in range(19)], device).recorded
 
 

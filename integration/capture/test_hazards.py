@@ -97,7 +97,7 @@ def test_one_warning_lists_every_cause_with_its_line_and_remedy(device, lenient)
     expected = [
         r"waits for the GPU at .*\.item\(\)`\)\. Do that outside",
         r"changes Model.calls at .*m.calls \+= 1`\)\. Keep it in a tensor",
-        r"calls median over padded rows at .*median\(0\).values`\)\. Use DGL's readouts",
+        r"calls median over padded rows at .*median\(0\).values`\)\. Use readouts",
         r"calls flip over padded rows at .*flip",
     ]
     assert all([re.search(pattern, str(warning.message)) for pattern in expected]), warning.message

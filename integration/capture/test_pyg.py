@@ -12,6 +12,7 @@ from torch_geometric import EdgeIndex, utils
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data, HeteroData
 
+import dgl_hip_ops
 from dgl_hip_ops.fusion import scope
 from integration.capture.helpers import Model, pair, plain_step, tally, train_both, trained
 from integration.helpers import python
@@ -86,6 +87,8 @@ STEPS = {
     "virtual node": with_a_virtual_node,
     "sizes": lambda m, d, h: h * d.num_graphs / d.num_nodes + pyg.global_mean_pool(h, d.batch, len(d)).mean(0),
     "offsets": lambda m, d, h: h + (h[d.ptr[:-1]] * d.y / d.ptr.diff()[:, None])[d.batch],
+    "by offsets": lambda m, d, h: h * utils.softmax(h, ptr=d.ptr) + pyg.MeanAggregation()(h, ptr=d.ptr)[d.batch],
+    "reversed": lambda m, d, h: m.gcn(h, d.edge_index.flip(0)),
     "mask": lambda m, d, h: h + h[d.keep & (d.x[:, 0] > -1)].mean(0) * d.keep.sum().item() / 20,
     "torch_scatter": lambda m, d, h: h + torch_scatter.scatter_mean(h, d.batch, 0)[d.batch],
 }
@@ -188,6 +191,15 @@ def test_heterogeneous_graphs(device, is_bare):
     assert train_both(net if is_bare else Model(forward, net=net), batches, device).replays == 2
 
 
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_traced_model_is_captured_too(duplicate):
+    net, data = pyg.to_hetero(pyg.GraphSAGE(-1, 4, 1), typed().metadata()), typed()
+    expected = net(data.x_dict, data.edge_index_dict)
+    twin = duplicate(dgl_hip_ops.capture(net))
+    torch.testing.assert_close(twin(data.x_dict, data.edge_index_dict), expected)
+    assert tally(twin).calls == 1
+
+
 def test_what_the_model_leaves_on_its_graph(device):
     def forward(m, d):
         d.x = m.conv(d.x, d.edge_index)
@@ -236,6 +248,13 @@ def test_a_short_batch_that_cannot_replay_leaves_the_others_to_replay(device, le
     model = Model(lambda m, d: m.linear(d.x) / int(d.batch.max()), linear=nn.Linear(4, 4))
     with pytest.warns(RuntimeWarning, match="uses a size that varies"):
         assert train_both(model, molecules(device, (5, 5, 5, 5, 2, 5, 2, 5)), device).replays == 3
+
+
+def test_an_attribute_that_differs_at_every_call_is_named(device, lenient):
+    batches = [(Data(torch.randn(n, 4), num_sampled_nodes=[n - 2, 2]).to(device),) for n in range(3, 24)]
+    model = Model(lambda m, d: m.linear(d.x)[: d.num_sampled_nodes[0]], linear=nn.Linear(4, 4))
+    with pytest.warns(RuntimeWarning, match="differs at every call: a graph's num_sampled_nodes has changed"):
+        assert not train_both(model, batches, device).replays
 
 
 def with_a_count(m, d):

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from integration.capture.helpers import convolve, molecules, pair, plain_step, tally, train_both
+from integration.capture.helpers import Model, convolve, molecules, pair, plain_step, tally, train_both, trained
 
 COUNTS = (5, 6, 5, 6, 2, 5)
 
@@ -127,6 +127,29 @@ def test_it_replays(device, name):
     assert (
         train_both(convolve(MIXING[name], **members()), molecules(device, COUNTS), device, tolerance=1e-3).replays == 3
     )
+
+
+INDEXING = {
+    "gather": lambda h, ids: h.index_select(0, ids),
+    "index": lambda h, ids: h[ids],
+    "index from the end": lambda h, ids: h[-1 - ids],
+    "scatter": lambda h, ids: h.index_add(0, ids, h),
+    "write to a table": lambda h, ids: h.new_zeros(3, 4).index_put((torch.where(ids < len(h), 0, 3),), h),
+    "classes": lambda h, ids: functional.cross_entropy(h @ h.T, ids),
+    "lengths": lambda h, ids: h.repeat_interleave(1 + (ids == len(h)), 0, output_size=len(h)),
+}
+
+
+@pytest.mark.parametrize("name", INDEXING)
+def test_an_id_just_out_of_range_raises_in_a_replay_too(device, name):
+    if device.type == "cuda":
+        pytest.skip("the error is a device assertion, which ends the GPU's context")
+    batches = [(torch.randn(n, 4).to(device), torch.randperm(n).to(device)) for n in (7, 9, 8, 7, 8)]
+    captured = trained(Model(lambda m, *x: INDEXING[name](m.f(x[0]), x[1]), f=nn.Linear(4, 4)), batches, device)
+    batches[-1][1][0] = 8
+    with pytest.raises((IndexError, RuntimeError), match=r"out of (range|bounds)|but got zero"):
+        captured(*batches[-1])
+    assert tally(captured).replays == 3
 
 
 def test_padding_that_does_not_show_at_first(device):

@@ -101,7 +101,7 @@ def _run(function, *args, **kwargs):
     stays = target is None or target.type == "sim"
     _note(function, args, kwargs)
     is_upload = packet is aten.copy_ and args[1].is_cpu
-    if target is not None:
+    if target is not None and target.type != "meta":
         kwargs = {**kwargs, "device": torch.device("cpu")}
     originals = {id(_on_host(tensor)): tensor for tensor in tensors} if function._schema.is_mutable else {}
 

@@ -15,13 +15,26 @@ def _is_closed(padding: Padding, index: Tensor, length: int) -> bool:
     return padding.noted(index).get("ids") == (index.shape, length)
 
 
+def _within(padding: Padding, index: Tensor, rows: Tensor | int, room: int, wraps: bool) -> Tensor:
+    """The index into the first `rows` of so much room. If it `wraps`, a negative one counts back from the last of them.
+
+    One that is out of range is put beyond the room, so that torch refuses it as it would without spare rows.
+    A self-test takes row 0 for it, since on a GPU that refusal ends the context.
+    """
+    beyond = padding.scalar(room if padding.findings.is_verified else 0, index)
+    if wraps:
+        index = torch.where(index < 0, index + rows, index)
+        index = torch.where(index < 0, beyond, index)
+    return torch.where(index < rows, index, beyond)
+
+
 def _checked(padding: Padding, operation: Operation, index: Tensor, length: int, wraps: bool) -> Tensor:
-    """The index into an axis of that length, where a negative one counts back from the last real row."""
+    """The index into the real rows of an axis of that length."""
     if length not in padding.axes:
         return index
     if not is_prefix(padding.axes[length]):
         raise operation.refusal()
-    return torch.where(index < 0, index + padding.number(length_of(padding.axes[length])), index) if wraps else index
+    return _within(padding, index, padding.number(length_of(padding.axes[length])), length, wraps)
 
 
 def _unexpanded(padding: Padding, index: Tensor) -> Tensor:
@@ -106,9 +119,10 @@ def _through_a_spare_row(padding: Padding, operation: Operation, dim: int, index
     x, length = operation["self"], operation["self"].shape[dim]
     if length in padding.axes:
         return run(x, _with_spare(padding, index, length - 1))
-    wrapped = index.remainder(length).where(index < 0, index) if "index_put" in operation.name else index
+    wraps = "index_put" in operation.name
+    index = _within(padding, _unexpanded(padding, index), length, length + 1, wraps).expand(index.shape)
     longer = torch.cat([x, x.new_zeros(*x.shape[:dim], 1, *x.shape[dim + 1 :])], dim)
-    result = run(longer, _with_spare(padding, wrapped, length))
+    result = run(longer, _with_spare(padding, index, length))
     result = result.narrow(dim, 0, length)
     return x.copy_(result) if operation.name.endswith("_") else result.clone(memory_format=torch.contiguous_format)
 

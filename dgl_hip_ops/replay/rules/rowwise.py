@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from dgl_hip_ops.replay.axes import is_prefix
+from dgl_hip_ops.replay.axes import is_prefix, length_of
 from dgl_hip_ops.replay.padding import Padding
 from dgl_hip_ops.replay.rules.table import Operation, as_it_is, rule
 
@@ -60,7 +61,11 @@ def _triangle(padding: Padding, operation: Operation) -> Any:
 def _nll_loss(padding: Padding, operation: Operation) -> Any:
     """Runs nll_loss with the spare rows ignored. The classes may be padded too, as in a contrastive loss."""
     _must_be_prefixes(padding, operation, operation["self"].shape[-1:])
-    return operation.run(target=padding.filled(operation["target"], operation["ignore_index"]))
+    target, classes, ignored = operation["target"], operation["self"].shape[-1], operation["ignore_index"]
+    if classes in padding.axes:  # a spare class is out of range
+        is_valid = (target < padding.number(length_of(padding.axes[classes]))) | (target == ignored)
+        target = torch.where(is_valid, target, padding.scalar(classes + (classes == ignored), target))
+    return operation.run(target=padding.filled(target, ignored))
 
 
 @rule("_thnn_fused_lstm_cell_backward_impl _thnn_fused_gru_cell_backward _trilinear")
