@@ -237,7 +237,7 @@ for _name in MODULE_HOOKS:
 for _name in MODULE_MEMBERS:
     _is_there(CAPTURE, f"torch.nn:Module().{_name}")
 compiled_call_of = _reader(FUSION, "torch.nn:Module._compiled_call_impl")
-_is_profiling = _find(SHORTCUTS, "torch.autograd:_profiler_enabled", lambda: True)
+is_profiling = _find(SHORTCUTS, "torch.autograd:_profiler_enabled", lambda: True)
 _has_next_data = _is_there(SHORTCUTS, "torch.utils.data.dataloader:_BaseDataLoaderIter._next_data")
 
 
@@ -257,7 +257,7 @@ def reread_rnn_weights(rnn: Any) -> dict[str, Any]:
 
 def next_unlabelled(batches: Any) -> Any:
     """As `next` on a DataLoader's iterator, without the label for the profiler unless that is on."""
-    return batches._next_data() if _has_next_data and not _is_profiling() else next(batches)
+    return batches._next_data() if _has_next_data and not is_profiling() else next(batches)
 
 
 def stages_of(loader: Any) -> Any:

@@ -26,7 +26,7 @@ def is_overdrawn() -> bool:
 
 
 def _row_bytes(rows: Rows) -> int:
-    return (tensor := rows.tensor).nbytes // tensor.shape[0]
+    return rows.nbytes // rows.shape[0]
 
 
 def _has_room(value: Value) -> bool:
@@ -34,9 +34,9 @@ def _has_room(value: Value) -> bool:
     shown = [(rows, rows.handle()) for rows in gathered if rows.handle is not None]
     spared = sum([_row_bytes(rows) for at, (rows, held) in enumerate(shown) if at < 2 or held is not None])
     # A dot product stores next to nothing, but what follows it may.
-    few_copies = [min(_FEW * rows.tensor.nbytes, a_byte_an_edge * _row_bytes(rows)) for rows in gathered]
+    few_copies = [min(_FEW * rows.nbytes, a_byte_an_edge * _row_bytes(rows)) for rows in gathered]
     allowed = max([a_byte_an_edge * max(value.widest, spared), *few_copies])
-    return sum([rows.spent + rows.tensor.nbytes for rows in gathered]) <= allowed
+    return sum([rows.spent + rows.nbytes for rows in gathered]) <= allowed
 
 
 def _is_stored_anyway(value: Value, lent: list[Rows]) -> bool:
@@ -49,22 +49,23 @@ def _is_stored_anyway(value: Value, lent: list[Rows]) -> bool:
         return False
     if any([x.op == "dense" and not x.detail.hoist for x in value.args]):
         return not any([x.must_be_computed for x in walk(value, Value.inputs) if x not in value.args])
-    is_wide = any([rows.tensor.shape[1:].numel() > 1 and _row_bytes(rows) >= value.widest for rows in lent])
+    is_wide = any([math.prod(rows.shape[1:]) > 1 and _row_bytes(rows) >= value.widest for rows in lent])
     return is_wide and scope.mode() is scope.Mode.EVERYWHERE
 
 
 def affords(value: Value, size: float = 0) -> bool:
     """Whether a new value may stay an expression that holds `size` bytes more. If so, it copies what it was lent."""
-    if scope.this_thread.is_trusted or scope.mode() is scope.Mode.LAYER:  # which copy nothing
+    if scope.this_thread.trusted or scope.mode() is scope.Mode.LAYER:  # which copy nothing
         return True
     lent = [rows for rows in value.tables if rows.is_lent]
     if _is_stored_anyway(value, lent):
         return False
-    size += sum([rows.tensor.nbytes for rows in lent])
+    size += sum([rows.nbytes for rows in lent])
     if value.op == "dense" and value.detail.hoist:
         # For each node, its product in float32, and the operand that is saved for that.
-        size += sum([len(x.tensor) * math.prod(value.shape) * 4 + x.tensor.nbytes for x in value.gathered])
-    spend(value, size)
+        size += sum([x.shape[0] * math.prod(value.shape) * 4 + x.nbytes for x in value.gathered])
+    if size:
+        spend(value, size)
     if has_room := _has_room(value):
         copy_lent(lent)
     elif scope.this_thread.scopes:

@@ -32,7 +32,7 @@ class _Steps:
         return () if value in self._stored else value.inputs()
 
     def _is_ready(self, value: Value) -> bool:
-        return value.is_intact or value in self._stored
+        return value in self._stored or (value.kept is not None and value.is_intact)
 
     def _has_other_users(self, value: Value) -> bool:
         """Whether a value that the root does not need is still to be computed from this one."""
@@ -47,20 +47,27 @@ class _Steps:
             return value.tensor if value.is_intact else self._stored[value]
         with value.as_written():
             self._stored[value] = tensor = self.compute(value)
-        self._stored = {x: self._stored[x] for x in walk(self._root, self._inputs) if x in self._stored}
+        if len(self._stored) > 1:
+            self._stored = {x: self._stored[x] for x in walk(self._root, self._inputs) if x in self._stored}
         return tensor
 
     def _partly_hoisted(self, root: Value) -> list[Value]:
         """The dense steps of a kernel that would each store a product on the edges, even if they are hoisted."""
+        if not root.has_dense:
+            return []
         steps = walk(root, lambda value: () if value.op == "dense" else self._inputs(value))
         return [x for x in steps if x.op == "dense" and not self._is_ready(x) and stays_on_edges(x.args[0])]
 
     def compute_if_needed_anyway(self, value: Value) -> None:
         """Computes a value that no kernel may skip, or whose next use would repeat a product on the edges."""
-        is_held = value.is_held and (value is not self._root or value.is_bypassed)  # the caller holds the root
-        is_shared = is_held or (value.op == "dense" and self._has_other_users(value))
-        if value.must_be_computed or (is_shared and value.op != "cat" and self._partly_hoisted(value)):
+        if value.must_be_computed or (value.has_dense and self._would_repeat_a_product(value)):
             tensor_of(value)
+
+    def _would_repeat_a_product(self, value: Value) -> bool:
+        if value.op == "cat" or not self._partly_hoisted(value):
+            return False
+        is_held = value.is_held and (value is not self._root or value.is_bypassed)  # the caller holds the root
+        return is_held or (value.op == "dense" and self._has_other_users(value))
 
     def _kernel_inputs(self, value: Value) -> tuple[Value, ...]:
         """The inputs that a kernel reads for a value: none for a cat or a dense step, where a kernel stops.
@@ -85,7 +92,7 @@ class _Steps:
         for value in dense:
             log.forced(value.detail.name if value.detail else value.op, value.full_shape)
             self.operand(value)
-        skipped = [x for x in walk(root, self._inputs) if not self._is_ready(x)]
+        skipped = [x for x in walk(root, self._inputs) if not self._is_ready(x)] if root.has_dense or dense else pending
         # Typed products number the sources each in their own way, and a kernel goes by one numbering.
         if len({x.detail.sources for x in skipped if x.op == "table" and x.detail.target == SRC}) > 1:
             return None

@@ -18,6 +18,7 @@ from dgl_hip_ops.runtime.streams import Shared
 from dgl_hip_ops.torch_compat import (
     forbid_access,
     hide_from_dynamo,
+    is_profiling,
     is_transformed,
     make_wrapper_subclass,
     outside_transforms,
@@ -88,7 +89,17 @@ def defer(value: Value) -> Tensor:
     """The deferred tensor that stands for a value, of shape (nnz, *F)."""
     if value.handle is not None and (held := value.handle()) is not None:
         return held
-    made: Deferred = history.with_history(_without_memory, value)
+    made: Deferred
+    if scope.this_thread.trusted and not is_profiling():  # which needs no history, and leaves no tensor deferred
+        made = make_wrapper_subclass(
+            Deferred,
+            value.full_shape,
+            dtype=value.dtype,
+            device=value.relation.device,
+            requires_grad=value.requires_grad,
+        )
+    else:
+        made = history.with_history(_without_memory, value)
     made._value, made._region, value.handle = value, scope.region(), weakref.ref(made)
     if value.op == "table":
         value.detail.handle = value.handle
@@ -234,8 +245,8 @@ def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
             "retain_grad() before it is used, or compute it under dgl_hip_ops.fuse(False)"
         )
     first = args[0] if args else None
-    args, kwargs = tree_map_only(Deferred, lambda x: real(x, func), (args, kwargs))
-    if type(first) is not Deferred:
+    args, kwargs = scope.unwatched(tree_map_only, Deferred, lambda x: real(x, func), (args, kwargs))
+    if type(first) is not Deferred or scope.this_thread.trusted:
         return func(*args, **kwargs)
     tensor = args[0]
     before, result = (version_of(tensor), tensor.requires_grad), func(*args, **kwargs)

@@ -53,7 +53,7 @@ def expression_of(root: Value, stored: dict[Value, Tensor]) -> Expression:
     for value, inputs in walk(root, lambda value: () if value in stored else value.inputs()).items():
         op = "reshape" if value.hoisted else value.op
         detail: Any = None if value.hoisted else value.detail
-        if value.is_intact or value in stored:
+        if not inputs and (value.is_intact or value in stored):
             if value.is_intact and op != "softmax":  # which torch would save as well
                 lent.add(len(tables))
             op, detail = "table", (len(tables), EDGE)

@@ -64,7 +64,7 @@ _from_tables = lean_apply(_FromTables)
 
 def with_history(make: Callable[[Value], Tensor], value: Value) -> Any:
     """make(value), with a history that computes the value's gradients from its tables."""
-    return _from_tables(make, value, *[rows.tensor for rows in value.trained]) if value.trained else make(value)
+    return _from_tables(make, value, *[rows.tensor for rows in value.trained]) if value.requires_grad else make(value)
 
 
 def follow(deferred: Tensor, tensor: Tensor) -> None:

@@ -30,7 +30,7 @@ def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) 
     if not may_skip(x):
         return False
     if x.op == "table":
-        return x.detail.target in (SRC, DST) and len(x.detail.tensor) * cost < x.relation.num_edges
+        return x.detail.target in (SRC, DST) and x.detail.shape[0] * cost < x.relation.num_edges
     if x.op == "cat":  # the rest takes a wider copy on the edges
         return 2 * sum([part.shape[-1] for part in x.args if gains(part, may_skip)]) >= x.shape[-1]
     if x.op != "pointwise" or x.detail.formula not in (formulas.add, formulas.sub) or x.dtype is torch.float64:
@@ -39,12 +39,9 @@ def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) 
     return all([arg.op == "table" and arg.shape == x.shape and gains(arg, may_skip, cost) for arg in x.args])
 
 
-def _are_read(readers: list[Rows]) -> Tensor | None:
-    """Marks the rows of a table that some edge reads, if a gradient may be taken."""
-    if not torch.is_grad_enabled():
-        return None
-    degrees = functools.reduce(torch.maximum, [(x.sources or x.relation).degrees(x.target) for x in readers])
-    return degrees.bool().view(-1, *[1] * (readers[0].tensor.dim() - 1))
+def _offsets(readers: list[Rows]) -> list[Tensor]:
+    """The indptr of each side of the edges that reads a table, if a gradient may be taken."""
+    return [(x.sources or x.relation).csr(x.target).indptr for x in readers] if torch.is_grad_enabled() else []
 
 
 def _plus(a: Value, b: Value) -> Value:
@@ -57,10 +54,10 @@ def _mapped_pair(x: Value, weight: Tensor) -> Value:
     # What all rows have in common cancels before the product, so it costs no bits at all.
     centre = torch.zeros_like(a.tensor[0]).clamp(*a.tensor.detach().aminmax(dim=0)).nan_to_num(0, 0, 0).double()
     if subtracts and a.tensor is b.tensor:
-        products = [wide_product(a.tensor, weight, _are_read([a, b]), centre)] * 2
+        products = [wide_product(a.tensor, weight, _offsets([a, b]), centre)] * 2
     else:
         centres = (a, centre), (b, centre if subtracts else -centre)
-        products = [wide_product(rows.tensor, weight, _are_read([rows]), by) for rows, by in centres]
+        products = [wide_product(rows.tensor, weight, _offsets([rows]), by) for rows, by in centres]
     args = [table(product, y.target, x.relation, y.sources) for product, y in zip(products, (a, b), strict=True)]
     return Value("pointwise", tuple(args), args[0].shape, torch.float64, x.detail)
 
@@ -71,7 +68,7 @@ def _mapped(x: Value, weight: Tensor) -> Value:
     if x.op == "pointwise":
         return _mapped_pair(x, weight)
     rows = x.detail
-    product = wide_product(rows.tensor, weight, _are_read([rows]))
+    product = wide_product(rows.tensor, weight, _offsets([rows]))
     return table(product, rows.target, x.relation, rows.sources)
 
 
@@ -105,5 +102,7 @@ def hoisted(linear: Value, compute: Callable[[Value], Tensor]) -> Value | None:
         # The program may change a tensor that it has before the backward pass.
         is_shown = (first := rest[0][0]).kept is not None or (first.op == "table" and first.detail.is_lent)
         joined = torch.cat(values, -1) if is_shown or len(rest) > 1 else values[0]
-        terms.append(table(wide_product(joined, torch.cat(blocks, 1)), EDGE, x.relation))
+        terms.append(
+            table(wide_product(joined, torch.cat(blocks, 1) if len(rest) > 1 else blocks[0], []), EDGE, x.relation)
+        )
     return functools.reduce(_plus, [*terms, *bias])

@@ -1,5 +1,6 @@
 """Debug records of what was fused, and of what forced a tensor with a row for each edge."""
 
+import functools
 import logging
 import sys
 import traceback
@@ -9,9 +10,8 @@ _logger = logging.getLogger("dgl_hip_ops.fusion")
 _PLUMBING = ("dgl_hip_ops", "torch", "dgl", "")
 
 
-def is_on() -> bool:
-    """Whether debug records are logged. Ask before making one that takes time to put together."""
-    return _logger.isEnabledFor(logging.DEBUG)
+# Whether debug records are logged. Ask before making one that takes time to put together.
+is_on = functools.partial(_logger.isEnabledFor, logging.DEBUG)
 
 
 def debug(message: str, *args: object) -> None:

@@ -82,7 +82,7 @@ def _watched(messages: Callable[[], Result]) -> Result | Value:
     """Calls the function with deferring on and its calls watched, except under a C profiler: none can be put back."""
     outer, this_thread, outer_watch = sys.getprofile(), scope.this_thread, scope.this_thread.watch
     with scope.Scope(scope.Mode.ONE_CALL):
-        if may_watch := not this_thread.is_trusted and (outer is None or callable(outer)):
+        if may_watch := not this_thread.trusted and (outer is None or callable(outer)):
             this_thread.watch = _watch(outer), outer
             sys.setprofile(this_thread.watch[0])
         try:

@@ -209,7 +209,10 @@ def dense(x: Value, given: list[Any], width: int, *how: Any) -> Value | None:
 
 
 def _dense(x: Value, given: list[Tensor], shape: Shape, dtype: torch.dtype, *how: Any) -> Value:
-    parameters = [snapshot(y.to(dtype), SHARED, x.relation) for y in given]
+    # A cast is a copy already.
+    parameters = [
+        snapshot(y, SHARED, x.relation) if y.dtype is dtype else table(y.to(dtype), SHARED, x.relation) for y in given
+    ]
     return Value("dense", (x, *parameters), shape, dtype, Dense(*how, matmul_precision()))  # type: ignore[call-arg]
 
 
@@ -218,7 +221,7 @@ def _is_worth_waiting_for(x: Value) -> bool:
 
     A module holds its input until it returns. Its later steps therefore wait until the message function has.
     """
-    return x.must_be_seen and any([y.op == "dense" and y.kept is None for y in walk(x, Value.inputs)])
+    return x.must_be_seen and x.has_dense and any([y.op == "dense" and y.kept is None for y in walk(x, Value.inputs)])
 
 
 @_rule(functional.linear)

@@ -52,6 +52,8 @@ class Region(NamedTuple):
 
 def region() -> Region:
     """The region of autograd that this thread is in."""
+    if (trusted := this_thread.trusted) is not None:
+        return trusted
     # A custom function's forward turns forward-mode derivatives off, as nothing else but inference mode does.
     is_in_function = not is_forward_mode_enabled() and not torch.is_inference_mode_enabled()
     return Region(saved_tensor_hooks(True), is_in_function, backward_pass_id())
@@ -69,7 +71,7 @@ class Extent(NamedTuple):
 
 
 class _ThisThread(threading.local):
-    is_trusted = False  # see `trusting`
+    trusted: Region | None = None  # see `trusting`
     watch: Any = None  # the profile function that `message_function` has set, and the one before it
     overdrawn: object = None  # the scope in which an expression has outgrown its budget since the last reduction
 
@@ -87,7 +89,9 @@ _FUSES_EVERYWHERE = is_set("DGL_HIP_OPS_FUSE")
 
 def mode() -> Mode:
     """This thread's mode. A scope ends at a checkpoint, whose second run is outside it and must match the first."""
-    if not CAN_FUSE or is_compiled() or is_transformed() or is_in_forward_mode():
+    if is_dynamo_compiling() or (
+        this_thread.trusted is None and (not CAN_FUSE or is_compiled() or is_transformed() or is_in_forward_mode())
+    ):
         return Mode.OFF
     scopes = this_thread.scopes
     if scopes and scopes[-1][1] == region():
@@ -111,7 +115,8 @@ def _is_large(relation: Adjacency | Extent) -> bool:
 def is_worthwhile(relation: Adjacency | Extent) -> bool:
     """Whether fusing pays on this relation: it must be large, and on a device that has kernels."""
     if not _is_large(relation):
-        log.debug("nothing is fused on as few as %d edges", relation.num_edges)
+        if log.is_on():
+            log.debug("nothing is fused on as few as %d edges", relation.num_edges)
         return False
     return runtime.find_driver(relation.device) is not None
 
@@ -161,13 +166,14 @@ def unwatched(function: Callable[..., Result], *args: Any) -> Result:
 def trusting(is_trusted: bool) -> Iterator[None]:
     """A context for code that is known to change no tensor, and to use each only through torch's functions.
 
-    Its calls are not watched, and its expressions read tensors where they lie. None may outlive the context.
+    It starts no checkpoint and no compiler either, so its region is known. Its calls are not watched, and its
+    expressions read tensors where they lie. None may outlive the context.
     """
-    outer, this_thread.is_trusted = this_thread.is_trusted, is_trusted
+    outer, this_thread.trusted = this_thread.trusted, region() if is_trusted else None
     try:
         yield
     finally:
-        this_thread.is_trusted = outer
+        this_thread.trusted = outer
 
 
 # torch.compile may trace through these. But when it runs their caller plainly, it must run them plainly too.

@@ -1,7 +1,6 @@
 """A value on each edge, as the expression that would compute it."""
 
 import contextlib
-import dataclasses
 import math
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,17 +19,17 @@ from dgl_hip_ops.torch_compat import version_of, without_autocast
 Shape = tuple[int, ...]
 
 
-@dataclasses.dataclass(eq=False, slots=True)
 class Rows:
     """A tensor with a row for each source, destination or edge of a relation, or one for all."""
 
-    shared: Shared[Tensor]
-    target: int
-    relation: Adjacency
-    sources: Adjacency | None  # if the rows are another relation's sources: it has the same edges and destinations
     handle: "weakref.ref[Tensor] | None" = None  # the tensor that stands for them, gathered
-    is_lent: bool = False  # the program has this very tensor
+    is_lent = False  # the program has this very tensor
     spent: float = 0  # bytes that expressions of these rows have come to hold: see `budget`
+
+    def __init__(self, tensor: Tensor, target: int, relation: Adjacency, sources: Adjacency | None) -> None:
+        self.shared, self.target, self.relation = Shared(tensor, relation.device), target, relation
+        self.sources = sources  # if the rows are another relation's sources: it has the same edges and destinations
+        self.shape, self.nbytes, self.requires_grad = tuple(tensor.shape), tensor.nbytes, tensor.requires_grad
 
     @property
     def tensor(self) -> Tensor:
@@ -81,18 +80,30 @@ class Value:
         self.op, self.args, self.detail = op, args, detail
         self.shape, self.dtype = shape, dtype  # of one edge's features
         self.users: list[weakref.ref[Value]] = []  # the values that have it as an argument
-        operands = [arg for arg in args if arg.op != "number"]
-        for arg in operands:
-            arg.users.append(weakref.ref(self))
-        if op != "number":
-            self.relation: Adjacency = detail.relation if op == "table" else operands[0].relation
-        # The tables that it reads, and of those the ones that its gradient goes to.
-        self.tables: list[Rows] = [detail] if op == "table" else [*{x: 0 for arg in operands for x in arg.tables}]
-        self.trained = [rows for rows in self.tables if rows.tensor.requires_grad]
-        self.requires_grad = bool(self.trained)
-        row_bytes = 0 if op == "table" and detail.target == SHARED else math.prod(shape) * dtype.itemsize
-        self.widest: int = max([row_bytes, *[arg.widest for arg in args]])  # bytes an edge, of any step so far
-        self.height: int = 1 + max([arg.height for arg in args], default=0)
+        self.widest: int = math.prod(shape) * dtype.itemsize  # bytes an edge, of any step so far
+        self.height, self.has_dense, self.requires_grad = 1, op == "dense", False
+        self.tables: dict[Rows, None] = {}  # that it reads
+        if op == "table":
+            self.relation: Adjacency = detail.relation
+            self.tables[detail], self.requires_grad = None, detail.requires_grad
+            self.widest *= detail.target != SHARED
+        # One loop, since making values is much of the host's time.
+        for arg in args:
+            if arg.tables:  # a number has none
+                self.relation = arg.relation
+                arg.users.append(weakref.ref(self))
+                self.tables |= arg.tables
+                self.has_dense |= arg.has_dense
+                self.requires_grad |= arg.requires_grad
+            if arg.widest > self.widest:
+                self.widest = arg.widest
+            if arg.height >= self.height:
+                self.height = arg.height + 1
+
+    @property
+    def trained(self) -> list[Rows]:
+        """The tables that its gradient goes to."""
+        return [rows for rows in self.tables if rows.requires_grad]
 
     @property
     def base(self) -> "Value":
@@ -126,14 +137,15 @@ class Value:
         """Whether it has been computed, and that tensor has not been changed since."""
         if self.kept is None:
             return False
-        return version_of(self.tensor) == self.base._kept_version and self.tensor.requires_grad == self.requires_grad
+        tensor = self.kept.get()
+        return version_of(tensor) == self.base._kept_version and tensor.requires_grad == self.requires_grad
 
     def keep(self, tensor: Tensor) -> None:
         self.kept, self._kept_version = Shared(tensor, tensor.device), version_of(tensor)
 
     def inputs(self) -> tuple["Value", ...]:
         """The values from which a kernel would now compute this one."""
-        return () if self.is_intact else (self.hoisted,) if self.hoisted else self.args
+        return () if self.kept is not None and self.is_intact else (self.hoisted,) if self.hoisted else self.args
 
     @contextlib.contextmanager
     def as_written(self) -> Iterator[None]:
@@ -153,24 +165,25 @@ class Value:
                 setattr(_MATMUL, _PRECISION, outer)
 
 
-def walk(root: Value, inputs: Callable[[Value], tuple[Value, ...]] = lambda value: value.args) -> dict[Value, Any]:
-    """Maps each value that leads to the root to its inputs. A value comes after its inputs."""
+def _visit(value: Value, inputs: Callable[[Value], tuple[Value, ...]] | None, found: dict[Value, Any]) -> None:
+    args = value.args if inputs is None else inputs(value)
+    for arg in args:
+        if arg not in found:
+            _visit(arg, inputs, found)
+    found[value] = args
+
+
+def walk(root: Value, inputs: Callable[[Value], tuple[Value, ...]] | None = None) -> dict[Value, Any]:
+    """Maps each value that leads to the root to its inputs, by default its arguments. It comes after its inputs."""
     found: dict[Value, tuple[Value, ...]] = {}
-    pending: list[tuple[Value, Any]] = [(root, None)]
-    while pending:
-        value, args = pending.pop()
-        if args is not None:
-            found[value] = args
-        elif value not in found:
-            args = inputs(value)
-            pending += [(value, args), *[(arg, None) for arg in reversed(args)]]
+    _visit(root, inputs, found)
     return found
 
 
 def table(tensor: Tensor, target: int, relation: Adjacency, sources: Adjacency | None = None) -> Value:
     """The value that reads a tensor which nobody else can change: (rows of the target, *F), or for SHARED just F."""
-    rows = Rows(Shared(tensor, relation.device), target, relation, sources)
-    return Value("table", (), tuple(tensor.shape)[target != SHARED :], tensor.dtype, rows)
+    rows = Rows(tensor, target, relation, sources)
+    return Value("table", (), rows.shape[target != SHARED :], tensor.dtype, rows)
 
 
 def borrowed(tensor: Tensor, target: int, relation: Adjacency) -> Value:
@@ -202,10 +215,9 @@ def snapshot(tensor: Tensor, target: int, relation: Adjacency) -> Value:
     """
     if scope.mode() is scope.Mode.LAYER and not (target == SHARED and tensor.dim() == 1):
         return borrowed(tensor, target, relation)
-    value = lent(tensor, target, relation)
-    if target != EDGE:
-        copy_lent([value.detail])
-    return value
+    if target == EDGE:
+        return lent(tensor, target, relation)
+    return table(tensor.clone(memory_format=torch.contiguous_format), target, relation)
 
 
 def number(value: float) -> Value:

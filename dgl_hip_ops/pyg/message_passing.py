@@ -19,13 +19,16 @@ from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.deferred import defer, real
 from dgl_hip_ops.fusion.message_function import call_deferring
 from dgl_hip_ops.fusion.parts import are_plain
-from dgl_hip_ops.fusion.value import Value, borrowed, lent, walk
+from dgl_hip_ops.fusion.value import Value, borrowed, lent
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
+from dgl_hip_ops.graph.messages import pass_messages
 from dgl_hip_ops.primitives.common.library import is_plain_tensor
-from dgl_hip_ops.primitives.common.sparse import DST, SRC
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 from dgl_hip_ops.pyg.reductions import grouped_by, has_features
 from dgl_hip_ops.pyg.relations import relation_to_fuse
-from dgl_hip_ops.torch_compat import hide_from_dynamo
+from dgl_hip_ops.runtime import tuning_of
+from dgl_hip_ops.torch_compat import SUBMODULES, hide_from_dynamo
 
 _LIBRARY = "torch_geometric"
 _STEPS = ("message", "aggregate", "message_and_aggregate", "edge_update", "update")
@@ -71,8 +74,10 @@ def _is_trusted(layer: Any, step: str) -> bool:
     function = getattr(getattr(layer, step), "__func__", None)
     if function is None or not function.__module__.startswith(f"{_LIBRARY}.") or _writes_in_place(function.__code__):
         return False
-    named = [getattr(layer, name, None) for name in function.__code__.co_names]
-    return are_plain([x for x in named if callable(x)], _LIBRARY)
+    # A module is slow to say that it lacks an attribute.
+    own = vars(layer) | vars(layer)[SUBMODULES]
+    named = [own[name] if name in own else getattr(type(layer), name, None) for name in function.__code__.co_names]
+    return not (parts := [x for x in named if callable(x) or type(x) is property]) or are_plain(parts, _LIBRARY)
 
 
 def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> tuple[Any, list[Any]]:
@@ -120,7 +125,7 @@ def _is_deferrable(table: Tensor, layer: Any, device: torch.device) -> bool:
 def _gathered(layer: Any, plan: _Plan, step: str) -> Arguments:
     """The arguments of a step, with each gather deferred if it can be. Both ends of an edge share a table's copy."""
     arguments, relation, tables = dict(plan.steps[step]), plan.relation, dict[int, Tensor]()
-    read = lent if scope.this_thread.is_trusted else borrowed
+    read = lent if scope.this_thread.trusted else borrowed
     for name, x in plan.steps[step].items():
         if type(x) is not _Gather:
             continue
@@ -134,12 +139,12 @@ def _gathered(layer: Any, plan: _Plan, step: str) -> Arguments:
 
 
 def _on_edges(layer: Any, plan: _Plan, step: str) -> Any:
-    return getattr(layer, step)(**_gathered(layer, plan, step))
+    return getattr(layer, step)(**scope.unwatched(_gathered, layer, plan, step))
 
 
 def _would_repeat_a_product(layer: Any, messages: Value) -> bool:
     """Whether the messages have a dense layer, and the aggregation may take several kernels."""
-    return type(layer.aggr_module) not in _ONE_REDUCTION and any([x.op == "dense" for x in walk(messages)])
+    return type(layer.aggr_module) not in _ONE_REDUCTION and messages.has_dense
 
 
 def _propagate(layer: Any, plan: _Plan) -> Any:
@@ -155,12 +160,27 @@ def _propagate(layer: Any, plan: _Plan) -> Any:
             return real(layer.aggregate(messages, **plan.steps["aggregate"]), "an aggregation")
 
 
+def _scores(layer: Any, plan: _Plan) -> Arguments | None:
+    """The gathers of `edge_update` as real tensors, if all are so narrow that its steps would be stored anyway."""
+    relation, arguments = plan.relation, plan.steps["edge_update"]
+    tables = {name: x.table for name, x in arguments.items() if type(x) is _Gather}
+    limit = tuning_of(relation.device).fused_store_from_width
+    if not all([_is_deferrable(x, layer, relation.device) and x.shape[1:].numel() < limit for x in tables.values()]):
+        return None
+    return {
+        name: pass_messages(relation, Message("copy", _SIDES[name[-1]], EDGE, EDGE), x) for name, x in tables.items()
+    }
+
+
 def _update_edges(layer: Any, plan: _Plan) -> Any:
     """Its results are real, unless fusion is on around the call."""
     if scope.mode() is scope.Mode.EVERYWHERE:
         return _on_edges(layer, plan, "edge_update")
     with scope.trusting(is_trusted := _is_trusted(layer, "edge_update")):
-        results: Any = call_deferring(lambda: [_on_edges(layer, plan, "edge_update")])
+        if is_trusted and (scores := _scores(layer, plan)) is not None:
+            results: Any = [layer.edge_update(**plan.steps["edge_update"] | scores)]
+        else:
+            results = call_deferring(lambda: [_on_edges(layer, plan, "edge_update")])
     # A trusted softmax gives the very tensor that it saves, and the caller may change this one.
     return results[0].clone() if is_trusted and getattr(results[0], "requires_grad", False) else results[0]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dgl_hip_ops.fusion import messages, scope
+from dgl_hip_ops.fusion.deferred import open_value
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.formats.watching import versions
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
@@ -64,7 +65,10 @@ def _relation_for(values: Any, dim: int, count: int | None, *groups: Any) -> Adj
     if not are_known or known.versions != versions(known.tensors) or known.region != scope.region():
         return None
     relation = known.relation
-    fits = has_features(values, dim, relation.device) and (count, values.shape[0]) == relation.sizes[DST:]
+    if (value := open_value(values)) is not None:  # which is slow to ask, as a tensor
+        fits = value.relation is relation and dim in (0, -1 - len(value.shape)) and count == relation.sizes[DST]
+    else:
+        fits = has_features(values, dim, relation.device) and (count, values.shape[0]) == relation.sizes[DST:]
     return relation if fits else None
 
 
@@ -87,10 +91,11 @@ def softmax(values: Any, index: Any, ptr: Any, count: int | None, dim: int) -> T
     groups = [index] if ptr is None else [index, ptr]
     if (relation := _relation_for(values, dim, count, *groups)) is None:
         return None
-    dtype = torch.empty(0, dtype=values.dtype, device=values.device).exp().dtype  # autocast may widen it
-    weights = messages.softmax_by_destination(relation, values if dtype is values.dtype else values.to(dtype))
+    if torch.is_autocast_enabled(relation.device.type):  # which may widen PyG's exponential
+        values = values.to(torch.empty(0, dtype=values.dtype, device=relation.device).exp().dtype)
+    weights = messages.softmax_by_destination(relation, values)
     # Ours saves its result for the backward pass, and PyG's may be changed in place.
-    return weights.clone() if not scope.this_thread.is_trusted and weights.requires_grad else weights
+    return weights.clone() if not scope.this_thread.trusted and weights.requires_grad else weights
 
 
 def scatter_to_row(row: int, edge_index: Tensor, values: Tensor, count: int, reduce: str) -> Tensor:

@@ -23,9 +23,13 @@ class _DeferredColumn(Column):
         super().__init__(gathered.storage, gathered.scheme, gathered.index, gathered.device, gathered.deferred_dtype)
         self._on_nodes, self._side, self._relation = on_nodes, side, relation
 
-    def _read(self) -> Tensor:
-        if self.index is not None and scope.mode() not in (scope.Mode.OFF, scope.Mode.DEFAULT):
+    def _defer(self) -> None:
+        if scope.mode() not in (scope.Mode.OFF, scope.Mode.DEFAULT):
             self.data = defer(snapshot(self._on_nodes.data, self._side, self._relation))
+
+    def _read(self) -> Tensor:
+        if self.index is not None:
+            scope.unwatched(self._defer)
         return Column.data.fget(self)
 
     data = property(_read, Column.data.fset)

@@ -145,6 +145,19 @@ def test_self_loops_that_make_a_graph_large_cost_no_second_sort(monkeypatch):
     assert len(sorts) == 2
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["attentional", "deep sets", "equilibrium"])
+def test_aggregations_with_layers_of_their_own(name):
+    aggr = {
+        "attentional": nn.AttentionalAggregation(nn.MLP([WIDTH, 4, 1], norm="layer_norm"), Linear(WIDTH, WIDTH)),
+        "deep sets": nn.aggr.DeepSetsAggregation(nn.MLP([WIDTH, WIDTH, WIDTH])),
+        "equilibrium": nn.aggr.EquilibriumAggregation(WIDTH, WIDTH, [4], grad_iter=2),
+    }[name]
+    edge_index = random_edge_index()
+    edge_index[1, 0] = NODES - 1  # the equilibrium counts its groups itself
+    compare(nn.SimpleConv(aggr), features(NODES, WIDTH), edge_index)
+
+
 def test_several_aggregations_share_the_dense_layers():
     inner = torch.nn.Sequential(Linear(2 * WIDTH, WIDTH), torch.nn.ReLU(), Linear(WIDTH, WIDTH), torch.nn.ReLU())
     layer, inputs = nn.EdgeConv(inner, ["sum", "max", "std"]), (features(NODES, WIDTH), random_edge_index())
