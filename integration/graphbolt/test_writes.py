@@ -48,10 +48,10 @@ def test_a_write_that_breaks_the_graph_is_named(place):
             batches(pipe)
 
 
-@pytest.mark.parametrize(("write", "limit"), WRITES_AND_LIMITS)
+@pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize("domain", ["node", "edge"])
-def test_a_temporal_sample_shows_a_write_or_new_times(place, monkeypatch, domain, write, limit):
-    tune(monkeypatch, place, compare_each_batch_up_to=limit)
+def test_a_temporal_sample_shows_a_write_or_new_times(place, monkeypatch, domain, write):
+    tune(monkeypatch, place, compare_each_batch_up_to=0)
     indptr, indices, times, seeds = (torch.tensor(x).to(place) for x in ([0, 3, 3, 3], [0, 1, 2], [9, 1, 9], [0]))
     graph = gb.fused_csc_sampling_graph(indptr, indices, **{f"{domain}_attributes": {"t": times}})
 
@@ -66,3 +66,7 @@ def test_a_temporal_sample_shows_a_write_or_new_times(place, monkeypatch, domain
     assert earlier() == [0, 2]
     setattr(graph, f"{domain}_attributes", {"t": torch.tensor([9, 9, 1]).to(place)})
     assert earlier() == [2]
+    WRITES[write](indices, [2, 1, 2])
+    assert earlier() == ([2, 2] if domain == "node" else [2])
+    WRITES[write](indptr, [0, 2, 3, 3])
+    assert earlier() == ([2] if domain == "node" else [])

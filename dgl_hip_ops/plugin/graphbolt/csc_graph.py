@@ -98,7 +98,7 @@ class CscGraph:
         pick = functools.partial(
             picking.sample, fanouts=fanouts, replace=replace, types=types, weights=weights, noise=noise
         )
-        if earlier_than is not None and (timed := self.by_time(device, *earlier_than[1:])) is not None:
+        if earlier_than is not None and (timed := self.by_time(nodes, *earlier_than[1:])) is not None:
             picks = sample_earlier(timed, nodes.to(csc.indptr), earlier_than[0], pick)
         else:
             picks = pick(csc, nodes.to(csc.indptr))
@@ -125,8 +125,8 @@ class CscGraph:
         return self.sample_neighbors(nodes, fanouts, replace, layer, return_eids, probs_name, earlier_than)
 
     @raises_runtime_errors
-    def by_time(self, device: torch.device, node_name: str | None, edge_name: str | None) -> TimedCsc | None:
-        """The graph in the order of the timestamps of those names, as `device` sees it. None without a name."""
+    def by_time(self, seeds: Tensor, node_name: str | None, edge_name: str | None) -> TimedCsc | None:
+        """The graph in the order of the timestamps of those names, for (n,) seeds. None without a name."""
         times = []
         for domain, name, count in (("node", node_name, self.num_nodes()), ("edge", edge_name, self.num_edges())):
             values = self._attribute(domain, name) if name else None
@@ -135,7 +135,7 @@ class CscGraph:
                     f"{name} must have one value for each of {count} {domain}s, but has shape {tuple(values.shape)}"
                 )
             times.append(values)
-        return self.topology.by_time(device, *times) if node_name or edge_name else None
+        return self.topology.by_time(seeds, *times) if node_name or edge_name else None
 
     def _attribute(self, domain: str, name: str) -> Tensor:
         attributes: dict[str, Tensor] = self.fields[f"{domain}_attributes"] or {}

@@ -22,7 +22,7 @@ from dgl_hip_ops.primitives.common.sparse import DST, Csr
 from dgl_hip_ops.primitives.validate import check_indptr, check_ranges
 from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.runtime.pinning import pin
-from dgl_hip_ops.sampling.typed_csc.temporal import TimedCsc, in_time_order
+from dgl_hip_ops.sampling.typed_csc.temporal import TimedCsc, in_time_order, is_current
 
 Value = TypeVar("Value")
 Fields = dict[str, Any]  # the arrays below, and the two maps from a type's name to its id
@@ -44,7 +44,7 @@ class Schema(NamedTuple):
 class _Watch:
     """Notices writes to arrays. Those that torch does not count it sees only if it `compares`, in short arrays."""
 
-    def __init__(self, arrays: list[Tensor], device: torch.device, compares: bool = True) -> None:
+    def __init__(self, arrays: list[Tensor], device: torch.device, compares: bool) -> None:
         compares = compares and max(map(len, arrays)) <= tuning_of(device).compare_each_batch_up_to
         self._arrays, self._copies, self._versions = arrays, copies_of(arrays) if compares else None, versions(arrays)
 
@@ -147,19 +147,25 @@ class Topology:
 
         return self._cached(("by relation", device), build)
 
-    def by_time(self, device: torch.device, node_times: Tensor | None, edge_times: Tensor | None) -> TimedCsc:
-        """The CSC with its rows in the order of those times. It takes two more ids and a time an edge."""
-        arrays = [*self._arrays, *[times for times in (node_times, edge_times) if times is not None]]
-        key = ("by time", node_times is None, edge_times is None)
-        if key not in self._forms or not self._forms[key][0].are_unchanged(arrays):
-            self._forms.pop(key, None)  # frees the old copy first
-            flat = (None if times is None else times.detach().flatten() for times in (node_times, edge_times))
-            self._forms[key] = _Watch(arrays, self._indices.device), in_time_order(self._stored(), *flat), {}
-        _, timed, seen = self._forms[key]
-        if device not in seen:
-            seen[device] = TimedCsc(_seen_from(device, timed.csc), _view(device, timed.times), timed.were_floats)
-        form: TimedCsc = seen[device]
-        return form
+    def by_time(self, seeds: Tensor, node_times: Tensor | None, edge_times: Tensor | None) -> TimedCsc:
+        """The CSC with its rows in the order of those times, up to date for the (n,) seeds and beside them.
+
+        It takes two more ids and a time an edge.
+        """
+        device, key = seeds.device, ("by time", node_times is None, edge_times is None)
+        flat = [None if times is None else times.detach().flatten() for times in (node_times, edge_times)]
+        csc = self.csc(device)
+
+        def seen() -> TimedCsc:
+            timed, views = self._cached(key, lambda: (in_time_order(self._stored(), *flat), {}))
+            if device not in views:
+                views[device] = TimedCsc(_seen_from(device, timed.csc), _view(device, timed.times), timed.were_floats)
+            form: TimedCsc = views[device]
+            return form
+
+        if not is_current(seen(), csc, seeds.to(csc.indptr), *flat):
+            del self._forms[key]
+        return seen()
 
     def _cached(self, key: object, build: Callable[[], Value]) -> Value:
         if key not in self._forms:

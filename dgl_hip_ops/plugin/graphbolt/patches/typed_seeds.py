@@ -37,7 +37,7 @@ def make_temporal_sampler(stock: Any, stage: Any, datapipe: Any, graph: Any, *op
     """Sorts a host's graph by time at once, so that forked workers share one copy."""
     stock(stage, datapipe, graph, *options)
     if graph.indices.is_cpu:
-        graph._c_csc_graph.by_time(graph.indices.device, stage.node_timestamp_attr_name, stage.edge_timestamp_attr_name)
+        graph._c_csc_graph.by_time(graph.indices[:0], stage.node_timestamp_attr_name, stage.edge_timestamp_attr_name)
 
 
 @replaces(CORRECTION, "dgl.graphbolt:TemporalNeighborSampler.sample_subgraphs")
