@@ -30,24 +30,22 @@ class _Grouping(NamedTuple):
     region: scope.Region
 
 
-class _ThisThread(threading.local):
-    grouping: _Grouping | None = None
-
-
-_this_thread = _ThisThread()
+# By thread. It is empty outside fused layers, which spares PyG's functions even a call of ours on a small graph.
+GROUPINGS: dict[int, _Grouping] = {}
 
 
 @contextlib.contextmanager
 def grouped_by(relation: Adjacency, tensors: list[Tensor]) -> Iterator[None]:
     """A context in which a reduction by one of these tensors is one into the relation's destinations."""
-    outer, _this_thread.grouping = (
-        _this_thread.grouping,
-        _Grouping(relation, tensors, versions(tensors), scope.region()),
-    )
+    outer = GROUPINGS.get(thread := threading.get_ident())
+    GROUPINGS[thread] = _Grouping(relation, tensors, versions(tensors), scope.region())
     try:
         yield
     finally:
-        _this_thread.grouping = outer
+        if outer is None:
+            del GROUPINGS[thread]
+        else:
+            GROUPINGS[thread] = outer
 
 
 def has_features(x: Any, dim: int, device: torch.device) -> bool:
@@ -59,7 +57,11 @@ def has_features(x: Any, dim: int, device: torch.device) -> bool:
 
 def _relation_for(values: Any, dim: int, count: int | None, *groups: Any) -> Adjacency | None:
     """The relation whose destinations `groups` stand for, if `values` has a row for each of its edges."""
-    if is_dynamo_compiling() or (known := _this_thread.grouping) is None or scope.mode() is scope.Mode.OFF:
+    if (
+        is_dynamo_compiling()
+        or (known := GROUPINGS.get(threading.get_ident())) is None
+        or scope.mode() is scope.Mode.OFF
+    ):
         return None
     are_known = all([any([given is x for x in known.tensors]) for given in groups])
     if not are_known or known.versions != versions(known.tensors) or known.region != scope.region():

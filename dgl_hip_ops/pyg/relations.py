@@ -21,7 +21,6 @@ from dgl_hip_ops.primitives.common.checks import ID_DTYPES
 from dgl_hip_ops.primitives.common.library import build_to_keep, is_traced, must_do_without_a_wait
 from dgl_hip_ops.primitives.validate import id_stats
 from dgl_hip_ops.runtime.streams import Shared
-from dgl_hip_ops.torch_compat import is_jit_tracing
 
 _MAX_RELATIONS = 4  # of one list of edges, which may be used with several node counts
 _GENERATIONS = 4  # a layer removes loops and adds them, and so may its model. A longer chain would never be freed.
@@ -137,14 +136,10 @@ def relation_of(
 
 def may_fuse(edge_index: Any) -> bool:
     """Whether this is a dense edge_index with enough edges for fusion, and that is on."""
-    if (
-        is_dynamo_compiling()
-        or is_jit_tracing()
-        or not isinstance(edge_index, Tensor)
-        or len(shape := edge_index.shape) != 2
-    ):
+    if is_dynamo_compiling() or not isinstance(edge_index, Tensor) or len(shape := edge_index.shape) != 2:
         return False
-    if type(shape[1]) is torch.SymInt or not scope.is_worthwhile(scope.Extent((0, 0, shape[1]), edge_index.device)):
+    # A tracer's sizes are not plain numbers, and comparing one would tie the trace to it.
+    if not isinstance(shape[1], int) or not scope.is_worthwhile(scope.Extent((0, 0, shape[1]), edge_index.device)):
         return False
     is_dense = shape[0] == 2 and edge_index.dtype in ID_DTYPES and edge_index.layout is torch.strided
     return is_dense and scope.mode() not in (scope.Mode.OFF, scope.Mode.LAYER)

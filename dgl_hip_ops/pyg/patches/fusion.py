@@ -72,26 +72,27 @@ for _name, _arguments, _reason in (
     ),
     ("softmax", "src, index, ptr, num_nodes, dim", "Takes a fused layer's softmax in one kernel. PyG takes ten steps."),
 ):
-    _ahead_of_the_docstring = {'r"""': f'if (fused := _fused({_arguments})) is not None: return fused; r"""'}
+    _first_line = f"if _groupings and (fused := _fused({_arguments})) is not None: return fused;"
     edits(
         FAST_PATH,
         f"torch_geometric.utils._{_name}:{_name}",
         _reason,
-        _ahead_of_the_docstring,
+        {'r"""': f'{_first_line} r"""'},  # the docstring's start
+        _groupings=reductions.GROUPINGS,
         _fused=getattr(reductions, _name),
     )
 
-_WITHOUT_LOOPS, _WITH_LOOPS = "edge_index[:, mask]", "torch.cat([edge_index, loop_index], dim=1)"
-for _name, _texts in {
-    "remove_self_loops": [_WITHOUT_LOOPS],
-    "add_self_loops": [_WITH_LOOPS],
-    "add_remaining_self_loops": [_WITHOUT_LOOPS, _WITH_LOOPS],
-}.items():
+_WITH_LOOPS = "torch.cat([edge_index, loop_index], dim=1)"
+for _name, _result in (
+    ("remove_self_loops", "edge_index[:, mask]"),
+    ("add_self_loops", _WITH_LOOPS),
+    ("add_remaining_self_loops", _WITH_LOOPS),
+):
     edits(
         FAST_PATH,
         f"torch_geometric.utils.loop:{_name}",
         "Notes which edge_index the result came from. Layers make a new one in each call, which would be sorted anew.",
-        {text: f"_made_of({text}, edge_index, {_name!r})" for text in _texts},
+        {'r"""': 'given = edge_index; r"""', _result: f"_made_of({_result}, given, {_name!r})"},
         _made_of=relations.made_of,
     )
 
