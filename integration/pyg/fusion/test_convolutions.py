@@ -68,8 +68,8 @@ def inputs_of(name):
 
 
 def documented():
-    """How far docs/pyg_fusion.md says that each convolution is fused."""
-    page = (Path(__file__).parents[3] / "docs/pyg_fusion.md").read_text()
+    """How far docs/pyg-fusion.md says that each convolution is fused."""
+    page = (Path(__file__).parents[3] / "docs/pyg-fusion.md").read_text()
     rows = re.findall(r"^\| (Wholly|Partly|Not)\b.*\|(.*)\|$", page, re.MULTILINE)
     return {name: extent for extent, names in rows for name in re.findall(r"`(\w+)`", names)}
 
