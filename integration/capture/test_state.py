@@ -332,8 +332,11 @@ def test_a_branch_on_a_size_is_followed(device, condition):
 def test_a_collection_is_no_effect_of_the_model(device):
     times, model = [], convolve(lambda m, g, h: h * len([[] for _ in range(3 * 700)][:1]))
     gc.callbacks.append(callback := lambda *_: times.append(time.perf_counter()))
+    thresholds = gc.get_threshold()
+    gc.set_threshold(700)
     try:
         assert train_both(model, molecules(device), device).replays == 3
     finally:
+        gc.set_threshold(*thresholds)
         gc.callbacks.remove(callback)
     assert times and gc.isenabled()

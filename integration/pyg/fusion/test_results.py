@@ -69,8 +69,12 @@ def random_message(seed):
 def test_random_messages_between_two_kinds_of_nodes(log):
     seeds = range(8 if DEVICE.type == "cuda" else 40)  # on a GPU, each compiles several kernels
     for seed in seeds:
-        layer = Layer(random_message(seed), aggr=REDUCERS[seed % 4])
-        compare(layer, (features(30, WIDTH), features(9, WIDTH)), random_edge_index(30, 9), features(EDGES, WIDTH))
+        layer, edges = Layer(random_message(seed), aggr=REDUCERS[seed % 4]).to(DEVICE), random_edge_index(30, 9)
+        x, e = (features(30, WIDTH), features(9, WIDTH)), features(EDGES, WIDTH)
+        fused, plain = with_gradients(layer, x, edges, e), fuse(False)(with_gradients)(layer, x, edges, e)
+        exact = fuse(False)(with_gradients)(layer.double(), (x[0].double(), x[1].double()), edges, e.double())
+        for ours, theirs, right in zip(fused, plain, exact, strict=True):
+            assert (ours - right).norm() <= 4 * (theirs - right).norm() + 5e-6 * (right.norm() + 1)
     assert log().count("fused") >= len(seeds) / 2
 
 
