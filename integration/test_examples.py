@@ -83,6 +83,7 @@ seen = torch.cat([outputs for _, outputs, (block,) in loader if block.device == 
 assert seen.sum() == 15
 torch.distributed.all_reduce(seen)
 assert seen.tolist() == [1] * 30
+torch.distributed.destroy_process_group()  # or gloo may abort as Python ends
 """
 
 
