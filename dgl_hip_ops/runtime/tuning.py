@@ -157,6 +157,7 @@ class Tuning:
     sorted_gather_from_bytes: int = reasoned(1 << 24)  # from pinned memory, address order saves page translations
 
     # Reading the next batch's pinned features.
+    read_ahead_from_microseconds: int = reasoned(1000)  # of the program's last step: twice what starting a read costs
     read_ahead_from_bytes: int = reasoned(1 << 26)  # it takes two more waits, and memory for another batch
     background_gather_block: int = reasoned(1024)  # few large blocks leave most compute units to the training step
     # In flight. With half of this a step took 46% longer, and with 8 times this up to 20%: it holds up the sampler.

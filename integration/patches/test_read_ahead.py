@@ -18,7 +18,7 @@ BATCHES = 4
 @pytest.fixture
 def reads(kernel_device, monkeypatch):
     """For each read of pinned rows, whether it was made early."""
-    tune(monkeypatch, kernel_device, read_ahead_from_bytes=0)
+    tune(monkeypatch, kernel_device, read_ahead_from_bytes=0, read_ahead_from_microseconds=0)
     made, gather = [], read_ahead.gather_rows
     monkeypatch.setattr(
         read_ahead, "gather_rows", lambda *args: made.append(args[-1] == IN_BACKGROUND) or gather(*args)
@@ -214,3 +214,11 @@ def test_rows_that_are_still_on_their_way_are_waited_for(device):
     seeds = torch.arange(40_000, device=device)
     for inputs, _, blocks in load.DataLoader(g, seeds, sampler, device, batch_size=5000, use_uva=True):
         assert torch.equal(blocks[0].srcdata["x"], table[inputs])
+
+
+def test_a_program_without_a_step_has_nothing_read_early(kernel_device, reads, monkeypatch):
+    tune(monkeypatch, kernel_device, read_ahead_from_microseconds=10**9)
+    g = random_graph()
+    for ids, _, blocks in loader(g, kernel_device):
+        assert_same(blocks[0].srcdata["x"], g.ndata["x"][ids.cpu()])
+    assert reads == [False] * BATCHES

@@ -3,6 +3,7 @@
 They would cost more than sampling does.
 """
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -70,6 +71,17 @@ def _is_in_place(item: Any, device: torch.device, graphs: list[Any]) -> bool:
     return True
 
 
+def _with_features(batch: Any, loader: Any) -> Any:
+    """The batch on the loader's device, with the features that are to be prefetched."""
+    graphs: list[Any] = []
+    if _is_in_place(batch, loader.device, graphs):
+        for g in graphs:
+            dataloader._assign_for(g, dataloader._await_or_return(dataloader._prefetch_for_subgraph(g, loader)))
+        return batch
+    batch, features, _ = dataloader._prefetch(batch, loader, None)
+    return dgl.utils.recursive_apply_pair(batch, features, dataloader._assign_for)
+
+
 @replaces(FAST_PATH, f"{_LOADER}:_PrefetchingIter.__next__")
 def next_batch(stock: Any, batches: Any) -> Any:
     """Gives the next batch, and under use_uva=True starts to read the features of the one after.
@@ -79,19 +91,15 @@ def next_batch(stock: Any, batches: Any) -> Any:
     loader = batches.dataloader
     if batches.use_thread or batches.stream is not None or not (loader.use_uva or device_graph(loader.graph)):
         return stock(batches)
+    asked = time.perf_counter()
     # torch's `next` only adds a label for the profiler, which costs a tenth of a batch's time.
     batch = next_unlabelled(batches.dataloader_it)
     if "lookahead" not in vars(batches):
-        batches.lookahead = Lookahead(loader) if Lookahead.serves(loader) else None
+        batches.lookahead, batches.delivered = Lookahead(loader) if Lookahead.serves(loader) else None, asked
     if batches.lookahead is not None:
-        batches.lookahead.begin_batch(batch)
-    graphs: list[Any] = []
-    if _is_in_place(batch, loader.device, graphs):
-        for g in graphs:
-            dataloader._assign_for(g, dataloader._await_or_return(dataloader._prefetch_for_subgraph(g, loader)))
-        return batch
-    batch, features, _ = dataloader._prefetch(batch, loader, None)
-    return dgl.utils.recursive_apply_pair(batch, features, dataloader._assign_for)
+        batches.lookahead.begin_batch(batch, asked - batches.delivered)
+    batch, batches.delivered = _with_features(batch, loader), time.perf_counter()
+    return batch
 
 
 def _batches_by_type(typed_ids: Tensor, keys: list[Any], size: int, drop_last: bool) -> Iterator[dict[Any, Tensor]]:

@@ -17,6 +17,7 @@ from torch import Tensor
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.features.read_ahead import ReadAhead
 from dgl_hip_ops.plugin.patches.loaders.neighbor_samplers import sample_early
+from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.sampling.ahead import EarlySample
 
 _SAMPLERS = (dataloading.NeighborSampler, dataloading.MultiLayerFullNeighborSampler)
@@ -59,9 +60,14 @@ class Lookahead:
         is_plain = type(loader.graph_sampler) in _SAMPLERS and type(loader.dataset) in _DATASETS
         return loader.use_uva and is_plain and type(loader.graph) is dgl.DGLGraph and loader not in _given_up
 
-    def begin_batch(self, batch: Any) -> None:
-        """Takes a batch that has just been sampled, before any of its features is read."""
+    def begin_batch(self, batch: Any, step_seconds: float) -> None:
+        """Takes a batch that has just been sampled, before any of its features is read.
+
+        The program spent `step_seconds` on the last one. Without a step to hide behind, a read would only take memory.
+        """
         if self._reader.has_given_up():
             _given_up.add(self._loader)
-        guess = functools.partial(_guess, self._loader, next(self._upcoming, None), [])
+        has_a_step = step_seconds * 1e6 >= tuning_of(self._loader.device).read_ahead_from_microseconds
+        seeds = next(self._upcoming, None)
+        guess = functools.partial(_guess, self._loader, seeds if has_a_step else None, [])
         self._reader.begin_batch(_input_nodes(batch), guess)
