@@ -123,6 +123,8 @@ def table(cases, copy_rate):
 
 
 def page(results, groups=DGL_GROUPS + PYG_GROUPS):
+    if not any(by_case(results, group) for group in groups):
+        return "These cases are in the suite, but have no figures yet."
     copy = next(result for result in results if "device" in result)
     rate = copy["moved_bytes"] / copy["ms"]
     parts = [f"Measured on {copy['device']}, where a copy moves {rate / 1e9:.2f} TB/s.", summary(results, groups)]
