@@ -34,6 +34,12 @@ def stay_on_this_thread() -> object:
     return hold
 
 
+def stay_while_kept(result: object) -> None:
+    """Has the autograd node of a GPU tensor that torch itself computed keep such a token."""
+    if isinstance(result, torch.Tensor) and not result.is_cpu and (node := result.grad_fn) is not None:
+        node.metadata[__name__] = stay_on_this_thread()  # type: ignore[index]
+
+
 def is_asked_for(tensor: torch.Tensor) -> bool:
     """Whether a backward pass that is running was asked for the gradient of this very tensor."""
     edge = tensor.grad_fn, tensor.output_nr

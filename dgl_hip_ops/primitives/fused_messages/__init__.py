@@ -39,8 +39,8 @@ class FusedMessages(torch.autograd.Function):
         results = _run(training, graph, numbers, tables)
         ctx.mark_non_differentiable(*results[len(work.outputs) : len(work.results)])
         ctx.set_materialize_grads(False)
-        saved = [table if slot in needed else None for slot, table in enumerate(tables)]
-        ctx.save_for_backward(*saved, *results[len(work.outputs) :])
+        saved = [table if slot in needed else None for slot, table in enumerate((*tables, *results))]
+        ctx.save_for_backward(*saved[: len(tables)], *saved[len(tables) + len(work.outputs) :])
         ctx.arguments, ctx.thread = (training, graph, numbers), stay_on_this_thread()
         ctx.shapes = [None if table is None else table.shape for table in tables]
         return results[: len(work.results)]
@@ -62,7 +62,21 @@ class FusedMessages(torch.autograd.Function):
         return None, None, None, *found
 
 
-_with_autograd = lean_apply(FusedMessages)
+class _AmongTies(torch.autograd.Function):
+    """Gives each tie for a maximum its share of the gradient, ahead of the passes, which then hold two tables fewer."""
+
+    @staticmethod
+    def forward(ctx: Any, maximum: Tensor, share: Tensor) -> Tensor:
+        ctx.mark_dirty(maximum)  # or the result would be a view, which could not be changed in place
+        ctx.save_for_backward(share)
+        return maximum
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient * ctx.saved_tensors[0], None
+
+
+_with_autograd, _among_ties = lean_apply(FusedMessages), lean_apply(_AmongTies)
 
 
 def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: Any) -> tuple[Tensor, ...]:
@@ -71,9 +85,10 @@ def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tabl
     `numbers` and `tables` are by slot; a table may have any shape of the right size. The graph has edges, the CSR
     by the pass's side, and that by the side of each table that needs a gradient.
     """
-    if torch.is_grad_enabled():
-        return tuple(_with_autograd(work, graph, numbers, *tables))
-    return _run(work, graph, numbers, tables)
+    if not torch.is_grad_enabled():
+        return _run(work, graph, numbers, tables)
+    first, *rest = _with_autograd(work, graph, numbers, *tables)
+    return _among_ties(first, rest[1]) if work.reduce == "amax" else first, *rest
 
 
 def examples() -> Iterator[tuple[Any, ...]]:

@@ -67,7 +67,7 @@ def _seeds(forward: Pass, given: list[Term], is_given: tuple[bool, ...]) -> list
     if forward.reduce == "max":
         given = [where(given[1], given[0], 0)]
     elif forward.reduce == "amax":
-        given = [given[0] * given[2] * ((terms[0] <= given[1]) * (given[1] <= terms[0]))]
+        given = [given[0] * ((terms[0] <= given[1]) * (given[1] <= terms[0]))]  # the caller has applied the share
     elif forward.reduce == "softmax":
         value, score = terms
         weight = apply("fast_exp", score - given[2])

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
 from torch_geometric.nn import MessagePassing
 
 from dgl_hip_ops.patching import FAST_PATH, edits, journal, wraps
+from dgl_hip_ops.primitives.common.engine import stay_while_kept
 from dgl_hip_ops.pyg import message_passing, reductions, relations
 
 _LAYER = "torch_geometric.nn.conv.message_passing:MessagePassing"
@@ -17,11 +19,15 @@ _ENTRIES = ("propagate", "edge_updater")
 
 def _fusing(stock: Any) -> Callable[..., Any]:
     may_fuse, run_fused = relations.may_fuse, message_passing.run_fused
+    is_compiling, stay = is_dynamo_compiling, stay_while_kept
 
     def entry(self: Any, edge_index: Any, *args: Any, **options: Any) -> Any:
         if may_fuse(edge_index):
             return run_fused(stock, self, edge_index, args, options)
-        return stock(self, edge_index, *args, **options)
+        result = stock(self, edge_index, *args, **options)
+        if not is_compiling():
+            stay(result)
+        return result
 
     # TorchScript reads PyG's text, but looks its names up in our function's globals. torch.compile counts by code.
     ours = FunctionType(entry.__code__.replace(), stock.__globals__, closure=entry.__closure__)
