@@ -3,12 +3,14 @@
 // A wave takes a seed, so the fanout is at most WAVE. sample_rows.cu then writes the picks out.
 //
 // Parameters: index_t, weight_t.
+#include "integers.cuh"
 #include "shared_noise.cuh"
 #include "top_k.cuh"
 #include "weights.cuh"
 
 struct LeastArgs {
-  const index_t *indptr, *indices, *edge_ids, *rows;
+  const index_t *indptr, *edge_ids, *rows;
+  Integers indices;
   const weight_t* weights;  // null for ones
   i64 num_rows, count, fanout;
   Noise noise;

@@ -10,6 +10,9 @@
 // A stride may rest on a bound of the degrees that a write to the graph has made untrue. `pick` reports a
 // row that does not fit, as it does bad input, and the host then samples hop by hop.
 //
+// Relations may share one CSC, which numbers the nodes of all types together and has a type for each entry. A job
+// then finds its part of a row by bisection.
+//
 // In a disjoint sample a node is a pair: the seed that it was found from, its owner, and its id. A relation
 // with times offers a row only the window of time_windows.cu, up to the time of the row's owner.
 //
@@ -24,10 +27,14 @@
 #include "weighted_pick.cuh"
 
 constexpr u32 UNUSED = ~0u;
+constexpr i64 NO_ENTRY = -1, BAD_ENTRY = -2;
 constexpr u32 IS_FIRST = 1u << 31;  // marks a slot
 
 struct Job {
-  const index_t *indptr, *indices, *edge_ids;
+  const index_t *indptr, *edge_ids;
+  Integers indices, entry_types;  // the second only in a shared CSC
+  i64 row_offset, column_offset;  // where that one's ids of the two node types start
+  i64 starts_row, next_relation;  // among the relations into the rows' type; -1 after the last
   const weight_t* weights;
   const i64* times;
   const index_t* timed_columns;  // `indices`, if the times are those of the nodes
@@ -37,8 +44,9 @@ struct Job {
   i64 first_position, first_tile, tile_size;
   i64 first_tile_of_type;  // jobs of a hop that find the same node type lie together
 
-  DEVICE i64 row_start(i64 row) const { return in_global_memory(indptr)[row]; }
-  DEVICE i64 column(i64 entry) const { return in_global_memory(indices)[entry]; }
+  DEVICE i64 row_start(i64 row) const { return in_global_memory(indptr)[row_offset + row]; }
+  DEVICE i64 column(i64 entry) const { return indices[entry] - column_offset; }
+  DEVICE bool has(i64 entry) const { return !entry_types.first || entry_types[entry] == relation; }
   DEVICE i64 edge_id(i64 entry) const { return edge_ids ? in_global_memory(edge_ids)[entry] : entry; }
 };
 
@@ -126,9 +134,15 @@ struct JobRows {
     const i64 row = ids[r];
     if (row < 0) return {0, 0};
     const Window whole{job.row_start(row), job.row_start(row + 1) - job.row_start(row)};
+    if (job.entry_types.first) {
+      const Integers types = job.entry_types.from(whole.begin);
+      const i64 begin = job.starts_row ? 0 : count_below(types, whole.size, job.relation);
+      const i64 end = job.next_relation < 0 ? whole.size : count_below(types, whole.size, job.next_relation);
+      return {whole.begin + begin, end - begin};
+    }
     if (!job.times) return whole;
     const i64 limit = in_global_memory(seed_times)[owner(r)];
-    return EntryTimes{job.times, job.timed_columns}.until(whole, limit, true, job.most_in_window);
+    return EntryTimes{{job.times, sizeof(i64)}, job.timed_columns}.until(whole, limit, true, job.most_in_window);
   }
 };
 
@@ -199,23 +213,23 @@ struct JobPicks {
   const i64* excluded;
   i64 num_excluded, relations;
 
-  // The entry of the CSC that a position picks, or -1.
+  // The entry of the CSC that a position picks. A bad one has been written since the graph was checked.
   DEVICE i64 draw(u32 position) const {
     const u32 r = position / (u32)job.stride, number = position - r * (u32)job.stride;
     const Window window = rows.window(job, r);
     const i64 begin = window.begin, degree = window.size;
-    if (job.weights ? slots[position] == UNUSED : replace ? degree == 0 : number >= degree) return -1;
+    if (job.weights ? slots[position] == UNUSED : replace ? degree == 0 : number >= degree) return NO_ENTRY;
     const i64 entry =
         begin + (job.weights ? slots[position] : pick_uniform(derive(key, r), number, degree, job.fanout, replace));
+    if ((u64)job.column(entry) >= (u64)columns.limit || !job.has(entry)) return BAD_ENTRY;
     if (!num_excluded) return entry;
     const i64 edge = job.edge_id(entry) * relations + job.relation;
     const i64 at = count_below(excluded, num_excluded, edge);
-    return at < num_excluded && excluded[at] == edge ? -1 : entry;
+    return at < num_excluded && excluded[at] == edge ? NO_ENTRY : entry;
   }
 
   DEVICE bool outgrows_stride(u32 position) const {
-    const i64 row = rows.ids[position / (u32)job.stride];
-    return row >= 0 && job.row_start(row + 1) - job.row_start(row) > job.stride;
+    return position % (u32)job.stride == 0 && rows.window(job, position / (u32)job.stride).size > job.stride;
   }
 
   DEVICE i64 entry(u32 position) const { return STORES_PICKS ? entries[position] : draw(position); }
@@ -247,8 +261,8 @@ KERNEL pick(HopArgs args) {
   const JobPicks picks = picks_of(args, work, tile.job);
   const bool is_bounded = (u64)tile.job.fanout > (u64)tile.job.stride;  // by the degrees; a fanout of -1 always is
   for (u32 position = tile.begin + threadIdx.x; position < tile.end; position += BLOCK) {
-    if (is_bounded && picks.outgrows_stride(position)) atomicMax(&work.bad_input(), 1ull);
     const i64 entry = picks.draw(position);
+    if (entry == BAD_ENTRY || (is_bounded && picks.outgrows_stride(position))) atomicMax(&work.bad_input(), 1ull);
     u32 slot = UNUSED;
     if (entry >= 0) {
       if (STORES_PICKS) picks.entries[position] = (index_t)entry;

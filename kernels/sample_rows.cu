@@ -4,12 +4,14 @@
 // key alone.
 //
 // Parameters: index_t.
+#include "integers.cuh"
 #include "random.cuh"
 #include "search.cuh"
 #include "threads.cuh"
 
 struct SampleArgs {
-  const index_t *indptr, *indices, *edge_ids;
+  const index_t *indptr, *edge_ids;
+  Integers indices;
   const index_t* rows;
   const i64* offsets;  // where the picks of each of `rows` go
   i64 count, total;    // of rows, and of picks
@@ -27,7 +29,7 @@ KERNEL sample_rows(SampleArgs args) {
                                 : pick_uniform(derive(args.key, position), draw, degree, args.fanout, args.replace);
     const i64 entry = begin + pick;
     args.out_rows[at] = (index_t)row;
-    args.out_cols[at] = args.indices[entry];
+    args.out_cols[at] = (index_t)args.indices[entry];
     args.out_edge_ids[at] = args.edge_ids ? args.edge_ids[entry] : (index_t)entry;
   }
 }

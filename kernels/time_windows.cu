@@ -6,7 +6,7 @@
 
 struct WindowArgs {
   const index_t *indptr, *columns;
-  const i64* times;
+  Integers times;
   const index_t* rows;
   const i64* limits;  // one for each of `rows`
   i64 count, inclusive, most;

@@ -12,7 +12,7 @@ from dgl_hip_ops.primitives import offsets
 from dgl_hip_ops.primitives.common.backend import backend
 from dgl_hip_ops.primitives.common.checks import are_weights
 from dgl_hip_ops.primitives.common.examples import EDGES, skewed_csr
-from dgl_hip_ops.primitives.common.launching import C_TYPES
+from dgl_hip_ops.primitives.common.launching import C_TYPES, integers
 from dgl_hip_ops.primitives.common.library import register
 from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.common.sparse import MAX_COUNT, Csr
@@ -52,7 +52,7 @@ def _launch(csr: Csr, rows: Tensor, weights: Tensor | None, fanout: int, noise: 
     counts, picks = torch.empty_like(rows), rows.new_empty(count * fanout, dtype=torch.int32)
     args = program.LeastArgs(
         indptr=csr.indptr,
-        indices=csr.indices,
+        indices=integers(program, csr.indices),
         edge_ids=csr.edge_ids,
         rows=rows,
         weights=weights,

@@ -12,7 +12,7 @@ from dgl_hip_ops.primitives import offsets
 from dgl_hip_ops.primitives.common.backend import backend
 from dgl_hip_ops.primitives.common.checks import check_weights
 from dgl_hip_ops.primitives.common.examples import skewed_csr, skewed_ids
-from dgl_hip_ops.primitives.common.launching import C_TYPES
+from dgl_hip_ops.primitives.common.launching import C_TYPES, integers
 from dgl_hip_ops.primitives.common.library import register, unknown_size
 from dgl_hip_ops.primitives.common.sparse import Csr
 from dgl_hip_ops.primitives.pick import Picks, pickers, row_wise_pick
@@ -41,7 +41,7 @@ def write_picks(
     out = Picks(starts, rows.new_empty(total), rows.new_empty(total), rows.new_empty(total))
     args = program.SampleArgs(
         indptr=csr.indptr,
-        indices=csr.indices,
+        indices=integers(program, csr.indices),
         edge_ids=csr.edge_ids,
         rows=rows,
         offsets=starts,
@@ -83,7 +83,8 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 def sample_rows(csr: Csr, rows: Tensor, fanout: int, replace: bool, key: int, name: str, /) -> Picks:
     """Picks up to `fanout` entries from each of (n,) rows, or all for -1. The picks depend on the key alone.
 
-    It waits once, and checks the rows on the way; `name` is what an error calls them.
+    It waits once, and checks the rows on the way; `name` is what an error calls them. Results have the type of the
+    rows and the indptr, which the indices need not have.
     """
     with naming_bad_values(name, csr, rows):
         return backend(rows.device, _launch, _reference)(csr, rows, fanout, replace, key)

@@ -9,7 +9,7 @@ from torch import Tensor
 from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives.common.backend import backend
 from dgl_hip_ops.primitives.common.examples import EDGES, skewed_csr, skewed_ids
-from dgl_hip_ops.primitives.common.launching import C_TYPES
+from dgl_hip_ops.primitives.common.launching import C_TYPES, integers
 from dgl_hip_ops.primitives.common.library import register
 from dgl_hip_ops.primitives.common.sparse import Csr
 
@@ -17,7 +17,7 @@ from dgl_hip_ops.primitives.common.sparse import Csr
 class Timing(NamedTuple):
     """When a CSR's entries happen, and which of them a row may have. Each row's entries must ascend in time."""
 
-    times: Tensor  # int64, for each entry or each column
+    times: Tensor  # for each entry or each column: int64, or narrower if none is negative
     by_column: bool
     inclusive: bool  # an entry at the limit itself is early enough
     most: int  # a window has only the latest so many, or all for -1
@@ -43,7 +43,7 @@ def _launch(csr: Csr, rows: Tensor, limits: Tensor, timing: Timing) -> Tensor:
     args = program.WindowArgs(
         indptr=csr.indptr,
         columns=csr.indices if timing.by_column else None,
-        times=timing.times,
+        times=integers(program, timing.times),
         rows=rows,
         limits=limits,
         count=count,

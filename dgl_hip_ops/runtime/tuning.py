@@ -148,7 +148,7 @@ class Tuning:
     hop_free_positions: int = reasoned(1 << 20)  # 12 MiB and a few microseconds, however few are used
     hop_stored_waste: int = reasoned(4)  # positions for each pick, beyond which picks are drawn again, not stored
     hop_waste: int = reasoned(32)  # positions for each row or pick, beyond which going hop by hop does less work
-    compare_each_batch_up_to: int = reasoned(1 << 20)  # ids of a GraphBolt array; more would outlast the batch
+    compare_each_batch_up_to: int = reasoned(1 << 20)  # GraphBolt's edge types; more would outlast the batch
     room_for_copied_edges: int = reasoned(8)  # times their size must be free to sample a host's edges on the GPU
     shuffle_on_device_from: int = reasoned(1 << 14)  # a loader's ids; NumPy shuffles fewer as quickly
     # Gathering 660,000 rows on the device took torch 0.40 ms up to 1 KiB a row, and our kernel 0.19 ms at 400 bytes.

@@ -53,6 +53,7 @@ def as_relations(graph: Graph) -> Relations:
             [csc.indptr for csc in cscs],
             [csc.indices for csc in cscs],
             [csc.edge_ids for csc in cscs],
+            [csc.nnz for csc in cscs],
             [relation.max_degree(DST) for relation in graph.relations],
             [pair[SRC] for pair in graph.endpoints],
             [pair[DST] for pair in graph.endpoints],
@@ -70,9 +71,21 @@ def sample_hops(
     Given `calls` from `take_calls`, it draws those numbers and takes none.
     """
     require_side(graph, DST)
+    return hops_of(as_relations(graph), seeds, fanouts, rule, fused, calls)
+
+
+def hops_of(
+    graph: Relations,
+    seeds: PerType,
+    fanouts: Fanouts,
+    rule: Rule,
+    fused: bool = True,
+    calls: tuple[int, int] | None = None,
+) -> Hops:
+    """`sample_hops` for a graph that is already as the sampler takes it."""
     hops, by_job = len(fanouts), [fanout for of_relation in zip(*fanouts, strict=True) for fanout in of_relation]
     hop_rule = HopRule(by_job, rule.replace, list(rule.weights), list(rule.excluded), *calls or take_calls(hops))
-    found = (fused_sampler.sample_hops if fused else reference.sample_hops)(as_relations(graph), list(seeds), hop_rule)
+    found = (fused_sampler.sample_hops if fused else reference.sample_hops)(graph, list(seeds), hop_rule)
     edges = list(map(HopEdges, found.rows, found.cols, found.edge_ids))
     return Hops(found.nodes, found.node_counts.tolist(), [edges[hop::hops] for hop in range(hops)], found.earlier_nodes)
 

@@ -3,7 +3,7 @@
 #include "portable.cuh"
 
 // How many of the ascending values[0..count) are below `bound`.
-template <class V> DEVICE i64 count_below(const V* values, i64 count, i64 bound) {
+template <class Array> DEVICE i64 count_below(Array values, i64 count, i64 bound) {
   i64 low = 0;
   while (low < count) {
     const i64 middle = (low + count) >> 1;

@@ -1,15 +1,15 @@
 // The entries of a row that a sample at some time may pick from. Each row must ascend in time.
 #pragma once
-#include "portable.cuh"
+#include "integers.cuh"
 
 struct Window { i64 begin, size; };
 
 struct EntryTimes {
-  const i64* times;
+  Integers times;
   const index_t* columns;  // null if there is a time for each entry, and not for each column
 
   DEVICE i64 operator[](i64 entry) const {
-    return in_global_memory(times)[columns ? in_global_memory(columns)[entry] : entry];
+    return times[columns ? in_global_memory(columns)[entry] : entry];
   }
 
   // The entries of the row before `limit`, or at it if `inclusive`. Of those the latest `most`, unless that is -1.

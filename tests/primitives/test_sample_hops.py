@@ -158,7 +158,9 @@ def test_the_workspace_does_not_grow_with_the_graph():
 
 def layout_for(relations, num_nodes, num_edges, max_degree, fanouts):
     ids = [torch.empty(num_edges, dtype=torch.int64, device="meta")] * relations
-    graph = Relations(ids, ids, ids, [max_degree] * relations, [0] * relations, [0] * relations, [num_nodes])
+    graph = Relations(
+        ids, ids, ids, [len(ids[0])] * relations, [max_degree] * relations, *[[0] * relations] * 2, [num_nodes]
+    )
     rule = HopRule(fanouts * relations, False, [None] * relations, [None] * relations, 0, 0)
     return plan.lay_out(HostDriver(32), graph, [1024], rule, None)
 

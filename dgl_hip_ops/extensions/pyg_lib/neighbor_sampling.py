@@ -36,7 +36,7 @@ def _relations(node_types: list[Any], ends: Ends, rowptr: ByType, col: ByType, n
         for offsets, ids, node_type in zip(indptr, indices, src_type, strict=True):
             check_indptr(offsets, len(ids))
             check_ranges([("col", ids, counts[node_type])])
-    return Relations(indptr, indices, [None] * len(ends), [], src_type, dst_type, counts)
+    return Relations(indptr, indices, [None] * len(ends), [], [], src_type, dst_type, counts)
 
 
 def _as_times(name: str, times: Tensor, count: int | None, device: torch.device) -> Tensor:

@@ -99,10 +99,10 @@ class CscGraph:
             picking.sample, fanouts=fanouts, replace=replace, types=types, weights=weights, noise=noise
         )
         if earlier_than is not None and (timed := self.by_time(nodes, *earlier_than[1:])) is not None:
-            picks = sample_earlier(timed, nodes.to(csc.indptr), earlier_than[0], pick)
+            picks = sample_earlier(timed, nodes.to(timed.csc.indptr), earlier_than[0], pick)
         else:
             picks = pick(csc, nodes.to(csc.indptr))
-        return self._as_sample(picks, nodes, types)
+        return self._as_sample(picks, nodes, csc.indices, types)
 
     def temporal_sample_neighbors(
         self,
@@ -143,11 +143,11 @@ class CscGraph:
             raise RuntimeError(f"the graph has no {domain} attribute {name!r}, only {list(attributes)}")
         return attributes[name]
 
-    def _as_sample(self, picks: Picks, nodes: Tensor, types: Tensor | None) -> Sample:
+    def _as_sample(self, picks: Picks, nodes: Tensor, indices: Tensor, types: Tensor | None) -> Sample:
         edge_dtype = self.fields["csc_indptr"].dtype
         return Sample(
             picks.offsets.to(edge_dtype),
-            picks.cols.to(self.fields["indices"].dtype),
+            picks.cols if picks.cols.dtype is indices.dtype else indices[picks.edge_ids],
             nodes,
             picks.edge_ids.to(edge_dtype),
             None if types is None else types[picks.edge_ids],

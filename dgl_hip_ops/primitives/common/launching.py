@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.runtime import Driver
+from dgl_hip_ops.runtime import Driver, Program
 from dgl_hip_ops.runtime.streams import to_device
 
 VECTOR_BYTES = 16  # the widest load
@@ -23,6 +23,11 @@ C_TYPES = {
     torch.uint8: "u8",
     torch.int8: "i8",
 }
+
+
+def integers(program: Program, values: Tensor | None) -> bytes:
+    """The Integers of integers.cuh for a contiguous tensor of any integer type, or for none."""
+    return program.Integers(first=values, bytes=0 if values is None else values.element_size())
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -115,7 +115,8 @@ def _run(picker: Picker, candidates: Candidates) -> tuple[Tensor, Tensor, Tensor
 
 def _picks(csr: Csr, rows: Tensor, counts: Tensor, positions: Tensor, entries: Tensor) -> Picks:
     edge_ids = entries.to(rows.dtype) if csr.edge_ids is None else csr.edge_ids.index_select(0, entries)
-    return Picks(running_sum(counts), rows.index_select(0, positions), csr.indices.index_select(0, entries), edge_ids)
+    cols = csr.indices.index_select(0, entries).to(rows.dtype)
+    return Picks(running_sum(counts), rows.index_select(0, positions), cols, edge_ids)
 
 
 def row_wise_pick(csr: Csr, rows: Tensor, picker: Picker, key: int) -> Picks:

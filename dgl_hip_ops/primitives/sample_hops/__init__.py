@@ -26,7 +26,7 @@ def _fake(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> Sample
 
 def _examples() -> Iterator[tuple[Any, ...]]:
     csc, seeds = skewed_csr(), skewed_ids(100)
-    graph = Relations([csc.indptr], [csc.indices], [csc.edge_ids], [EDGES], [0], [0], [NODES])
+    graph = Relations([csc.indptr], [csc.indices], [csc.edge_ids], [EDGES], [EDGES], [0], [0], [NODES])
     yield graph, [seeds], HopRule([6, 4], False, [None], [seeds], 7, 0)
     yield graph, [seeds], HopRule([6, 4], False, [torch.randint(3, (EDGES,)).float()], [None], 7, 0)
 

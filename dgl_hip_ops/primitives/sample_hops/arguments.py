@@ -1,20 +1,36 @@
 """What the multi-hop sampler takes and gives. A job is one relation in one hop, numbered relation * hops + hop."""
 
+import itertools
 from typing import NamedTuple
 
 from torch import Tensor
 
 
 class Relations(NamedTuple):
-    """A graph as the sampler follows it, from destinations to sources. All lists but the last are by relation."""
+    """A graph as the sampler follows it, from destinations to sources. All lists but the last are by relation.
+
+    A sample's ids have the type of the indptr, which the indices need not have.
+    """
 
     indptr: list[Tensor]  # of the CSC
     indices: list[Tensor]
     edge_ids: list[Tensor | None]
+    num_edges: list[int]  # an estimate will do
     max_degree: list[int]
     src_type: list[int]
     dst_type: list[int]
     num_nodes: list[int]  # by node type
+    # For `sample_hops`, all relations may have the same arrays, which then number the nodes of all types together.
+    # This is the relation of each entry there, and ascends within each row.
+    entry_types: Tensor | None = None
+
+    def first_ids(self) -> list[int]:
+        """By node type, the id that the arrays give its first node."""
+        return list(itertools.accumulate([0 if self.entry_types is None else n for n in self.num_nodes], initial=0))
+
+    def by_destination(self) -> dict[int, list[int]]:
+        """The relations into each node type that has any, ascending."""
+        return {t: [at for at, end in enumerate(self.dst_type) if end == t] for t in set(self.dst_type)}
 
 
 class HopRule(NamedTuple):

@@ -66,7 +66,8 @@ def _plan_for(
     driver: runtime.Driver, graph: Relations, seeds: list[Tensor | None], rule: HopRule, subgraph: SubgraphRule | None
 ) -> _Plan | None:
     capacities = [0 if ids is None else _capacity(ids.shape[0]) for ids in seeds]
-    arrays = (*graph.indptr, *graph.indices, *graph.edge_ids, *rule.weights, *(subgraph.times if subgraph else ()))
+    times = subgraph.times if subgraph else ()
+    arrays = (*graph.indptr, *graph.indices, *graph.edge_ids, graph.entry_types, *rule.weights, *times)
     sizes = (*graph.max_degree, *graph.src_type, *graph.dst_type, *graph.num_nodes, *capacities, *rule.fanouts)
     addresses = tuple([None if array is None else (array.data_ptr(), array.dtype, array.numel()) for array in arrays])
     options = subgraph and (bool(subgraph.first_owners), subgraph.times_by_source, subgraph.latest)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dgl_hip_ops.primitives.common.id_table import IdTable, id_table
-from dgl_hip_ops.primitives.common.launching import ceil_div
+from dgl_hip_ops.primitives.common.launching import ceil_div, integers
 from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations, SubgraphRule
 from dgl_hip_ops.runtime import Driver, Program
 
@@ -54,7 +54,7 @@ def _expected(
         found = [0.0] * len(nodes)
         for relation, (source, destination) in enumerate(zip(graph.src_type, graph.dst_type, strict=True)):
             stride = jobs[relation * hops + hop].stride
-            degree = graph.indices[relation].shape[0] / max(graph.num_nodes[destination], 1)
+            degree = graph.num_edges[relation] / max(graph.num_nodes[destination], 1)
             rows, positions = rows + nodes[destination], positions + nodes[destination] * stride
             found[source] += nodes[destination] * min(stride, degree * stride if rule.replace else degree)
         picks += sum(found)
@@ -127,6 +127,22 @@ def _time_fields(graph: Relations, relation: int, fanout: int, subgraph: Subgrap
     }
 
 
+def _shared_fields(program: Program, graph: Relations) -> dict[int, dict[str, object]]:
+    """By relation, the fields of a Job that say where it lies in a shared CSC."""
+    first_ids = graph.first_ids()
+    return {
+        relation: {
+            "entry_types": integers(program, graph.entry_types),
+            "row_offset": first_ids[node_type],
+            "column_offset": first_ids[graph.src_type[relation]],
+            "starts_row": relation == relations[0],
+            "next_relation": following,
+        }
+        for node_type, relations in graph.by_destination().items()
+        for relation, following in itertools.pairwise([*relations, -1])
+    }
+
+
 def pack(
     program: Program, graph: Relations, rule: HopRule, subgraph: SubgraphRule | None, layout: HopSchedule
 ) -> list[bytes]:
@@ -157,11 +173,12 @@ def pack(
         program.NodeType(first_key=first_key, first_node=first_node, limit=limit)
         for first_key, first_node, limit in zip(first_keys, first_nodes, graph.num_nodes, strict=False)
     ]
+    shared = _shared_fields(program, graph)
     jobs = [
         program.Job(
             indptr=graph.indptr[relation],
-            indices=graph.indices[relation],
             edge_ids=graph.edge_ids[relation],
+            indices=integers(program, graph.indices[relation]),
             weights=rule.weights[relation],
             relation=relation,
             hop=hop,
@@ -169,6 +186,7 @@ def pack(
             col_type=graph.src_type[relation],
             fanout=fanout,
             **job._asdict(),
+            **shared[relation],
             **_time_fields(graph, relation, fanout, subgraph),
         )
         for (relation, hop), fanout, job in zip(

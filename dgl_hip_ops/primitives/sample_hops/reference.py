@@ -5,16 +5,19 @@ import itertools
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.primitives.common.checks import as_fanout
 from dgl_hip_ops.primitives.common.keys import derive_key
 from dgl_hip_ops.primitives.common.sparse import Csr
 from dgl_hip_ops.primitives.coo_to_csr import expand_rows
-from dgl_hip_ops.primitives.pick import Picks, without_edges
+from dgl_hip_ops.primitives.pick import Picks, ragged, without_edges
 from dgl_hip_ops.primitives.relabel import number_ids
 from dgl_hip_ops.primitives.sample_hops.arguments import HopRule, Relations, Sample, Subgraph, SubgraphRule
 from dgl_hip_ops.primitives.sample_weighted import sample
-from dgl_hip_ops.primitives.time_windows import Timing, rows_until
+from dgl_hip_ops.primitives.time_windows import Timing, rows_until, time_windows
 from dgl_hip_ops.primitives.validate import check_ranges
+
+_ENTRIES_A_BISECTION = 8  # torch reads about so many entries of whole rows in the time of one
 
 
 def _pick(
@@ -36,6 +39,40 @@ def _pick(
     key = derive_key(derive_key(rule.seed, rule.first_call + hop), relation)
     picks = sample(csc, rows, rule.weights[relation], fanout, rule.replace, key, "nodes")
     return without_edges(picks, rule.excluded[relation])
+
+
+def _parts_of_rows(graph: Relations, rows: Tensor, relations: list[int]) -> Tensor:
+    """(n, relations + 1): where each relation's entries start in (n,) rows of a shared CSC, and where the rows end."""
+    assert graph.entry_types is not None
+    csc, inner = Csr(graph.indptr[0], graph.indices[0], None, len(graph.entry_types)), len(relations) - 1
+    begins, ends = (csc.indptr.index_select(0, at)[:, None] for at in (rows, rows + 1))
+    limits, degrees = rows.new_tensor(relations[1:], dtype=torch.int64), (ends - begins).flatten().long()
+    if degrees.sum() < _ENTRIES_A_BISECTION * len(rows) * inner:
+        _, groups, places = ragged(degrees)
+        types = graph.entry_types.index_select(0, begins[groups, 0] + places).long()
+        parts = groups * len(relations) + torch.bucketize(types, limits, right=True)
+        sizes = parts.bincount(minlength=len(rows) * len(relations)).view(len(rows), -1)
+        return torch.cat([begins, sizes], 1).cumsum(1).to(rows.dtype)
+    timing = Timing(graph.entry_types, False, False, -1)
+    cuts = time_windows(csc, rows.repeat_interleave(inner), limits.repeat(len(rows)), timing)[1::2]
+    return torch.cat([begins, cuts.view(len(rows), inner), ends], 1)
+
+
+def _pick_from_shared(graph: Relations, nodes: list[Tensor], rule: HopRule, hop: int) -> list[Picks]:
+    """Each relation's picks from a CSC that all share, for the (n,) nodes of each type."""
+    assert graph.entry_types is not None
+    check_ranges([("nodes", ids, limit) for ids, limit in zip(nodes, graph.num_nodes, strict=True)])
+    first_ids, found = graph.first_ids(), dict[int, Picks]()
+    for node_type, relations in graph.by_destination().items():
+        parts = _parts_of_rows(graph, nodes[node_type] + first_ids[node_type], relations)
+        firsts = torch.arange(0, parts.numel(), parts.shape[1], dtype=parts.dtype, device=parts.device)
+        by_part = graph._replace(indptr=[parts.flatten()] * len(graph.indptr)) if len(parts) else graph
+        found |= {number: _pick(by_part, number, firsts + at, rule, hop) for at, number in enumerate(relations)}
+    if torch.cat(
+        [graph.entry_types.index_select(0, picks.edge_ids).long() != number for number, picks in found.items()]
+    ).any():
+        raise InputError("the types of each node's edges must ascend")
+    return [found[at]._replace(cols=found[at].cols - first_ids[source]) for at, source in enumerate(graph.src_type)]
 
 
 def _number(nodes: list[Tensor], limits: list[int], src_type: list[int], found: list[Tensor]) -> list[Tensor]:
@@ -60,7 +97,10 @@ def sample_hops(graph: Relations, seeds: list[Tensor | None], rule: HopRule) -> 
     earlier: list[Tensor] = []
     for hop in range(hops):
         earlier[:0] = nodes if hop else map(Tensor.clone, nodes)
-        found = [_pick(graph, number, nodes[t], rule, hop) for number, t in enumerate(graph.dst_type)]
+        if graph.entry_types is None:
+            found = [_pick(graph, number, nodes[t], rule, hop) for number, t in enumerate(graph.dst_type)]
+        else:
+            found = _pick_from_shared(graph, nodes, rule, hop)
         rows[hop::hops] = [picks.offsets.to(no_ids.dtype) for picks in found]
         cols[hop::hops] = _number(nodes, graph.num_nodes, graph.src_type, [picks.cols for picks in found])
         edge_ids[hop::hops] = [picks.edge_ids for picks in found]

@@ -53,8 +53,7 @@ class SampleHops:
             graph._check_sampler_arguments(None, fanout, prob_name)
         self.graph, self.replace, self.prob_name, self.noise = graph, bool(replace), prob_name, noise
         self.fanouts = tuple(tuple(map(int, fanout)) for fanout in fanouts)
-        # Now, so that forked workers share one copy.
-        hops.prepare(graph._c_csc_graph.topology, graph.indices.device, self.fanouts, noise is not None)
+        _ = graph._c_csc_graph.topology.census  # now, so that forked workers need not each check the graph
 
     @raises_runtime_errors
     def __call__(self, batch: Any) -> Any:
@@ -68,7 +67,7 @@ class SampleHops:
         device = topology.device_for(given[0] if given else indices)
         weights = native.edge_attribute(self.prob_name, device) if self.prob_name else None
         noises = self.noise.of_next_batch(len(self.fanouts)) if self.noise else None
-        found = hops.sample(topology, device, seeds, self.fanouts, self.replace, weights, noises)
+        found = hops.sample(topology, device, seeds, hops.Request(self.fanouts, self.replace, weights, noises))
         batch.sampled_subgraphs = self._subgraphs(found, native, device)
         batch.input_nodes = batch.sampled_subgraphs[0].original_row_node_ids
         return batch
