@@ -231,3 +231,17 @@ print(torch.cuda.is_initialized())
 dgl.ops.copy_u_sum(star(1, "cuda"), torch.ones(2, device="cuda"))
 use_cpu_data(random_graph(), 1)"""
     assert python("-c", code).stdout.split() == ["False"]
+
+
+def test_a_seed_repeats_a_loader_that_samples_on_a_thread():
+    loader = load.DataLoader(star(SIZE, "cpu"), HUB.repeat(3), load.NeighborSampler([6]), batch_size=1)
+    loader.use_prefetch_thread = True  # as it is for a CPU graph and a GPU
+
+    def samples(seed):
+        dgl.seed(seed)
+        next(iter(loader))  # its thread has run ahead, by some number of batches
+        return [str(inputs.tolist()) for _ in range(2) for inputs, _, _ in loader]
+
+    first = samples(1)
+    assert first == samples(1)
+    assert len({*first, *samples(2)}) == 12

@@ -77,6 +77,11 @@ def seed(value: int) -> None:
     vars(multiprocessing.current_process())["_config"][__name__] = _Heir()
 
 
+def is_seeded() -> bool:
+    """Whether `seed` has been called."""
+    return _is_seeded
+
+
 def era() -> int:
     """A number that changes with each `seed` and in each new process. What was drawn in another era must be redrawn."""
     return _era
@@ -99,10 +104,15 @@ def process_key() -> int:
         return derive_key(_of_process.take(0)[0], -1)
 
 
-def branch() -> contextvars.Context:
-    """A context whose calls count apart from all others after its first, so other threads cannot change its keys."""
-    context = contextvars.copy_context()
-    context.run(_stream.set, _Stream())
+def branch(key: int | None = None) -> contextvars.Context:
+    """A context whose calls count apart from all others, so other threads cannot change its keys.
+
+    They follow from `key`, or without one from the process's call at the time of its first.
+    """
+    context, stream = contextvars.copy_context(), _Stream()
+    if key is not None:
+        stream.seed, stream.era = derive_key(key, -1), _era
+    context.run(_stream.set, stream)
     return context
 
 
