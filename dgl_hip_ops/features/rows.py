@@ -10,7 +10,7 @@ from dgl_hip_ops.features.pinned import can_map
 from dgl_hip_ops.features.read_ahead import read_pinned
 from dgl_hip_ops.primitives.common.checks import ID_DTYPES
 from dgl_hip_ops.primitives.common.launching import VECTOR_BYTES
-from dgl_hip_ops.primitives.common.library import is_plain_tensor, is_traced
+from dgl_hip_ops.primitives.common.library import is_dense, is_traced
 from dgl_hip_ops.primitives.common.memo import TensorMemo
 from dgl_hip_ops.primitives.gather_rows import ON_DEVICE, gather_rows
 from dgl_hip_ops.primitives.validate import check_ranges
@@ -52,8 +52,8 @@ def is_quicker_than_torch(table: Tensor, ids: Tensor) -> bool:
         return False
     tuning, row_bytes = tuning_of(table.device), table.shape[1:].numel() * table.element_size()
     is_narrow = row_bytes <= tuning.own_gather_up_to_bytes and not row_bytes % VECTOR_BYTES
-    is_plain = table.layout is torch.strided and table.is_contiguous() and table.device == ids.device
-    return ids.shape[0] >= tuning.own_gather_from_rows and is_narrow and is_plain and is_plain_tensor(table)
+    is_plain = is_dense(table) and table.is_contiguous() and table.device == ids.device
+    return ids.shape[0] >= tuning.own_gather_from_rows and is_narrow and is_plain
 
 
 def index_select(table: Tensor, ids: Tensor) -> Tensor:

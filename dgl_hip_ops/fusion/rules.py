@@ -17,6 +17,7 @@ from dgl_hip_ops.fusion import formulas, hoisting
 from dgl_hip_ops.fusion.formulas import FORMULAS, Call
 from dgl_hip_ops.fusion.value import Dense, Shape, Value, matmul_precision, number, reshaped, snapshot, table, walk
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
+from dgl_hip_ops.primitives.common.precision import autocast_dtype
 from dgl_hip_ops.primitives.common.sparse import EDGE
 from dgl_hip_ops.primitives.fused_messages import terms
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED
@@ -60,8 +61,7 @@ def _as_value(x: Value, other: Any) -> Value:
 
 
 def _autocast_dtype(x: Value) -> torch.dtype | None:
-    kind = x.relation.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+    return autocast_dtype(x.relation.device.type)
 
 
 def _widened_by_autocast(x: Value) -> torch.dtype:

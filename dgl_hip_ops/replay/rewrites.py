@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dgl_hip_ops.fusion.deferred import real
 from dgl_hip_ops.primitives.batch_norm import masked_batch_norm
+from dgl_hip_ops.primitives.common.precision import root, wide_dtype
 from dgl_hip_ops.primitives.coo_to_csr import expand_rows
 from dgl_hip_ops.primitives.segment_reduce import known_totals, segment_offsets
 from dgl_hip_ops.replay.arithmetic import with_real_size
@@ -45,10 +46,6 @@ def _divided(padding: Padding, total: Tensor, expression: str) -> Tensor:
     return with_real_size(padding, torch.div, (total, size(expression, padding)))
 
 
-def _wide(x: Tensor) -> torch.dtype:
-    return torch.promote_types(x.dtype, torch.float32)
-
-
 @_rewrites("mean")
 def _mean(padding: Padding, _: Any, input: Tensor, dim: Any = None, keepdim: bool = False, **rest: Any) -> Any:
     dims, dtype = _padded_dims(padding, input, rest.pop("axis", dim)), rest.pop("dtype", None) or input.dtype
@@ -73,12 +70,12 @@ def _spread(
     correction = rest.pop("correction", unbiased)
     if not (dims := _padded_dims(padding, input, dim)) or rest or not input.is_floating_point():
         return None
-    values = input.to(_wide(input))
+    values = input.to(wide_dtype(input))
     mean = _mean(padding, func, values, dims, True)
     samples = f"max({_count(padding, input, dims)} - {1 if correction is None else correction + 0}, 0)"
     result = _divided(padding, (values - mean).square().sum(dims, keepdim), samples)
-    if func.__name__.startswith("std"):  # as torch's, its gradient at 0 is 0
-        result = result.masked_fill(result == 0, 1).sqrt().masked_fill(result == 0, 0)
+    if func.__name__.startswith("std"):
+        result = root(result)
     result = result.to(input.dtype)
     return (result, mean.view(result.shape).to(input.dtype)) if func.__name__.endswith("mean") else result
 

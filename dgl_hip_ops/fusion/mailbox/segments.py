@@ -9,6 +9,7 @@ from dgl_hip_ops.fusion.deferred import real
 from dgl_hip_ops.fusion.messages import pass_messages
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.precision import wide_dtype
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
 from dgl_hip_ops.primitives.spmm import spmm_argmax
 
@@ -82,14 +83,14 @@ class Segments:
         best = self.extreme(rows.detach(), which)
         if not (rows.requires_grad and torch.is_grad_enabled()):
             return best
-        ties = (rows == self.spread(best)).to(_wide(rows))
+        ties = (rows == self.spread(best)).to(wide_dtype(rows))
         mean_of_ties = (self.reduce(rows * ties, "sum") / self.reduce(ties, "sum")).to(rows.dtype)
         mean_of_ties.detach().copy_(best)  # it had the right derivatives, but not the exact value
         return mean_of_ties
 
     def variance(self, rows: Tensor, correction: float) -> tuple[Tensor, Tensor]:
         """The variance and the mean, in at least float32."""
-        rows = rows.to(_wide(rows))
+        rows = rows.to(wide_dtype(rows))
         mean = self.reduce(rows, "mean")
         # The second step takes out the mean's rounding. Equal values must give exactly 0, where a root has a kink.
         roughly = self.centered(rows, mean.detach())
@@ -99,16 +100,6 @@ class Segments:
 
     def log_sum_exp(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """In at least float32, each node's largest value, and the logarithm of the sum of exp(rows - that)."""
-        rows = rows.to(_wide(rows))
+        rows = rows.to(wide_dtype(rows))
         largest = self.extreme(rows.detach(), "max").nan_to_num(torch.nan, 0, 0)
         return largest, self.reduce(self.centered(rows, largest).exp(), "sum").log()
-
-
-def _wide(rows: Tensor) -> torch.dtype:
-    return torch.promote_types(rows.dtype, torch.float32)
-
-
-def root(squares: Tensor) -> Tensor:
-    """The square root. As that of torch's std and norm, its gradient at 0 is 0."""
-    is_zero = squares == 0
-    return squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)

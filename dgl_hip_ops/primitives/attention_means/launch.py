@@ -8,16 +8,14 @@ from torch import Tensor
 
 from dgl_hip_ops import runtime
 from dgl_hip_ops.primitives.attention_means.arguments import Attended, Gradients, Scored, new_gradients, new_results
-from dgl_hip_ops.primitives.common.launching import C_TYPES, VECTOR_BYTES, aligned, ceil_div, ceil_log2
+from dgl_hip_ops.primitives.common.launching import C_TYPES, NARROWEST_WAVE, VECTOR_BYTES, aligned, ceil_div, ceil_log2
 from dgl_hip_ops.primitives.common.sparse import DST, Formats, csr_by
-
-_NARROWEST_WAVE = 32
 
 
 def parameters(heads: int, width: int, dtype: torch.dtype, tuning: runtime.Tuning) -> dict[str, str | int]:
     """The kernel file's parameters, all but index_t. A head takes the fewest lanes that its features fit in."""
     words, vector = max(dtype.itemsize // 4, 1), math.gcd(VECTOR_BYTES // max(dtype.itemsize, 4), width)
-    lanes = min(1 << ceil_log2(ceil_div(width * words, tuning.attention_share)), _NARROWEST_WAVE)
+    lanes = min(1 << ceil_log2(ceil_div(width * words, tuning.attention_share)), NARROWEST_WAVE)
     share = ceil_div(width, lanes * vector) * vector * words
     in_flight = min(max(2 * tuning.attention_share // share, 1), tuning.fused_in_flight)
     sizes = {"VEC": vector, "HEADS": heads, "HEAD_LANES": lanes, "WIDTH": width, "IN_FLIGHT": in_flight}

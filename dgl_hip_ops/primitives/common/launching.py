@@ -11,6 +11,7 @@ from dgl_hip_ops.runtime import Driver, Program
 from dgl_hip_ops.runtime.streams import to_device
 
 VECTOR_BYTES = 16  # the widest load
+NARROWEST_WAVE = 32
 _SHARE_ALIGNMENT = 64  # in bytes: eight doubles, where they meet a table of 16-bit values
 C_TYPES = {
     torch.int32: "i32",

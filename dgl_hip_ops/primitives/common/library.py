@@ -79,6 +79,11 @@ def is_plain_tensor(x: Any) -> bool:
     return type(x) is Tensor or getattr(type(x), "__torch_function__", None) is torch.nn.Parameter.__torch_function__
 
 
+def is_dense(x: Any) -> bool:
+    """Whether x is a plain tensor, and not sparse."""
+    return is_plain_tensor(x) and x.layout is torch.strided
+
+
 def must_do_without_a_wait() -> bool:
     """Whether a replay is being prepared, for a caller whose fastest way has to wait for the GPU.
 

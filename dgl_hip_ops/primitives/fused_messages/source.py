@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from dgl_hip_ops.primitives.common.launching import C_TYPES, VECTOR_BYTES, ceil_div, ceil_log2
+from dgl_hip_ops.primitives.common.launching import C_TYPES, NARROWEST_WAVE, VECTOR_BYTES, ceil_div, ceil_log2
 from dgl_hip_ops.primitives.common.sparse import EDGE
 from dgl_hip_ops.primitives.fused_messages.passes import Pass
 from dgl_hip_ops.primitives.fused_messages.primitives import PRIMITIVES
@@ -17,7 +17,6 @@ MAX_TABLES, MAX_NUMBERS, MAX_RESULTS = 24, 16, 12  # the arrays of FusedArgs
 MAX_TERMS = 256
 # The registers for values, of a lane's 256 on every GPU. The rest are for addresses and the compiler's temporaries.
 MAX_REGISTERS = 144
-_NARROWEST_WAVE = 32
 # In units of `_length`. AMD's compiler leaves a longer loop rolled, with the edges in flight in scratch memory.
 _MAX_UNROLLED = 768
 _REDUCERS = {"sum": "Total", "max": "Maximum", "amax": "SharedMaximum"}  # of share_reducers.cuh
@@ -82,7 +81,7 @@ def fits(work: Pass) -> bool:
         and len(work.reads) <= MAX_TABLES
         and len(work.results) <= MAX_RESULTS
         and all(term.detail < MAX_NUMBERS for term in work.terms if term.op == "number")
-        and _peak_registers(work, _widest_layout(work, _NARROWEST_WAVE)) <= MAX_REGISTERS
+        and _peak_registers(work, _widest_layout(work, NARROWEST_WAVE)) <= MAX_REGISTERS
     )
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dgl_hip_ops.patching import FAST_PATH, edits
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
-from dgl_hip_ops.primitives.common.library import is_plain_eager, is_plain_tensor
+from dgl_hip_ops.primitives.common.library import is_dense, is_plain_eager
 from dgl_hip_ops.primitives.segment_mm import segment_mm
 
 
@@ -16,8 +16,7 @@ def _is_plain(x: Tensor, weight: Tensor) -> bool:
     """Whether these are ordinary floats on a GPU, and nothing of torch's would change or watch their product."""
     if not is_plain_eager() or x.is_cpu or torch.is_autocast_enabled():
         return False
-    is_dense = is_plain_tensor(x) and is_plain_tensor(weight) and x.layout is torch.strided
-    return is_dense and x.dim() == 2 and x.dtype is weight.dtype and x.dtype in FEATURE_DTYPES
+    return is_dense(x) and is_dense(weight) and x.dim() == 2 and x.dtype is weight.dtype and x.dtype in FEATURE_DTYPES
 
 
 def _multiply(layer: Any, x: Tensor, type_ptr: Tensor) -> Any:

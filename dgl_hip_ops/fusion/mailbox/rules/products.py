@@ -11,6 +11,7 @@ from dgl_hip_ops.fusion.mailbox.refusal import NeedsBucketsError, require
 from dgl_hip_ops.fusion.mailbox.rules.reductions import total
 from dgl_hip_ops.fusion.mailbox.rules.table import Call, rule
 from dgl_hip_ops.fusion.mailbox.values import Messages, Pending, Value, cast
+from dgl_hip_ops.primitives.common.precision import autocast_dtype
 
 _MAX_WIDENING = 8  # of a product against its messages. The backward pass stores it, where buckets do not.
 
@@ -87,9 +88,9 @@ def _lined_up(tensor: Tensor, letters: str, order: list[str]) -> Tensor:
 
 
 def _product_type(lhs: Value, rhs: Value) -> torch.dtype:
-    if torch.is_autocast_enabled("cuda") and all(
+    if (lower := autocast_dtype("cuda")) and all(
         [x.dtype.is_floating_point and x.dtype.itemsize < 8 for x in (lhs, rhs)]
     ):
-        return torch.get_autocast_dtype("cuda")
+        return lower
     require(lhs.dtype is rhs.dtype and lhs.dtype.is_floating_point, "needs floats of one type")
     return lhs.dtype

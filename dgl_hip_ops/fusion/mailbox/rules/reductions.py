@@ -9,9 +9,9 @@ from torch.nn import functional
 from dgl_hip_ops.fusion.mailbox.refusal import require
 from dgl_hip_ops.fusion.mailbox.rules.pointwise import pointwise
 from dgl_hip_ops.fusion.mailbox.rules.table import RULES, Call, after_dropping, position, positions, rule
-from dgl_hip_ops.fusion.mailbox.segments import root
 from dgl_hip_ops.fusion.mailbox.values import Messages, Pending, Value, cast
 from dgl_hip_ops.fusion.messages import softmax_by_destination
+from dgl_hip_ops.primitives.common.precision import root
 
 POSITIONS = object()  # of the extremes in each mailbox. No rule takes them.
 

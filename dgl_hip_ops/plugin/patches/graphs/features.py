@@ -8,10 +8,11 @@ from dgl.base import ALL
 from dgl.frame import Column, LazyFeature, Scheme
 from torch import Tensor
 
-from dgl_hip_ops.features.rows import index_select, is_quicker_than_torch
+from dgl_hip_ops.features.rows import is_quicker_than_torch
 from dgl_hip_ops.patching import FAST_PATH, replaces
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.plugin.bridge.results import frame_like
+from dgl_hip_ops.primitives.gather_rows import ON_DEVICE, gather_rows
 
 
 def _clone(frame: Any) -> Any:
@@ -66,12 +67,12 @@ def set_edge_features(stock: Any, g: Any, etid: int, edges: Any, data: Any) -> N
 @replaces(FAST_PATH, "dgl.backend:gather_row", traceable=True)
 def gather_feature(stock: Any, table: Any, ids: Any) -> Any:
     """Gathers a block's feature from its parent's. With 100 features a row, torch's kernel takes twice as long."""
-    return index_select(table, ids) if is_quicker_than_torch(table, ids) else stock(table, ids)
+    return gather_rows(table, ids, ON_DEVICE) if is_quicker_than_torch(table, ids) else stock(table, ids)
 
 
 @replaces(FAST_PATH, "dgl.storages.pytorch_tensor:_fetch_cuda")
 def fetch_feature(stock: Any, ids: Any, table: Any, device: Any, **options: Any) -> Any:
     """Gathers a feature that a loader prefetches. With 100 features a row, torch's kernel takes twice as long."""
     if is_quicker_than_torch(table, ids):
-        return index_select(table, ids).to(device, **options)
+        return gather_rows(table, ids, ON_DEVICE).to(device, **options)
     return stock(ids, table, device, **options)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dgl_hip_ops.patching import FAST_PATH, edits
-from dgl_hip_ops.plugin.patches.layers.blocks.conditions import is_dense
+from dgl_hip_ops.primitives.common.library import is_dense
 
 
 def _can_be_added(results: list[Any]) -> bool:

@@ -35,7 +35,7 @@ def _seeded(batches: Iterator[Any], key: int) -> Iterator[Any]:
 
 @replaces(CORRECTION, "dgl.dataloading.dataloader:_PrefetchingIter.__init__")
 def start_epoch(stock: Any, epoch: Any, loader: Any, batches: Any, num_threads: int | None) -> None:
-    """Has the thread that samples ahead follow `dgl.seed`. DGL starts one in each epoch, with a seed from the system."""
+    """Has the thread that samples ahead follow `dgl.seed`. DGL starts a new, unseeded one in each epoch."""
     if loader.use_prefetch_thread and not loader.num_workers and keys.is_seeded():
         batches = _seeded(batches, keys.next_key())
     stock(epoch, loader, batches, num_threads)

@@ -10,6 +10,7 @@ from dgl_hip_ops.patching import FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.patches.layers import fusion  # noqa: F401 (first, so that the order is chosen ahead of it)
 from dgl_hip_ops.plugin.patches.layers.blocks import conditions
 from dgl_hip_ops.plugin.patches.layers.zero_degrees import has_zero_in_degree
+from dgl_hip_ops.primitives.common.library import is_dense
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 from dgl_hip_ops.runtime import tuning_of
 
@@ -19,7 +20,7 @@ _CONV = "dgl.nn.pytorch.conv"
 def _mapped_rows(linear: Any, g: Any, feat: Any, x: Tensor) -> Tensor:
     """The rows of x that the destinations' dense layer must map: on a block, only theirs."""
     has_all = g.is_block and not isinstance(feat, tuple) and conditions.narrowing_relation(g) is not None
-    is_spared = has_all and conditions.is_dense(x) and x.dim() == 2 and conditions.is_linear(linear)
+    is_spared = has_all and is_dense(x) and x.dim() == 2 and conditions.is_linear(linear)
     return x[: g.num_dst_nodes()] if is_spared else x
 
 
@@ -38,7 +39,7 @@ def _has_plain_attention(layer: Any, relation: Adjacency, edge_weight: Any) -> b
     if not (is_plain and conditions.is_dropout(layer.feat_drop) and conditions.is_dropout(layer.attn_drop)):
         return False
     return edge_weight is None or (
-        conditions.is_dense(edge_weight)
+        is_dense(edge_weight)
         and edge_weight.shape == (relation.num_edges,)
         and (edge_weight.dtype, edge_weight.device) == (layer.attn_l.dtype, relation.device)
     )

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
-from dgl_hip_ops.primitives.common.library import is_plain_tensor, real_sizes
+from dgl_hip_ops.primitives.common.library import is_dense, real_sizes
+from dgl_hip_ops.primitives.common.precision import autocast_dtype
 from dgl_hip_ops.torch_compat import has_hooks
 
 _DROPOUTS = (nn.Dropout, nn.Identity, Identity)
@@ -22,11 +23,6 @@ def narrowing_relation(g: Any) -> Adjacency | None:
     relation, *others = g._graph.graph.relations
     num_src, num_dst, _ = real_sizes(relation.sizes)
     return relation if num_dst < num_src and not others else None
-
-
-def is_dense(x: Any) -> bool:
-    """Whether x is a plain tensor, and not sparse."""
-    return is_plain_tensor(x) and x.layout is torch.strided
 
 
 def are_unwatched(*parts: Any) -> bool:
@@ -51,8 +47,7 @@ def commutes_with_sums(part: Any) -> bool:
 
 def computed_dtype(x: Tensor) -> torch.dtype:
     """The type that a dense layer gives for x."""
-    is_cast = torch.is_autocast_enabled(x.device.type) and x.dtype is not torch.float64
-    return torch.get_autocast_dtype(x.device.type) if is_cast else x.dtype
+    return x.dtype if x.dtype is torch.float64 else autocast_dtype(x.device.type) or x.dtype
 
 
 def takes(weight: Tensor, x: Any, relation: Adjacency, side: int) -> bool:

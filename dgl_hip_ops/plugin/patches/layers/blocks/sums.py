@@ -10,6 +10,7 @@ from dgl_hip_ops.graph.messages import pass_messages
 from dgl_hip_ops.patching import FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.patches.layers.blocks import conditions
 from dgl_hip_ops.plugin.patches.messages.operands import autocast
+from dgl_hip_ops.primitives.common.library import is_dense
 from dgl_hip_ops.primitives.common.message import Message
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 
@@ -21,7 +22,7 @@ _MEAN = Message("copy", SRC, reduce="mean")
 def _sums_first(g: Any, x: Tensor, inputs: int, outputs: int, edge_weight: Tensor | None) -> bool:
     """Whether a convolution that would map first is to sum first. In float16, other sums could overflow."""
     relation = conditions.narrowing_relation(g)
-    if relation is None or not conditions.is_dense(x) or conditions.computed_dtype(x) is torch.float16:
+    if relation is None or not is_dense(x) or conditions.computed_dtype(x) is torch.float16:
         return False
     weighs_whole_rows = edge_weight is None or edge_weight.numel() == relation.num_edges
     return relation.num_edges > 0 and weighs_whole_rows and summing_first.is_cheaper(relation, inputs, outputs)
