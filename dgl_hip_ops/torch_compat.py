@@ -117,7 +117,7 @@ multiply_each = _find(CAPTURE, "torch:_foreach_mul")
 assert_on_device = _find(CAPTURE, "torch:_assert_async")
 view_without_base = _find(FUSION, "torch:ops.aten._unsafe_view")
 tree_leaves = _find(CAPTURE, "torch.utils._pytree:tree_leaves")
-tree_map_only = _find(FUSION, "torch.utils._pytree:tree_map_only")
+_tree_map_only = _find(FUSION, "torch.utils._pytree:tree_map_only")
 storage_at = _find(MAPPED_MEMORY, "torch._C:_construct_storage_from_data_pointer")
 tensor_users = _find(LARGE_TABLES, "torch:Tensor._use_count")
 storage_users = _find(LARGE_TABLES, "torch._C:_storage_Use_Count")
@@ -239,6 +239,11 @@ for _name in MODULE_MEMBERS:
 compiled_call_of = _reader(FUSION, "torch.nn:Module._compiled_call_impl")
 is_profiling = _find(SHORTCUTS, "torch.autograd:_profiler_enabled", lambda: True)
 _has_next_data = _is_there(SHORTCUTS, "torch.utils.data.dataloader:_BaseDataLoaderIter._next_data")
+
+
+def tree_map_only(kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
+    """Maps the leaves of that type in nested containers. torch's own would turn a Size into a tuple."""
+    return _tree_map_only(kind, function, tree, lambda x: type(x) is torch.Size)
 
 
 def has_hooks(modules: list[torch.nn.Module]) -> bool:

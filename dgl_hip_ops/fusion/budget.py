@@ -22,7 +22,7 @@ def spend(value: Value, size: float) -> None:
 
 def is_overdrawn() -> bool:
     """Whether built-in messages are to be real until the next reduction. In a long sum, each would keep its copies."""
-    return bool(scopes := scope.this_thread.scopes) and scopes[-1] is scope.this_thread.overdrawn
+    return (current := scope.innermost()) is not None and current is scope.this_thread.overdrawn
 
 
 def _row_bytes(rows: Rows) -> int:
@@ -48,7 +48,8 @@ def _is_stored_anyway(value: Value, lent: list[Rows]) -> bool:
     if value.op != "pointwise" or not lent:
         return False
     if any([x.op == "dense" and not x.detail.hoist for x in value.args]):
-        return not any([x.must_be_computed for x in walk(value, Value.inputs) if x not in value.args])
+        is_held = any([x.is_held for x in walk(value, Value.inputs) if x not in value.args])
+        return not (is_held and scope.mode() is scope.Mode.ONE_CALL)
     is_wide = any([math.prod(rows.shape[1:]) > 1 and _row_bytes(rows) >= value.widest for rows in lent])
     return is_wide and scope.mode() is scope.Mode.EVERYWHERE
 
@@ -68,6 +69,6 @@ def affords(value: Value, size: float = 0) -> bool:
         spend(value, size)
     if has_room := _has_room(value):
         copy_lent(lent)
-    elif scope.this_thread.scopes:
-        scope.this_thread.overdrawn = scope.this_thread.scopes[-1]
+    else:
+        scope.this_thread.overdrawn = scope.innermost()
     return has_room

@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.fusion import log
+from dgl_hip_ops.fusion import log, scope
 from dgl_hip_ops.fusion.expression import expression_of, in_one_kernel
 from dgl_hip_ops.fusion.hoisting import stays_on_edges
 from dgl_hip_ops.fusion.value import Value, walk
@@ -23,6 +23,7 @@ class _Steps:
 
     def __init__(self, root: Value) -> None:
         self._root, self._stored = root, dict[Value, Tensor]()
+        scope.this_thread.computing = scope.innermost()
 
     @functools.cached_property
     def _needed(self) -> set[Value]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.fusion import budget, history, log, scope
+from dgl_hip_ops.fusion import budget, checkpoints, history, log, scope
 from dgl_hip_ops.fusion.compute import compute_users, tensor_of
 from dgl_hip_ops.fusion.rules import RULES
 from dgl_hip_ops.fusion.value import Value, walk
@@ -50,6 +50,7 @@ class Deferred(Tensor):
     _value: Value
     _region: scope.Region  # where it was written
     _is_following: bool = False  # see history.follow
+    _adopted_version: int | None = None  # set once it has been used below autograd: see history.adopt
     _turns_real: bool  # once it is computed, this very object becomes that tensor
 
     @classmethod
@@ -124,6 +125,8 @@ def _computed(x: Deferred, cause: Any, is_below_autograd: bool = False) -> Tenso
     if value.base.kept is None:
         log.forced(cause, value.full_shape)
         budget.spend(value, math.prod(value.full_shape) * value.dtype.itemsize)
+    if is_below_autograd and x._adopted_version is None:
+        x._adopted_version = 0
     if (is_below_autograd or here.is_in_custom_function) and not x._is_following:
         for step in walk(value):  # the caller goes by the deferred tensor's history, which skips them all
             step.is_bypassed = True
@@ -144,8 +147,8 @@ def real(x: Any, cause: Any) -> Any:
     if type(x) is not Deferred:
         return x
     scope.unwatched(_computed, x, cause)
-    if x._region.is_in_custom_function:
-        history.adopt(x, x._value)
+    if x._region.is_in_custom_function or x._adopted_version is not None:
+        x._adopted_version = history.adopt(x, x._value, x._adopted_version)
     value = x._value
     may_turn = x._turns_real and x._region == scope.region() and not (value.is_bypassed and value.requires_grad)
     if may_turn and _swaps(x, value.tensor):
@@ -172,7 +175,9 @@ def leaving_only_real(function: Callable[[], Result], cause: str) -> Result:
             have_turned = not any([type(handle()) is Deferred for handle in made[first:]])
         finally:
             del made[first:]
-    return result if have_turned else tree_map_only(Deferred, lambda x: real(x, cause), result)
+    result = result if have_turned else tree_map_only(Deferred, lambda x: real(x, cause), result)
+    checkpoints.run_at_least_to_here()
+    return result
 
 
 def _swaps(a: Tensor, b: Tensor) -> bool:
@@ -186,7 +191,7 @@ def _swaps(a: Tensor, b: Tensor) -> bool:
 
 def _exchanged(deferred: Deferred, tensor: Tensor) -> Tensor:
     """Gives two objects whose contents were swapped each other's class, and returns the one that is now real."""
-    ours = {name: vars(deferred).pop(name, False) for name in Deferred.__annotations__}
+    ours = {name: vars(deferred).pop(name, None) for name in Deferred.__annotations__}
     vars(deferred).update(vars(tensor))
     deferred.__class__, tensor.__class__ = type(tensor), Deferred  # type: ignore[assignment]
     tensor.__dict__ = ours | {"_turns_real": False}
@@ -254,4 +259,6 @@ def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if has_news and tensor.requires_grad and torch.is_grad_enabled() and func is not torch.autograd.grad:
         history.follow(first, tensor)
         first._is_following = True
+        if first._adopted_version is not None:
+            first._adopted_version += 1
     return result

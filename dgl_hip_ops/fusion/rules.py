@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dgl_hip_ops.fusion import formulas, hoisting
+from dgl_hip_ops.fusion import formulas, hoisting, scope
 from dgl_hip_ops.fusion.formulas import FORMULAS, Call
 from dgl_hip_ops.fusion.value import Dense, Shape, Value, matmul_precision, number, reshaped, snapshot, table, walk
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
@@ -190,11 +190,17 @@ def _hstack(tensors: Sequence[Value | Tensor]) -> Value | None:
 
 @_rule(functional.dropout)
 def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value | None:
-    """The rule for dropout. Its mask is a function of one seed, so that every use and both passes see the same."""
+    """The rule for dropout. Its mask is a function of one seed, so that every use and both passes see the same.
+
+    A real tensor gets torch's mask instead. A reentrant checkpoint runs first without gradients, so which mask a value
+    gets may not depend on them. What a message function keeps does, from its first computation on.
+    """
     if not 0 <= p <= 1:
         return None
     if not training or p == 0:
         return x
+    if scope.mode() is scope.Mode.ONE_CALL and scope.this_thread.computing is scope.innermost():
+        return None
     seed = table(torch.randint(2**62, (1,), device=x.relation.device), SHARED, x.relation)
     return pointwise(torch.mul, x, Value("mask", (seed, number(p)), x.shape, x.dtype))
 
@@ -221,7 +227,8 @@ def _is_worth_waiting_for(x: Value) -> bool:
 
     A module holds its input until it returns. Its later steps therefore wait until the message function has.
     """
-    return x.must_be_seen and x.has_dense and any([y.op == "dense" and y.kept is None for y in walk(x, Value.inputs)])
+    is_held = x.has_dense and scope.mode() is scope.Mode.ONE_CALL
+    return is_held and any([y.op == "dense" and y.kept is None for y in walk(x, Value.inputs)])
 
 
 @_rule(functional.linear)

@@ -74,6 +74,7 @@ class _ThisThread(threading.local):
     trusted: Region | None = None  # see `trusting`
     watch: Any = None  # the profile function that `message_function` has set, and the one before it
     overdrawn: object = None  # the scope in which an expression has outgrown its budget since the last reduction
+    computing: object = None  # the scope in which a value was last computed
 
     def __init__(self) -> None:
         self.scopes: list[tuple[Mode, Region]] = []
@@ -99,6 +100,11 @@ def mode() -> Mode:
     if is_set("DGL_HIP_OPS_NO_FUSE"):
         return Mode.OFF
     return Mode.EVERYWHERE if _FUSES_EVERYWHERE else Mode.DEFAULT
+
+
+def innermost() -> object:
+    """What stands for this thread's current scope, or None outside all."""
+    return this_thread.scopes[-1] if this_thread.scopes else None
 
 
 def is_default() -> bool:

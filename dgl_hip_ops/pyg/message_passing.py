@@ -15,6 +15,7 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing, aggr
 
 from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion.checkpoints import answered_alike
 from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.deferred import defer, real
 from dgl_hip_ops.fusion.message_function import call_deferring
@@ -52,6 +53,7 @@ class _Plan(NamedTuple):
     steps: dict[str, Arguments]  # the keyword arguments of each method that PyG calls, in its order
 
 
+@answered_alike
 def _is_watched(layer: Any) -> bool:
     """Whether an explainer, a hook or the layer's own way of gathering is shown the edge values."""
     if layer.explain or layer.decomposed_layers != 1 or any([vars(layer)[name] for name in _HOOKS]):
@@ -69,6 +71,7 @@ def _writes_in_place(code: CodeType) -> bool:
     return any(assigns) or any([name.endswith("_") and not name.endswith("__") for name in code.co_names])
 
 
+@answered_alike
 def _is_trusted(layer: Any, step: str) -> bool:
     """Whether a method of the layer runs only PyG's and torch's code, and changes no tensor."""
     function = getattr(getattr(layer, step), "__func__", None)
@@ -114,7 +117,9 @@ def _plan(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, 
     for step, name, x in gathers:
         if step not in ("message", "edge_update") or x.table.size(layer.node_dim) != counts[_SIDES[name[-1]]]:
             return None
-    relation = relation_to_fuse(edge_index, shape, is_reversed)
+    # Where PyG has no number for a side, only its own aggregation is sure to refuse an id beyond the other side's.
+    is_bounded = None not in (first, second) or ("aggregate" in steps and _is_trusted(layer, "aggregate"))
+    relation = relation_to_fuse(edge_index, shape, is_reversed, is_bounded)
     return None if relation is None else _Plan(relation, steps)
 
 

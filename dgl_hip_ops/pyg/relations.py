@@ -85,9 +85,11 @@ def _family_of(edge_index: Tensor) -> _Family:
     return family
 
 
-def made_of(result: Tensor, edge_index: Tensor, function: str) -> Tensor:
+def made_of(result: Any, edge_index: Any, function: str) -> Any:
     """Notes that `function` made `result` of `edge_index`, and returns it. An equal result is not sorted again."""
-    if is_traced() or not scope.is_worthwhile(scope.Extent((0, 0, result.shape[-1] * _MAX_GROWTH), result.device)):
+    if is_traced() or not (isinstance(result, Tensor) and isinstance(edge_index, Tensor)):  # torch.fx has proxies
+        return result
+    if not scope.is_worthwhile(scope.Extent((0, 0, result.shape[-1] * _MAX_GROWTH), result.device)):
         return result
     parent = _family_of(edge_index)
     ancestors = [(kept, path) for kept, path in (*parent.places, (parent.descendants, ())) if len(path) < _GENERATIONS]
@@ -145,9 +147,14 @@ def may_fuse(edge_index: Any) -> bool:
     return is_dense and scope.mode() not in (scope.Mode.OFF, scope.Mode.LAYER)
 
 
-def relation_to_fuse(edge_index: Tensor, shape: tuple[int, int], is_reversed: bool) -> Adjacency | None:
-    """As `relation_of`, for an edge_index that `may_fuse`. Also None if it has too many nodes for that."""
+def relation_to_fuse(
+    edge_index: Tensor, shape: tuple[int, int], is_reversed: bool, is_bounded: bool = True
+) -> Adjacency | None:
+    """As `relation_of`, for an edge_index that `may_fuse`. Also None if it has too many nodes for that.
+
+    It `is_bounded` if an id beyond `shape` would be an error in PyG too.
+    """
     is_worthwhile = scope.is_worthwhile(scope.Extent((*shape, edge_index.shape[1]), edge_index.device))
     # Under fuse() a value may go from one call into the next, so both must get the very same relation.
-    may_wait_later = scope.mode() is scope.Mode.DEFAULT
+    may_wait_later = is_bounded and scope.mode() is scope.Mode.DEFAULT
     return relation_of(edge_index, shape, is_reversed, may_wait_later) if is_worthwhile else None

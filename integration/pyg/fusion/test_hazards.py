@@ -9,7 +9,7 @@ from torch.nn import Linear
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
 from torch_geometric.explain import Explainer, GNNExplainer
-from torch_geometric.utils import scatter, softmax
+from torch_geometric.utils import add_remaining_self_loops, add_self_loops, remove_self_loops, scatter, softmax
 
 import dgl_hip_ops
 from dgl_hip_ops import fuse
@@ -60,6 +60,7 @@ MESSAGES = {
     "a softmax without a size": lambda x_j, index, **_: softmax(x_j, index),
     "an operand that is changed later": changed_later,
     "another index": by_another_index,
+    "a tensor of a gather's size": lambda x_j, **_: x_j * x_j.new(x_j.shape[:1]).bernoulli_(0.5)[:, None],
     "integers": lambda x_j, **_: (x_j > 0).long(),
 }
 
@@ -68,6 +69,54 @@ MESSAGES = {
 def test_what_runs_plainly_runs_fused(name, inputs, log):
     compare(Layer(MESSAGES[name]), *inputs, features(EDGES, WIDTH))
     assert "forced" in log() or "fused" in log()
+
+
+def gated_in_place(x, gate):
+    x *= torch.sigmoid(gate)
+    return x
+
+
+def rectified_through_a_view(x, other):
+    x.view(-1).relu_()
+    return x * other
+
+
+@needs_jit_trace
+@pytest.mark.parametrize("function", [gated_in_place, rectified_through_a_view])
+def test_torchscript_may_change_an_edge_value(function, inputs, log):
+    scripted = torch.jit.script(function)
+    compare(Layer(lambda x_i, x_j, e, **_: scripted(x_j - x_i, e).tanh()), *inputs, features(EDGES, WIDTH))
+    assert "forced" in log()
+
+
+def test_a_layer_that_sizes_its_own_result_takes_ids_that_have_grown(inputs):
+    class Pool(nn.MessagePassing):
+        def forward(self, x, edge_index):
+            return self.propagate(edge_index, x=x)
+
+        def aggregate(self, messages, index):
+            return scatter(messages, index)
+
+    compare(Pool(), *inputs)
+    inputs[1][1] += 10
+    assert len(compare(Pool(), *inputs)[0]) > NODES
+
+
+@pytest.mark.parametrize("loops", [add_remaining_self_loops, add_self_loops, remove_self_loops])
+def test_torch_fx_traces_the_functions_for_self_loops(loops, inputs):
+    class Looped(torch.nn.Module):
+        def forward(self, x, edge_index):
+            return loops(edge_index, **{} if loops is remove_self_loops else {"num_nodes": x.size(0)})[0]
+
+    def traced():
+        return torch.fx.symbolic_trace(Looped())(*inputs)
+
+    dgl_hip_ops.disable()
+    try:
+        expected = traced()
+    finally:
+        dgl_hip_ops.enable()
+    assert torch.equal(traced(), expected)
 
 
 @pytest.mark.parametrize("kind", [nn.GATConv, nn.GATv2Conv, nn.TransformerConv])
