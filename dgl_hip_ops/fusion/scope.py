@@ -77,6 +77,7 @@ class _ThisThread(threading.local):
     computing: object = None  # the scope in which a value was last computed
 
     def __init__(self) -> None:
+        self.known: dict[object, Any] = {}  # what stays true until the trusted code ends
         self.scopes: list[tuple[Mode, Region]] = []
         self.made: list[weakref.ref[Tensor]] = []  # the tensors that were deferred in ONE_CALL or LAYER
 
@@ -180,6 +181,8 @@ def trusting(is_trusted: bool) -> Iterator[None]:
         yield
     finally:
         this_thread.trusted = outer
+        if outer is None:
+            this_thread.known.clear()
 
 
 # torch.compile may trace through these. But when it runs their caller plainly, it must run them plainly too.

@@ -83,6 +83,16 @@ def _is_trusted(layer: Any, step: str) -> bool:
     return not (parts := [x for x in named if callable(x) or type(x) is property]) or are_plain(parts, _LIBRARY)
 
 
+def runs_only_pygs_code(layer: Any) -> bool:
+    """Whether nothing watches the layer, and all its steps are trusted."""
+    steps = "edge_update", "message", "aggregate", "update"
+    return not _is_watched(layer) and all([_is_trusted(layer, step) for step in steps])
+
+
+def _may_trust(layer: Any, step: str) -> bool:
+    return scope.this_thread.trusted is not None or _is_trusted(layer, step)
+
+
 def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> tuple[Any, list[Any]]:
     """Runs PyG's function on a twin of the layer that does no work. Returns the steps, and the numbers of nodes."""
     steps: dict[str, Arguments] = {}
@@ -106,7 +116,7 @@ def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, o
 
 def _plan(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> _Plan | None:
     """What PyG's function would do, or None if it is to do that itself."""
-    if _is_watched(layer):
+    if scope.this_thread.trusted is None and _is_watched(layer):
         return None
     steps, (first, second) = _ask(stock, layer, edge_index, args, options)
     gathers = [(step, name, x) for step in steps for name, x in steps[step].items() if type(x) is _Gather]
@@ -118,7 +128,7 @@ def _plan(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, 
         if step not in ("message", "edge_update") or x.table.size(layer.node_dim) != counts[_SIDES[name[-1]]]:
             return None
     # Where PyG has no number for a side, only its own aggregation is sure to refuse an id beyond the other side's.
-    is_bounded = None not in (first, second) or ("aggregate" in steps and _is_trusted(layer, "aggregate"))
+    is_bounded = None not in (first, second) or ("aggregate" in steps and _may_trust(layer, "aggregate"))
     relation = relation_to_fuse(edge_index, shape, is_reversed, is_bounded)
     return None if relation is None else _Plan(relation, steps)
 
@@ -153,8 +163,8 @@ def _would_repeat_a_product(layer: Any, messages: Value) -> bool:
 
 
 def _propagate(layer: Any, plan: _Plan) -> Any:
-    is_trusted = _is_trusted(layer, "aggregate")
-    with scope.trusting(is_trusted and _is_trusted(layer, "message")):
+    is_trusted = _may_trust(layer, "aggregate")
+    with scope.trusting(is_trusted and _may_trust(layer, "message")):
         messages = call_deferring(lambda: _on_edges(layer, plan, "message"))
         if type(messages) is Value and (not is_trusted or _would_repeat_a_product(layer, messages)):
             messages = tensor_of(messages)
@@ -179,6 +189,8 @@ def _scores(layer: Any, plan: _Plan) -> Arguments | None:
 
 def _update_edges(layer: Any, plan: _Plan) -> Any:
     """Its results are real, unless fusion is on around the call."""
+    if scope.this_thread.trusted and (scores := _scores(layer, plan)) is not None:
+        return layer.edge_update(**plan.steps["edge_update"] | scores)
     if scope.mode() is scope.Mode.EVERYWHERE:
         return _on_edges(layer, plan, "edge_update")
     with scope.trusting(is_trusted := _is_trusted(layer, "edge_update")):

@@ -154,7 +154,13 @@ def relation_to_fuse(
 
     It `is_bounded` if an id beyond `shape` would be an error in PyG too.
     """
-    is_worthwhile = scope.is_worthwhile(scope.Extent((*shape, edge_index.shape[1]), edge_index.device))
-    # Under fuse() a value may go from one call into the next, so both must get the very same relation.
-    may_wait_later = is_bounded and scope.mode() is scope.Mode.DEFAULT
-    return relation_of(edge_index, shape, is_reversed, may_wait_later) if is_worthwhile else None
+    if not scope.is_worthwhile(scope.Extent((*shape, edge_index.shape[1]), edge_index.device)):
+        return None
+    if scope.this_thread.trusted is None:
+        # Under fuse() a value may go from one call into the next, so both must get the very same relation.
+        return relation_of(edge_index, shape, is_reversed, is_bounded and scope.mode() is scope.Mode.DEFAULT)
+    # Nothing is written between the calls of trusted code, so they share one comparison.
+    if (key := (id(edge_index), shape, is_reversed)) not in (known := scope.this_thread.known):
+        known[key] = relation_of(edge_index, shape, is_reversed, is_bounded)
+    relation: Adjacency | None = known[key]
+    return relation

@@ -86,6 +86,7 @@ class Tuning:
     fused_registers: int = measured(88)
     # Narrower values are cheap to store, and faster to write in the order of the edges than row by row.
     fused_store_from_width: int = reasoned(16)
+    own_row_sum_from_rows: int = reasoned(1 << 16)  # torch took 150 us for 169,000 rows of 128, and a copy 45
     # A difference is mapped on the nodes in float64: twice the bytes, and on RDNA a fraction of the arithmetic.
     edges_a_double_row: int = reasoned(3, rdna=32)
     typed_rows_an_edge: int = reasoned(2)  # on the edges, a typed product needs a gathered copy beside its result

@@ -8,6 +8,7 @@ from torch import nn
 from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader, NeighborLoader
+from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from integration.benchmarks.cases import PYG_ALONE, Case, assert_near, features, workload
 from integration.benchmarks.graphs import molecules
@@ -18,6 +19,20 @@ from integration.benchmarks.sampling import shuffled_nodes
 from integration.benchmarks.training import Program, trains
 
 GROUP = "PyG programs"
+
+
+class Gated(pyg.MessagePassing):
+    def __init__(self):
+        super().__init__(aggr="mean")
+        self.gate = nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_i, x_j):
+        return nn.functional.silu(self.gate(torch.cat([x_i, x_j], 1))) * x_j
+
+
 LAYERS = {
     "GCNConv": lambda: pyg.GCNConv(WIDTH, WIDTH),
     "SAGEConv": lambda: pyg.SAGEConv(WIDTH, WIDTH),
@@ -27,7 +42,17 @@ LAYERS = {
     "GINEConv": lambda: pyg.GINEConv(nn.Linear(WIDTH, WIDTH)),
     "EdgeConv": lambda: pyg.EdgeConv(nn.Linear(2 * WIDTH, WIDTH)),
     "ResGatedGraphConv": lambda: pyg.ResGatedGraphConv(WIDTH, WIDTH),
+    "MessagePassing, a user's": Gated,
 }
+
+
+def compiled(layer):
+    """torch 2.11's Inductor faults on a GPU where attention adds self loops, so those are added ahead of it."""
+    if not isinstance(layer, pyg.GATConv | pyg.GATv2Conv):
+        return torch.compile(layer)
+    (twin := copy.copy(layer)).add_self_loops = False
+    core = torch.compile(twin)
+    return lambda x, edge_index: core(x, add_self_loops(remove_self_loops(edge_index)[0], num_nodes=len(x))[0])
 
 
 def edge_index_of(g):
@@ -50,7 +75,7 @@ def one_layer(g, name):
     def through(call):
         return lambda: gradients(layer, inputs[0], call(*inputs))
 
-    return Case(through(layer), check, lambda peer: through(layer if peer == "PyG" else torch.compile(layer)))
+    return Case(through(layer), check, lambda peer: through(layer if peer == "PyG" else compiled(layer)))
 
 
 class MoleculeModel(nn.Module):
@@ -75,7 +100,7 @@ def regression(g):
 
 
 @trains({"PyG's GCN, small": (pyg.GCN, 64, {})}, "cora", GROUP, PYG_ALONE)
-@trains({"PyG's GAT": (pyg.GAT, HIDDEN, {"heads": HEADS})}, "arxiv", GROUP, PYG_ALONE)
+@trains({"PyG's GAT": (pyg.GAT, HIDDEN, {"heads": HEADS, "add_self_loops": False})}, "arxiv", GROUP, PYG_ALONE)
 def whole_graph(g, kind, hidden, options):
     batch = features(g, g.num_nodes(), WIDTH), edge_index_of(g), g.nodes() % CLASSES
     return Program(kind(WIDTH, hidden, 2, CLASSES, **options), lambda: itertools.repeat(batch), steps=5)

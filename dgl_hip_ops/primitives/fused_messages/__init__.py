@@ -9,16 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dgl_hip_ops.primitives.binary_reduce import binary_reduce
 from dgl_hip_ops.primitives.common.backend import backend
 from dgl_hip_ops.primitives.common.batched import taking_batches
 from dgl_hip_ops.primitives.common.engine import stay_on_this_thread
 from dgl_hip_ops.primitives.common.examples import NODES, features, skewed_graph
-from dgl_hip_ops.primitives.common.library import as_one_operation, lean_apply
-from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Formats, csr_by
+from dgl_hip_ops.primitives.common.library import as_one_operation, is_plain_eager, lean_apply
+from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Csr, Formats, csr_by
 from dgl_hip_ops.primitives.fused_messages import launch, reference
 from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training
 from dgl_hip_ops.primitives.fused_messages.source import fits
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED, Table, apply, at_depth, number, read, where
+from dgl_hip_ops.runtime import tuning_of
 
 
 @as_one_operation("fused_messages")
@@ -30,6 +33,15 @@ def _run(work: Pass, graph: Formats, numbers: tuple[float, ...], tables: tuple[A
         else reference.run_pass
     )
     return tuple(run(work, graph, numbers, tables))
+
+
+def _sum_of_rows(rows: Tensor) -> Tensor:
+    """(1, *F). torch keeps few blocks busy with many short rows, which are therefore summed as one segment."""
+    if len(rows) < tuning_of(rows.device).own_row_sum_from_rows or not is_plain_eager():
+        return rows.sum(0, keepdim=True)
+    ends = torch.arange(0, 2 * len(rows), len(rows), device=rows.device)
+    segment = Formats(0, 1, len(rows), None, Csr(ends, ends, None, len(rows)))
+    return binary_reduce(rows, None, segment, Message("copy", EDGE))
 
 
 class FusedMessages(torch.autograd.Function):
@@ -55,8 +67,8 @@ class FusedMessages(torch.autograd.Function):
         for backward, owners in backward_passes(work, is_wanted, tuple([x is not None for x in gradients])):
             for part, owner in zip(fused_messages(backward, graph, numbers, *tables), owners, strict=True):
                 if owner.target == SHARED or owner.heads != work.heads:
-                    rows = 1 if owner.target == SHARED else len(part)
-                    part = part.sum_to_size(rows, owner.heads, part.shape[2]).to(owner.dtype)
+                    part = _sum_of_rows(part) if owner.target == SHARED else part
+                    part = part.sum_to_size(len(part), owner.heads, part.shape[2]).to(owner.dtype)
                 part, earlier = part.view(ctx.shapes[owner.slot]), found[owner.slot]
                 found[owner.slot] = part if earlier is None else earlier + part
         return None, None, None, *found

@@ -11,7 +11,7 @@ from torch_geometric.nn import MessagePassing
 
 from dgl_hip_ops.patching import FAST_PATH, edits, journal, wraps
 from dgl_hip_ops.primitives.common.engine import stay_while_kept
-from dgl_hip_ops.pyg import message_passing, reductions, relations
+from dgl_hip_ops.pyg import attention, message_passing, reductions, relations
 
 _LAYER = "torch_geometric.nn.conv.message_passing:MessagePassing"
 _ENTRIES = ("propagate", "edge_updater")
@@ -87,6 +87,35 @@ for _name, _arguments, _reason in (
         _groupings=reductions.GROUPINGS,
         _fused=getattr(reductions, _name),
     )
+
+_ONE_STEP = "(is_one_step := _is_one_step(self, edge_index, return_attention_weights))"
+_ATTENTION = {"_is_one_step": attention.is_one_step, "_attend": attention.attend}
+edits(
+    FAST_PATH,
+    "torch_geometric.nn.conv.gat_conv:GATConv.forward",
+    "Scores the nodes in one pass on a large graph, and compares its ids once. PyG stores a product for each score.",
+    {
+        "alpha_src = (x_src * self.att_src).sum(dim=-1)": "pass",
+        "alpha_dst = None if x_dst is None else (x_dst * self.att_dst).sum(-1)": "alpha_src, alpha_dst ="
+        " _node_scores(self, edge_index, x_src, x_dst)",
+        "alpha = self.edge_updater(": f"alpha = alpha if {_ONE_STEP} else self.edge_updater(",
+        "out = self.propagate(": "out = _attend(self, edge_index, dict(alpha=alpha, edge_attr=edge_attr, size=size),"
+        " x=x, size=size) if is_one_step else self.propagate(",
+    },
+    _node_scores=attention.node_scores,
+    **_ATTENTION,
+)
+edits(
+    FAST_PATH,
+    "torch_geometric.nn.conv.gatv2_conv:GATv2Conv.forward",
+    "Takes the scores, their softmax and the sum in one kernel on a large graph. PyG stores the weights in between.",
+    {
+        "alpha = self.edge_updater(": f"alpha = None if {_ONE_STEP} else self.edge_updater(",
+        "out = self.propagate(": "out = _attend(self, edge_index, dict(x=(x_l, x_r), edge_attr=edge_attr),"
+        " x=(x_l, x_r)) if is_one_step else self.propagate(",
+    },
+    **_ATTENTION,
+)
 
 _WITH_LOOPS = "torch.cat([edge_index, loop_index], dim=1)"
 for _name, _result in (

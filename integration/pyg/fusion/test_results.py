@@ -185,7 +185,7 @@ def test_a_write_through_data_is_seen(name):
 def test_the_kernels(name, log):
     with contextlib.nullcontext() if DEVICE.type == "cuda" else simulated_kernels(DEVICE, 64), fuse():
         compare(LAYERS[name](), features(NODES, WIDTH), random_edge_index())
-    assert ("softmax, clone, mul and the sum" if name == "GATv2" else "and the amax") in log() and "forced" not in log()
+    assert ("softmax, mul and the sum" if name == "GATv2" else "and the amax") in log() and "forced" not in log()
 
 
 @pytest.mark.filterwarnings("ignore")
