@@ -92,6 +92,7 @@ class Tuning:
     typed_rows_an_edge: int = reasoned(2)  # on the edges, a typed product needs a gathered copy beside its result
     # Fusing adds up to a third to a layer's time in Python. With 128 features, the GPU repaid that from these sizes.
     fuse_from_edges: int = measured(1 << 19)
+    remember_norm_up_to: int = reasoned(1 << 23)  # edges; beyond them, the GPU's work hides gcn_norm's launches
     fuse_scores_from_edges: int = reasoned(1 << 22)  # where edges have only a score a head: no gain yet at 2.3 million
 
     # COO to CSR.

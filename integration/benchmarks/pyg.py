@@ -99,7 +99,7 @@ def regression(g):
     return Program(MoleculeModel(), lambda: ((x.to(g.device), x.y) for x in loader), nn.functional.l1_loss)
 
 
-@trains({"PyG's GCN, small": (pyg.GCN, 64, {})}, "cora", GROUP, PYG_ALONE)
+@trains({"PyG's GCN, small": (pyg.GCN, 64, {})}, "cora", GROUP, PYG_ALONE, turns=3)
 @trains({"PyG's GAT": (pyg.GAT, HIDDEN, {"heads": HEADS, "add_self_loops": False})}, "arxiv", GROUP, PYG_ALONE)
 def whole_graph(g, kind, hidden, options):
     batch = features(g, g.num_nodes(), WIDTH), edge_index_of(g), g.nodes() % CLASSES

@@ -71,7 +71,7 @@ def captured_trainer(program, device, notes):
     return train
 
 
-def trains(variants, graph, group=GROUP, peers=()):
+def trains(variants, graph, group=GROUP, peers=(), turns=1):
     """Registers a function that takes a graph and a variant's arguments, and returns a Program."""
 
     def register(make):
@@ -90,7 +90,7 @@ def trains(variants, graph, group=GROUP, peers=()):
 
             return Case(trainer(program, program.model, g.device), check, make_peer, notes=notes)
 
-        workload(group, variants, (graph,), ("captured", *peers))(case)
+        workload(group, variants, (graph,), ("captured", *peers), turns)(case)
         return make
 
     return register

@@ -11,7 +11,7 @@ from torch_geometric.nn import MessagePassing
 
 from dgl_hip_ops.patching import FAST_PATH, edits, journal, wraps
 from dgl_hip_ops.primitives.common.engine import stay_while_kept
-from dgl_hip_ops.pyg import attention, message_passing, reductions, relations
+from dgl_hip_ops.pyg import attention, message_passing, normalization, reductions, relations
 
 _LAYER = "torch_geometric.nn.conv.message_passing:MessagePassing"
 _ENTRIES = ("propagate", "edge_updater")
@@ -131,16 +131,21 @@ for _name, _result in (
         _made_of=relations.made_of,
     )
 
+_CHECK_FLOW = "assert flow in ['source_to_target', 'target_to_source']"
 edits(
     FAST_PATH,
     "torch_geometric.nn.conv.gcn_conv:gcn_norm",
-    "Sums the edges' weights row by row on a large graph, so that results repeat. PyG adds them atomically.",
+    "Remembers the result for a large graph without weights, and sums weights row by row so that results repeat."
+    " PyG computes it in each call, and adds atomically.",
     {
-        "num_nodes = maybe_num_nodes(edge_index, num_nodes)": "num_nodes = maybe_num_nodes(edge_index, num_nodes);"
-        " is_weighted = edge_weight is not None",
+        _CHECK_FLOW: "if add_self_loops and edge_weight is None and"
+        " (known := _known_norm(gcn_norm, edge_index, num_nodes, improved, True, flow, dtype)): return known",
+        "num_nodes = maybe_num_nodes(edge_index, num_nodes)": f"{_CHECK_FLOW};"
+        " num_nodes = maybe_num_nodes(edge_index, num_nodes); is_weighted = edge_weight is not None",
         "scatter(edge_weight, idx,": "_scatter_to_row(int(idx is col), edge_index, edge_weight, num_nodes, 'sum')"
         " if is_weighted else scatter(edge_weight, idx,",
     },
+    _known_norm=normalization.known_norm,
     _scatter_to_row=reductions.scatter_to_row,
 )
 edits(

@@ -4,12 +4,15 @@ import weakref
 
 import pytest
 import torch
+from torch_geometric.nn.conv import gcn_conv
 from torch_geometric.utils import remove_self_loops
 
+from dgl_hip_ops import fuse
 from dgl_hip_ops.graph.formats import adjacency
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 from dgl_hip_ops.pyg.relations import relation_of
 from dgl_hip_ops.replay.recorder import Recorder
+from integration.pyg.fusion.helpers import NODES, random_edge_index
 from tests.support.device import accelerator, count_waits
 
 SHAPE = 7, 5
@@ -92,3 +95,21 @@ def test_a_replay_reads_the_ids_anew(edge_index):
     edge_index[1].fill_(2)
     replay()
     assert_current(found, edge_index)
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_gcn_norm_is_remembered_and_gives_copies_that_follow_each_write(flow, monkeypatch):
+    edge_index, calls, add_loops = random_edge_index(), [], gcn_conv.add_remaining_self_loops
+    monkeypatch.setattr(gcn_conv, "add_remaining_self_loops", lambda *args: calls.append(1) or add_loops(*args))
+    for write, nodes, computes in ((False, NODES, 1), (False, NODES, 0), (True, NODES, 1), (False, NODES + 1, 1)):
+        if write:
+            edge_index.data.copy_(random_edge_index())
+        expected = fuse(False)(gcn_conv.gcn_norm)(edge_index, None, nodes, flow=flow)
+        calls.clear()
+        found = gcn_conv.gcn_norm(edge_index, None, nodes, flow=flow)
+        assert all(map(torch.equal, found, expected)) and len(calls) == computes
+        for values in found:
+            values.zero_()
+    kept = weakref.ref(edge_index)
+    del edge_index
+    assert kept() is None
