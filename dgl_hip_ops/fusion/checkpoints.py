@@ -1,42 +1,36 @@
-"""A checkpoint runs its function again in the backward pass. The second run must do just what the first did."""
+"""A checkpoint runs its function again in the backward pass, and relies on the second run to do what the first did.
 
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+Where fusion stops depends on all that a program does to its edge values, even on whether it logs one.
+"""
 
-import torch
-from torch import Tensor
+from typing import Any
+
 from torch.utils.weak import WeakIdKeyDictionary
 
+from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.torch_compat import backward_pass_id, saved_tensor_hooks
 
-Question = TypeVar("Question", bound=Callable[..., bool])
-
-_NOTHING = torch.empty(0, device="cpu", requires_grad=True)
+_verdicts: Any = WeakIdKeyDictionary()
 
 
-def answered_alike(question: Question) -> Question:
-    """Has a question about a layer's hooks give a second run the first one's answer. A lazy layer drops its hook."""
-    answers: Any = WeakIdKeyDictionary()
-
-    @functools.wraps(question)
-    def ask(layer: Any, *rest: Any) -> bool:
-        if saved_tensor_hooks(True) is None:
-            return question(layer, *rest)
-        if rest not in (known := answers.setdefault(layer, {})) or backward_pass_id() == -1:
-            known[rest] = question(layer, *rest)
-        return bool(known[rest])
-
-    return ask  # type: ignore[return-value]
+def may_be_run_twice() -> bool:
+    """Whether this could be either run of a checkpoint, of either kind, or of a reversible layer."""
+    hooks, is_in_custom_function, backward_pass = scope.region()
+    return hooks is not None or is_in_custom_function or backward_pass != -1
 
 
-class _Save(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, tensor: Tensor) -> None:
-        ctx.save_for_backward(tensor)
+def forbid_users_code() -> bool:
+    """Whether both runs may have to save the same tensors, and nobody has asked for fusion in them."""
+    return saved_tensor_hooks(True) is not None and scope.mode() is scope.Mode.DEFAULT
 
 
-def run_at_least_to_here() -> None:
-    """Saves an empty tensor. A second run raises at the last one that is saved, and so may not while values wait."""
-    if saved_tensor_hooks(True) is not None:
-        _Save.apply(_NOTHING)
+def in_every_run(subject: object, is_plain: bool) -> bool:
+    """Whether a layer or a function is plain enough to fuse. Under a checkpoint, one that once was not never is.
+
+    A hook may be gone by the second run, as a lazy layer's is.
+    """
+    if saved_tensor_hooks(True) is None:
+        return is_plain
+    if backward_pass_id() == -1 or subject not in _verdicts:
+        _verdicts[subject] = is_plain and _verdicts.get(subject, True)
+    return bool(_verdicts[subject])

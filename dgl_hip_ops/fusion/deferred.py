@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.fusion import budget, checkpoints, history, log, scope
+from dgl_hip_ops.fusion import budget, history, log, scope
 from dgl_hip_ops.fusion.compute import compute_users, tensor_of
 from dgl_hip_ops.fusion.rules import RULES
 from dgl_hip_ops.fusion.value import Value, walk
@@ -42,6 +42,8 @@ _NEEDS_NO_DATA = {
 _MAKES_ALIKE = {Tensor.new_zeros, Tensor.new_ones, Tensor.new_full, Tensor.new_empty}
 _WATCHES_GRADIENT = {Tensor.retain_grad, Tensor.register_hook, inspect.getattr_static(Tensor, "grad").__get__}
 
+IN_USE: set[type] = set()  # has Deferred once one was made. Until then, no argument needs searching for one.
+
 
 class Deferred(Tensor):
     """A tensor that stands for an edge value. It has the value's shape, type and device, but no memory."""
@@ -50,7 +52,6 @@ class Deferred(Tensor):
     _value: Value
     _region: scope.Region  # where it was written
     _is_following: bool = False  # see history.follow
-    _adopted_version: int | None = None  # set once it has been used below autograd: see history.adopt
     _turns_real: bool  # once it is computed, this very object becomes that tensor
 
     @classmethod
@@ -102,6 +103,7 @@ def defer(value: Value) -> Tensor:
     else:
         made = history.with_history(_without_memory, value)
     made._value, made._region, value.handle = value, scope.region(), weakref.ref(made)
+    IN_USE.add(Deferred)
     if value.op == "table":
         value.detail.handle = value.handle
     made._turns_real = (mode := scope.mode()) is scope.Mode.ONE_CALL
@@ -125,8 +127,6 @@ def _computed(x: Deferred, cause: Any, is_below_autograd: bool = False) -> Tenso
     if value.base.kept is None:
         log.forced(cause, value.full_shape)
         budget.spend(value, math.prod(value.full_shape) * value.dtype.itemsize)
-    if is_below_autograd and x._adopted_version is None:
-        x._adopted_version = 0
     if (is_below_autograd or here.is_in_custom_function) and not x._is_following:
         for step in walk(value):  # the caller goes by the deferred tensor's history, which skips them all
             step.is_bypassed = True
@@ -147,8 +147,8 @@ def real(x: Any, cause: Any) -> Any:
     if type(x) is not Deferred:
         return x
     scope.unwatched(_computed, x, cause)
-    if x._region.is_in_custom_function or x._adopted_version is not None:
-        x._adopted_version = history.adopt(x, x._value, x._adopted_version)
+    if x._region.is_in_custom_function:
+        history.adopt(x, x._value)
     value = x._value
     may_turn = x._turns_real and x._region == scope.region() and not (value.is_bypassed and value.requires_grad)
     if may_turn and _swaps(x, value.tensor):
@@ -169,15 +169,17 @@ def leaving_only_real(function: Callable[[], Result], cause: str) -> Result:
     first = len(made := scope.this_thread.made)
     try:
         result = function()
+    except Exception:
+        if scope.region().backward_pass != -1:  # a checkpoint ends its second run so, and nothing more may be saved
+            del made[first:]
+        raise
     finally:
         try:
             turn_real(first, cause)
             have_turned = not any([type(handle()) is Deferred for handle in made[first:]])
         finally:
             del made[first:]
-    result = result if have_turned else tree_map_only(Deferred, lambda x: real(x, cause), result)
-    checkpoints.run_at_least_to_here()
-    return result
+    return result if have_turned else tree_map_only(Deferred, lambda x: real(x, cause), result)
 
 
 def _swaps(a: Tensor, b: Tensor) -> bool:
@@ -191,7 +193,7 @@ def _swaps(a: Tensor, b: Tensor) -> bool:
 
 def _exchanged(deferred: Deferred, tensor: Tensor) -> Tensor:
     """Gives two objects whose contents were swapped each other's class, and returns the one that is now real."""
-    ours = {name: vars(deferred).pop(name, None) for name in Deferred.__annotations__}
+    ours = {name: vars(deferred).pop(name, False) for name in Deferred.__annotations__}
     vars(deferred).update(vars(tensor))
     deferred.__class__, tensor.__class__ = type(tensor), Deferred  # type: ignore[assignment]
     tensor.__dict__ = ours | {"_turns_real": False}
@@ -259,6 +261,4 @@ def _on_real_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if has_news and tensor.requires_grad and torch.is_grad_enabled() and func is not torch.autograd.grad:
         history.follow(first, tensor)
         first._is_following = True
-        if first._adopted_version is not None:
-            first._adopted_version += 1
     return result

@@ -13,7 +13,7 @@ from torch import Tensor
 from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.value import Value, table, walk
 from dgl_hip_ops.primitives.common.library import lean_apply
-from dgl_hip_ops.torch_compat import version_of, without_subclass_functions
+from dgl_hip_ops.torch_compat import without_subclass_functions
 
 
 def _on_views(root: Value) -> Value:
@@ -75,13 +75,8 @@ def follow(deferred: Tensor, tensor: Tensor) -> None:
         _FromTensor.apply(deferred, tensor)
 
 
-def adopt(deferred: Tensor, value: Value, version: int | None) -> int:
-    """Gives the real tensor a history that only the deferred one has. Returns the version up to which they now agree.
-
-    That comes from a custom function that returned it, or from TorchScript that changed it in place since `version`.
-    """
+def adopt(deferred: Tensor, value: Value) -> None:
+    """Gives the real tensor the history that the deferred one got when a custom function returned it, if one did."""
     with without_subclass_functions(), torch.enable_grad():
-        is_changed = version not in (None, version_of(deferred))
-        if deferred.requires_grad and (is_changed or not value.tensor.requires_grad):
+        if deferred.requires_grad and not value.tensor.requires_grad:
             value.keep(deferred.clone())
-        return version_of(deferred)

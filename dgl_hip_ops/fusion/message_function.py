@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from torch.autograd.function import FunctionMeta
 
-from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion import checkpoints, scope
 from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value, turn_real
 from dgl_hip_ops.fusion.value import Value
 from dgl_hip_ops.torch_compat import CALLS_WITHOUT_ASKING, DYNAMO, FUNCTION_MODULES, hide_from_dynamo, is_below_autograd
@@ -102,7 +102,8 @@ def call_deferring(messages: Callable[[], Result]) -> Result | Value:
     try:
         if scope.mode() in (scope.Mode.OFF, scope.Mode.LAYER):
             return messages()
-        return leaving_only_real(lambda: _watched(messages), "outliving the message function")
+        if scope.this_thread.trusted or not checkpoints.forbid_users_code():
+            return leaving_only_real(lambda: _watched(messages), "outliving the message function")
     except RuntimeError as error:
         if not (type(error).__module__.startswith(DYNAMO) or _REFUSALS.search(str(error))):
             raise

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dgl_hip_ops.fusion import formulas, hoisting, scope
+from dgl_hip_ops.fusion import checkpoints, formulas, hoisting, scope
 from dgl_hip_ops.fusion.formulas import FORMULAS, Call
 from dgl_hip_ops.fusion.value import Dense, Shape, Value, matmul_precision, number, reshaped, snapshot, table, walk
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
@@ -192,14 +192,15 @@ def _hstack(tensors: Sequence[Value | Tensor]) -> Value | None:
 def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value | None:
     """The rule for dropout. Its mask is a function of one seed, so that every use and both passes see the same.
 
-    A real tensor gets torch's mask instead. A reentrant checkpoint runs first without gradients, so which mask a value
-    gets may not depend on them. What a message function keeps does, from its first computation on.
+    A real tensor gets torch's mask instead, so a program that repeats a mask from its seed must be deferred alike.
     """
     if not 0 <= p <= 1:
         return None
     if not training or p == 0:
         return x
     if scope.mode() is scope.Mode.ONE_CALL and scope.this_thread.computing is scope.innermost():
+        return None  # what a message function keeps once it has computed something depends on whether gradients are on
+    if checkpoints.may_be_run_twice() and (scope.mode() is not scope.Mode.EVERYWHERE or scope.this_thread.trusted):
         return None
     seed = table(torch.randint(2**62, (1,), device=x.relation.device), SHARED, x.relation)
     return pointwise(torch.mul, x, Value("mask", (seed, number(p)), x.shape, x.dtype))

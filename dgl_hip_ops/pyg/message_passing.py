@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, aggr
 
-from dgl_hip_ops.fusion import scope
-from dgl_hip_ops.fusion.checkpoints import answered_alike
+from dgl_hip_ops.fusion import checkpoints, scope
 from dgl_hip_ops.fusion.compute import tensor_of
 from dgl_hip_ops.fusion.deferred import defer, real
 from dgl_hip_ops.fusion.message_function import call_deferring
@@ -53,7 +52,6 @@ class _Plan(NamedTuple):
     steps: dict[str, Arguments]  # the keyword arguments of each method that PyG calls, in its order
 
 
-@answered_alike
 def _is_watched(layer: Any) -> bool:
     """Whether an explainer, a hook or the layer's own way of gathering is shown the edge values."""
     if layer.explain or layer.decomposed_layers != 1 or any([vars(layer)[name] for name in _HOOKS]):
@@ -71,7 +69,6 @@ def _writes_in_place(code: CodeType) -> bool:
     return any(assigns) or any([name.endswith("_") and not name.endswith("__") for name in code.co_names])
 
 
-@answered_alike
 def _is_trusted(layer: Any, step: str) -> bool:
     """Whether a method of the layer runs only PyG's and torch's code, and changes no tensor."""
     function = getattr(getattr(layer, step), "__func__", None)
@@ -86,11 +83,18 @@ def _is_trusted(layer: Any, step: str) -> bool:
 def runs_only_pygs_code(layer: Any) -> bool:
     """Whether nothing watches the layer, and all its steps are trusted."""
     steps = "edge_update", "message", "aggregate", "update"
-    return not _is_watched(layer) and all([_is_trusted(layer, step) for step in steps])
+    return checkpoints.in_every_run(layer, not _is_watched(layer) and all([_is_trusted(layer, x) for x in steps]))
+
+
+def _may_fuse(layer: Any) -> bool:
+    if scope.this_thread.trusted:
+        return True
+    return runs_only_pygs_code(layer) if checkpoints.forbid_users_code() else not _is_watched(layer)
 
 
 def _may_trust(layer: Any, step: str) -> bool:
-    return scope.this_thread.trusted is not None or _is_trusted(layer, step)
+    """As `_is_trusted`, for a layer that may be fused, which in some places says as much."""
+    return bool(scope.this_thread.trusted) or checkpoints.forbid_users_code() or _is_trusted(layer, step)
 
 
 def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> tuple[Any, list[Any]]:
@@ -116,7 +120,7 @@ def _ask(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, o
 
 def _plan(stock: Callable[..., Any], layer: Any, edge_index: Tensor, args: Any, options: Any) -> _Plan | None:
     """What PyG's function would do, or None if it is to do that itself."""
-    if scope.this_thread.trusted is None and _is_watched(layer):
+    if not _may_fuse(layer):
         return None
     steps, (first, second) = _ask(stock, layer, edge_index, args, options)
     gathers = [(step, name, x) for step in steps for name, x in steps[step].items() if type(x) is _Gather]
@@ -193,7 +197,7 @@ def _update_edges(layer: Any, plan: _Plan) -> Any:
         return layer.edge_update(**plan.steps["edge_update"] | scores)
     if scope.mode() is scope.Mode.EVERYWHERE:
         return _on_edges(layer, plan, "edge_update")
-    with scope.trusting(is_trusted := _is_trusted(layer, "edge_update")):
+    with scope.trusting(is_trusted := _may_trust(layer, "edge_update")):
         if is_trusted and (scores := _scores(layer, plan)) is not None:
             results: Any = [layer.edge_update(**plan.steps["edge_update"] | scores)]
         else:

@@ -1,4 +1,4 @@
-"""Patches two functions of torch: the start of a backward pass and, for `run --capture`, Module.__call__.
+"""Patches torch: the start of a backward pass, the calls of TorchScript and, for `run --capture`, Module.__call__.
 
 The installer of each graph library imports this, so they are declared once.
 """
@@ -16,6 +16,8 @@ def add_library(module: str) -> None:
     """Lets captured models take a library's graphs. The module has its GraphLibrary, and is imported when needed."""
     LIBRARY_MODULES.append(module)
 
+
+importlib.import_module("dgl_hip_ops.fusion.torchscript")
 
 if has(AUTOGRAD_THREAD):
     sets(FAST_PATH, ENGINE_ENTRY, hide_from_dynamo(engine.run_backward), engine.run_backward.__doc__)

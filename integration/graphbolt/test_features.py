@@ -132,3 +132,30 @@ def test_a_batch_for_pyg_names_its_nodes(device, name):
     data = batch.to_pyg_data()
     assert (data.batch_size, data.edge_index.dtype) == (4, torch.int64)
     assert g.has_edges_between(*data.n_id[data.edge_index].cpu()).all()
+
+
+class OwnFeature(gb.Feature):
+    def __init__(self, rows):
+        self.table = torch.arange(float(rows))[:, None]
+
+    def read(self, ids=None):
+        return self.table[ids]
+
+
+class CountedFeature(OwnFeature):
+    def count(self):
+        return len(self.table)
+
+
+def test_a_typed_edge_feature_of_your_own_is_read_by_its_count():
+    g = dgl.heterograph({("u", "a", "v"): ([0, 1, 2], [1, 0, 1]), ("u", "b", "v"): ([2, 1], [0, 1])})
+
+    def rows_read(feature):
+        store = gb.BasicFeatureStore({("edge", "u:b:v", "w"): feature})
+        pipe = items({"v": torch.arange(2)}).sample_neighbor(gb.from_dglgraph(g), [-1])
+        return batches(pipe.fetch_feature(store, None, {"u:b:v": ["w"]}))[0].edge_features[0]["u:b:v", "w"].flatten()
+
+    assert [rows_read(CountedFeature(rows)).tolist() for rows in (5, 2)] == [[1, 4], [0, 1]]
+    for feature, cause in ((OwnFeature(5), r"needs a count\(\)"), (CountedFeature(4), "has 4 rows")):
+        with pytest.raises(RuntimeError, match=cause):
+            rows_read(feature)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dgl_hip_ops.fusion import log, scope
+from dgl_hip_ops.fusion.checkpoints import in_every_run
 from dgl_hip_ops.fusion.mailbox.purity import Reach
 from dgl_hip_ops.fusion.mailbox.refusal import NeedsBucketsError, require
 from dgl_hip_ops.fusion.mailbox.rules import IN_PLACE, RULES, VIEWS, Call
@@ -198,14 +199,18 @@ def reduce_once(
     if scope.mode() is scope.Mode.OFF or torch.is_anomaly_enabled():
         return None
     key: Hashable = None  # until the function is found to be pure
+    code = getattr(function, "__code__", type(function))
     try:
         reach = Reach(function)
+        require(in_every_run(code, True), "has needed them under a checkpoint before")
         # A checkpoint counts what is saved, so its second run must give up at the same place as its first.
         if (key := (form, *reach.settings)) not in _refusals or saved_tensor_hooks(True) is not None:
             return _results(segments, function, nodes, reach)
         cause = _refusals[key]
     except NeedsBucketsError as error:
         cause = str(error)
+        if key is None:
+            in_every_run(code, False)
         if len(_refusals) >= _MAX_REFUSALS:
             _refusals.clear()
         _refusals[key] = cause

@@ -23,7 +23,7 @@ def test_both_runs_draw_the_same_mask(is_reentrant, log):
     loss = checkpoint(layer, features(NODES, WIDTH), random_edge_index(), use_reentrant=is_reentrant).sum()
     loss.backward()
     torch.testing.assert_close((weight * weight.grad).sum(), loss, rtol=1e-3, atol=1e-3)  # it is linear in the weight
-    assert "mask" in log()
+    assert "dropout forced" in log()
 
 
 def after_a_stored_step(x_i, x_j, **_):
@@ -49,13 +49,22 @@ def added_in_place(x_i, x_j, e, **_):
 @pytest.mark.parametrize(
     "message", [added_in_place, lambda x_j, e, **_: (x_j.view(-1, 4, 4) * e.view(-1, 4, 4)).mean(1)]
 )
-def test_the_second_run_does_not_stop_inside_the_message_function(message, log):
+def test_the_second_run_may_stop_inside_the_message_function(message, log):
     layer, inputs = Layer(message).to(DEVICE), (features(NODES, WIDTH), random_edge_index(), features(EDGES, WIDTH))
-    results = checkpoint(layer, *inputs, use_reentrant=False), fuse(False)(layer)(*inputs)
+    results = checkpoint(fuse()(layer), *inputs, use_reentrant=False), fuse(False)(layer)(*inputs)
     torch.testing.assert_close(
         *[torch.autograd.grad(y.sin().sum(), inputs[::2]) for y in results], rtol=1e-4, atol=1e-4
     )
     assert "forced" in log()
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_pygs_own_layer_is_fused_with_dropout(is_reentrant, log):
+    layer, x = nn.GATv2Conv(WIDTH, 4, 4, dropout=0.5).to(DEVICE), features(NODES, WIDTH)
+    edge_index, runs = random_edge_index(), []
+    y = checkpoint(lambda x: runs.append(layer(x, edge_index)) or runs[-1].sin(), x, use_reentrant=is_reentrant)
+    y.sum().backward()
+    assert torch.equal(*runs) and "fused add, leaky_relu, mul, sum" in log()
 
 
 HOOKS = {

@@ -89,6 +89,19 @@ def test_torchscript_may_change_an_edge_value(function, inputs, log):
     assert "forced" in log()
 
 
+@needs_jit_trace
+def test_torchscript_may_be_given_a_view_or_give_one(inputs):
+    rectify = torch.jit.script(torch.nn.ReLU(inplace=True))
+    first_half = torch.jit.trace(lambda x: x[:, :8], inputs[0])
+
+    def message(x_i, x_j, **_):
+        rectify((difference := x_j - x_i).view(-1, 4, 4))
+        first_half(total := x_j + x_i).mul_(3)
+        return difference.sin() + total.tanh()
+
+    compare(Layer(message), *inputs)
+
+
 def test_a_layer_that_sizes_its_own_result_takes_ids_that_have_grown(inputs):
     class Pool(nn.MessagePassing):
         def forward(self, x, edge_index):

@@ -44,16 +44,30 @@ class _StoreByPlace:
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("store"), name)
 
+    def _places_of(self, type_name: str, like: Tensor) -> Tensor:
+        if type_name not in self.places:
+            of_type = self.graph.type_per_edge == self.graph.edge_type_to_id[type_name]
+            self.places[type_name] = of_type.nonzero().flatten().to(like)
+        return self.places[type_name]
+
     def read(self, domain: str, type_name: str, name: str, ids: Tensor | None = None) -> Any:
         graph = self.graph
         if domain == "edge" and ids is not None and gb.ORIGINAL_EDGE_ID not in (graph.edge_attributes or ()):
-            feature = getattr(self.store, "_features", {}).get((domain, type_name, name))
-            table = getattr(getattr(feature, "_fallback_feature", feature), "_tensor", ())
-            if len(table) != graph.total_num_edges:
-                if type_name not in self.places:
-                    of_type = graph.type_per_edge == graph.edge_type_to_id[type_name]
-                    self.places[type_name] = of_type.nonzero().flatten().to(ids)
-                ids = torch.searchsorted(self.places[type_name], ids)
+            try:
+                rows = self.store.count(domain, type_name, name)
+            except (AttributeError, NotImplementedError):
+                raise RuntimeError(
+                    f"the edge feature {name!r} of {type_name} needs a count(), to tell whether it has a row for the "
+                    "edges of all types. Or make the graph with include_original_edge_id=True"
+                ) from None
+            if rows != graph.total_num_edges:
+                places = self._places_of(type_name, ids)
+                if rows != len(places):
+                    raise RuntimeError(
+                        f"the edge feature {name!r} has {rows} rows, but {type_name} has {len(places)} edges, "
+                        f"and the graph {graph.total_num_edges}"
+                    )
+                ids = torch.searchsorted(places, ids)
         return self.store.read(domain, type_name, name, ids)
 
 

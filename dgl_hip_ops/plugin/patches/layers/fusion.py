@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dgl_hip_ops.fusion import scope, typed
-from dgl_hip_ops.fusion.checkpoints import answered_alike
+from dgl_hip_ops.fusion.checkpoints import in_every_run
 from dgl_hip_ops.fusion.deferred import leaving_only_real, open_value
 from dgl_hip_ops.fusion.parts import are_plain
 from dgl_hip_ops.patching import FAST_PATH, edits, replaces
@@ -39,10 +39,10 @@ _EDGE_PARTS = (
 )
 
 
-@answered_alike
 def _is_watched(layer: torch.nn.Module) -> bool:
     """Whether a user's code is shown the edge values that the layer gives to its parts: a hook, or a part itself."""
-    return not are_plain([part for name in _EDGE_PARTS if (part := getattr(layer, name, None)) is not None], "dgl.nn")
+    parts = [part for name in _EDGE_PARTS if (part := getattr(layer, name, None)) is not None]
+    return not in_every_run(layer, are_plain(parts, "dgl.nn"))
 
 
 def _gains(layer: Any, g: Any) -> bool:
