@@ -25,7 +25,7 @@ def forbid_users_code() -> bool:
 
 
 def in_every_run(subject: object, is_plain: bool) -> bool:
-    """Whether a layer or a function is plain enough to fuse. Under a checkpoint, one that once was not never is.
+    """Whether a layer or a function is plain enough to fuse. Under a checkpoint, a no is final.
 
     A hook may be gone by the second run, as a lazy layer's is.
     """

@@ -34,9 +34,10 @@ def _are_plain(device: torch.device, *tensors: Any) -> bool:
 
 def is_one_step(layer: Any, edge_index: Any, returns_weights: Any) -> bool:
     """Whether the weights go straight from `edge_updater` to `propagate`, and no user's code runs meanwhile."""
-    if returns_weights or not may_fuse(edge_index) or not is_plain_eager() or type(layer) not in (GATConv, GATv2Conv):
+    if returns_weights is not None or not may_fuse(edge_index) or not is_plain_eager():
         return False
-    return not vars(layer).keys() & {"edge_updater", "propagate"} and runs_only_pygs_code(layer)
+    has_pygs_calls = type(layer) in (GATConv, GATv2Conv) and not vars(layer).keys() & {"edge_updater", "propagate"}
+    return has_pygs_calls and runs_only_pygs_code(layer)
 
 
 def attend(layer: Any, edge_index: Tensor, for_weights: dict[str, Any], **for_messages: Any) -> Any:

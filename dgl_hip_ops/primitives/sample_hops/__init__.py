@@ -29,6 +29,11 @@ def _examples() -> Iterator[tuple[Any, ...]]:
     graph = Relations([csc.indptr], [csc.indices], [csc.edge_ids], [EDGES], [EDGES], [0], [0], [NODES])
     yield graph, [seeds], HopRule([6, 4], False, [None], [seeds], 7, 0)
     yield graph, [seeds], HopRule([6, 4], False, [torch.randint(3, (EDGES,)).float()], [None], 7, 0)
+    types = (torch.arange(EDGES) // (EDGES // 2 + 1)).byte()
+    shared = Relations(
+        [csc.indptr] * 2, [csc.indices.int()] * 2, [None] * 2, [EDGES] * 2, [EDGES] * 2, [0, 0], [0, 0], [NODES], types
+    )
+    yield shared, [seeds], HopRule([6, 4, 2, 3], False, [None] * 2, [None] * 2, 7, 0)
 
 
 @register(fake=_fake, examples=_examples, replayable=False)
@@ -49,7 +54,7 @@ def _fake_subgraph(graph: Relations, seeds: list[Tensor | None], rule: HopRule, 
 
 
 def _subgraph_examples() -> Iterator[tuple[Any, ...]]:
-    uniform, weighted = _examples()
+    uniform, weighted, _ = _examples()
     yield *weighted, SubgraphRule([], None, [None], False, False)
     yield *uniform, SubgraphRule([0], skewed_ids(100), [torch.arange(EDGES) // 20], False, False)
 
