@@ -39,9 +39,9 @@ def sample(topology: Topology, device: torch.device, seeds: PerType, request: Re
 
 
 def _sample(topology: Topology, device: torch.device, seeds: PerType, request: Request) -> Hops:
-    schema, census, no_ids = topology.schema, topology.census, topology.field("csc_indptr", device)[:0]
+    schema, census, dtype = topology.schema, topology.census, topology.id_dtype
     seeds = [
-        None if ids is None or not ids.numel() else narrow_ids("nodes", ids, no_ids.dtype).to(device).contiguous()
+        None if ids is None or not ids.numel() else narrow_ids("nodes", ids, dtype).to(device).contiguous()
         for ids in seeds
     ]
     if schema and census and census.types_ascend and not request.noises and _counts_by_type(request.fanouts, schema):
@@ -51,7 +51,7 @@ def _sample(topology: Topology, device: torch.device, seeds: PerType, request: R
     if not request.noises and all(len(of_hop) == 1 for of_hop in request.fanouts):
         hops = _fused(topology.homogeneous(device), [nodes], request)
     else:
-        hops = _hop_by_hop(topology, no_ids.clone() if nodes is None else nodes, request)
+        hops = _hop_by_hop(topology, torch.empty(0, dtype=dtype, device=device) if nodes is None else nodes, request)
     return _split_by_type(hops, topology, schema) if schema else hops
 
 

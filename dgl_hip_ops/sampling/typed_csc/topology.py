@@ -64,6 +64,12 @@ class Topology:
         places = [(ids.data_ptr(), ids.shape) for ids in self._arrays]
         return versions(self._arrays), places, None if offsets is None else offsets.tolist()
 
+    @property
+    def id_dtype(self) -> torch.dtype:
+        """The type of the samplers' ids, which is the indptr's."""
+        dtype: torch.dtype = self._fields["csc_indptr"].dtype
+        return dtype
+
     @functools.cached_property
     def schema(self) -> Schema | None:
         """The graph's node and edge types, or None if its edges have no types."""
