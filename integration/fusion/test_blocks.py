@@ -103,6 +103,22 @@ def test_dropout_draws_as_it_does_in_the_other_order(device, log):
     assert "sums 90 sources first" in log()
 
 
+@pytest.mark.parametrize(
+    ("make", "part"),
+    [
+        (lambda: SAGEConv(6, 4, "mean"), "fc_neigh"),
+        (gat, "fc"),
+        (lambda: GATv2Conv(6, 4, 2, allow_zero_in_degree=True), "fc_dst"),
+    ],
+)
+def test_a_hook_may_be_gone_by_a_checkpoints_second_run(make, part):
+    g = ours(block())
+    layer, x = make().to(g.device), torch.randn(SOURCES, 6, device=g.device, requires_grad=True)
+    with getattr(layer, part).register_forward_hook(lambda *_: None):
+        y = checkpoint(layer, g, x, use_reentrant=False)
+    assert_same(*[torch.autograd.grad(out.sin().sum(), x) for out in (y, fuse(False)(layer)(g, x))])
+
+
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("how", ["autocast", "cast"])
 def test_attention_in_half_precision_keeps_its_type_and_is_as_exact(device, log, how, bias):

@@ -185,3 +185,15 @@ def test_a_temporal_sample_shows_a_write_or_new_times(place, domain, write):
     assert earlier() == ([2, 2] if domain == "node" else [2])
     WRITES[write](indptr, [0, 2, 3, 3])
     assert earlier() == ([2] if domain == "node" else [])
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_types_own_table_follows_a_write_within_an_epoch(place, as_if_large, write):
+    arrays = [torch.tensor(x).to(place) for x in ([0, 3, 6], [0, 1, 1, 0, 0, 1], [0, 2], [0, 1, 1, 0, 0, 1])]
+    graph = gb.fused_csc_sampling_graph(*arrays, {"n": 0}, {"n:r:n": 0, "n:s:n": 1})
+    store = gb.BasicFeatureStore({("edge", "n:s:n", "w"): gb.TorchBasedFeature(torch.arange(3.0)[:, None].to(place))})
+    pipe = items({"n": torch.tensor([1, 1]).to(place)}, 1).sample_neighbor(graph, [-1])
+    epoch = iter(pipe.fetch_feature(store, None, {"n:s:n": ["w"]}, overlap_fetch=False))
+    for types, rows in (([0, 1, 1, 0, 0, 1], [2]), ([0, 0, 1, 0, 1, 1], [1, 2])):
+        WRITES[write](arrays[3], types)
+        assert next(epoch).edge_features[0]["n:s:n", "w"].flatten().tolist() == rows

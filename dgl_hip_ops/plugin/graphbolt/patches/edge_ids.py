@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
-from dgl_hip_ops.patching import CORRECTION, adds, replaces
+from dgl_hip_ops.graph.formats.watching import are_equal, copies_of
+from dgl_hip_ops.patching import CORRECTION, replaces
 
 
 @replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_sampled_subgraph")
@@ -40,11 +41,19 @@ class _StoreByPlace:
 
     def __init__(self, store: Any, graph: Any) -> None:
         self.store, self.graph, self.places = store, graph, dict[str, Tensor]()
+        self.types: list[Tensor] = []  # a copy of those that the places were found in
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("store"), name)
 
+    def catch_up(self) -> None:
+        """Forgets the places after any write to the types. An edge's row depends on the types of all before it."""
+        if self.places and not are_equal([self.graph.type_per_edge], self.types):
+            self.places.clear()
+
     def _places_of(self, type_name: str, like: Tensor) -> Tensor:
+        if not self.places:
+            self.types = copies_of([self.graph.type_per_edge])
         if type_name not in self.places:
             of_type = self.graph.type_per_edge == self.graph.edge_type_to_id[type_name]
             self.places[type_name] = of_type.nonzero().flatten().to(like)
@@ -89,16 +98,11 @@ def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
         fetcher.feature_store = _StoreByPlace(fetcher.feature_store, graph)
 
 
-@adds(CORRECTION, "dgl.graphbolt:FeatureFetcher.reset")
-def reset(fetcher: Any) -> None:
-    """Forgets the places of each type's edges when an epoch begins, since the graph may have changed."""
-    if isinstance(fetcher.feature_store, _StoreByPlace):
-        fetcher.feature_store.places.clear()
-
-
 @replaces(CORRECTION, "dgl.graphbolt:FeatureFetcher._read_data")
 def read_features(stock: Any, fetcher: Any, batch: Any, stream: Any) -> Any:
     """Reads a batch's features, and raises if a user's sampler dropped the edge ids. Stock omits the edge features."""
     if fetcher.edge_feature_keys and any(layer.original_edge_ids is None for layer in batch.sampled_subgraphs or ()):
         raise RuntimeError("edge features need the subgraphs' original_edge_ids, which their sampler did not pass on")
+    if isinstance(fetcher.feature_store, _StoreByPlace):
+        fetcher.feature_store.catch_up()
     return stock(fetcher, batch, stream)

@@ -35,7 +35,7 @@ edits(
 
 def _has_plain_attention(layer: Any, relation: Adjacency, edge_weight: Any) -> bool:
     """Whether no user's code would be shown the attention, and an edge has at most one weight."""
-    is_plain = type(layer.leaky_relu) is nn.LeakyReLU and conditions.are_unwatched(layer.leaky_relu)
+    is_plain = type(layer.leaky_relu) is nn.LeakyReLU and conditions.is_unwatched(layer.leaky_relu)
     if not (is_plain and conditions.is_dropout(layer.feat_drop) and conditions.is_dropout(layer.attn_drop)):
         return False
     return edge_weight is None or (

@@ -7,6 +7,7 @@ from dgl.nn.pytorch.utils import Identity
 from torch import Tensor, nn
 
 from dgl_hip_ops.fusion import scope
+from dgl_hip_ops.fusion.checkpoints import in_every_run
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.primitives.common.library import is_dense, real_sizes
@@ -25,19 +26,19 @@ def narrowing_relation(g: Any) -> Adjacency | None:
     return relation if num_dst < num_src and not others else None
 
 
-def are_unwatched(*parts: Any) -> bool:
-    """Whether no user's code runs when these modules of torch's are called."""
-    return not has_hooks(list(parts)) and not any(["forward" in vars(part) for part in parts])
+def is_unwatched(part: Any) -> bool:
+    """Whether no user's code runs when this module of torch's is called."""
+    return in_every_run(part, not has_hooks([part]) and "forward" not in vars(part))
 
 
 def is_dropout(part: Any) -> bool:
     """Whether the module keeps the shape and the type of its input."""
-    return type(part) in _DROPOUTS and are_unwatched(part)
+    return type(part) in _DROPOUTS and is_unwatched(part)
 
 
 def is_linear(part: Any) -> bool:
     """Whether the module is only a matrix and a bias."""
-    return type(part) is nn.Linear and is_dense(part.weight) and are_unwatched(part)
+    return type(part) is nn.Linear and is_dense(part.weight) and is_unwatched(part)
 
 
 def commutes_with_sums(part: Any) -> bool:
