@@ -31,10 +31,7 @@ template <class V> DEVICE Features row_of_table(const V* table, u64 row) {
 }
 
 // Every lane of the wave must call it.
-DEVICE acc_t dot(const Features& a, const Features& b) {
-  LET(products, WIDTH, a[k] * b[k])
-  return sum_over_head(products)[0];
-}
+DEVICE acc_t dot(const Features& a, const Features& b) { return dot_over_head<true>(a, b)[0]; }
 
 // A head's walk over the rows of its stream. Dot products shuffle, so a lane that has run out of rows or edges
 // goes on with the first ones, and writes nothing.
@@ -115,7 +112,8 @@ KERNEL attention_gradients(GradientArgs args) {
     walk.for_each_edge([&](const Features& source, u64 at, bool counts) {
       const acc_t logit = forward.logits[at], factor = forward.factor(at), slope = forward.slope_at(logit);
       const acc_t agreement = dot(source, gradient), attention = fast_exp(product(logit, slope) - top) * scale;
-      const acc_t of_logit = attention * (product(agreement, factor) - centre) * slope;
+      // An edge that has all of the attention gets no gradient, where the difference would leave its rounding.
+      const acc_t of_logit = (attention < 1) * attention * (product(agreement, factor) - centre) * slope;
       if (!counts) return;
       of_own += of_logit;
       EACH(Features::COUNT) of_scorers[0].at[k] += of_logit * source[k];

@@ -5,7 +5,7 @@
 // leave their states in `chunk_states`, to be merged in order. There are no atomics, so the result is
 // deterministic.
 //
-// Parameters: index_t, scalar_t (float or double), VEC, HEADS, HEAD_LANES, IN_FLIGHT, and
+// Parameters: index_t, scalar_t (float or double), VEC, HEADS, HEAD_LANES, HALVED, IN_FLIGHT, and
 //   TABLES(X)    X(slot, type) for each Table or Noise that is read
 //   REDUCERS(X)  X(slot, type) for each reduction, with the slot of its first result
 //   STEPS        the statements that compute an edge's values

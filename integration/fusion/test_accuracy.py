@@ -13,6 +13,7 @@ from torch.nn import Linear, functional
 
 from dgl_hip_ops import fuse
 from integration.test_compilers import ours
+from tests.support.device import tune
 
 NODES, EDGES, WIDTH = 60, 900, 8
 PRECISIONS = ["float32", "bfloat16", "float16", "autocast", pytest.param("tf32", marks=pytest.mark.gpu)]
@@ -107,6 +108,20 @@ def test_a_huge_feature_that_all_nodes_share_hides_no_other(log):
     g, x = clusters(0)
     assert_as_accurate(CANCELLING["difference"][1], square(), g, [x.index_fill(1, torch.tensor(0), 1e30)], "float32")
     assert "sub, add and the sum" in log()
+
+
+ATTENTION = {
+    "DotGatConv": lambda: dgl.nn.DotGatConv(WIDTH, 16, 2, allow_zero_in_degree=True),
+    "GATv2Conv": lambda: dgl.nn.GATv2Conv(WIDTH, 16, 2, allow_zero_in_degree=True),
+}
+
+
+@pytest.mark.parametrize(("name", "scale"), [("DotGatConv", 1e3), ("DotGatConv", 1e5), ("GATv2Conv", 1e7)])
+def test_attention_on_features_that_are_not_normalized(name, scale, kernel_device, monkeypatch, log):
+    tune(monkeypatch, kernel_device, fuse_scores_from_edges=1)
+    g, x = ours(dgl.to_simple(dgl.rand_graph(NODES, EDGES // 4))), torch.randn(NODES, WIDTH) * scale
+    assert_as_accurate(lambda layer, g, x: layer(g, x), ATTENTION[name](), g, [x], "float32")
+    assert "softmax, mul and the sum" in log()
 
 
 @pytest.mark.gpu

@@ -26,11 +26,20 @@ template <int DEPTH> struct Share {
   Share<depth> name;          \
   EACH(name.COUNT) name.at[k] = __VA_ARGS__;
 
-// Every lane of the wave must call it.
-template <int DEPTH> DEVICE Share<1> sum_over_head(const Share<DEPTH>& value) {
-  acc_t sum = value.owns(0) ? value[0] : 0;
-  EACH(value.COUNT - 1) sum += value.owns((k + 1) / value.STEP) ? value[k + 1] : 0;
-  UNROLL for (int step = 1; step < HEAD_LANES; step *= 2) {
+// The sum of a * b over a head. Every lane of the wave must call it.
+//
+// Half as many lanes give the same bits if they set IS_HALVED: the first exchange then happens within each lane.
+template <bool IS_HALVED, int A, int B> DEVICE Share<1> dot_over_head(const Share<A>& a, const Share<B>& b) {
+  using Value = Share<(A > B ? A : B)>;
+  acc_t sums[2] = {};
+  UNROLL for (int vector = 0; vector < Value::VECTORS; ++vector) {
+    acc_t &sum = sums[IS_HALVED * vector % 2], more = sum;
+    EACH(Value::STEP) more = multiply_add(a[vector * Value::STEP + k], b[vector * Value::STEP + k], more);
+    if (Value::owns(vector)) sum = more;
+  }
+  constexpr int LANES = IS_HALVED ? HEAD_LANES : HEAD_LANES / 2;
+  acc_t sum = sums[0] + (IS_HALVED || !LANES ? sums[1] : shuffle_xor(sums[0], LANES));
+  UNROLL for (int step = 1; step < LANES; step *= 2) {
     sum += step < NEAR_LANES ? from_near_group(sum, step) : shuffle_xor(sum, step);
   }
   return {{sum}};

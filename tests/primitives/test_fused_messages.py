@@ -91,7 +91,7 @@ def test_by_hand(device):
     u, e = reading(torch.float32, (SRC, 1, 1), (EDGE, 1, 1))
     tables = torch.tensor([1.0, 5], device=device), torch.tensor([0, 9, math.log(3)], device=device)
     graph = graph_of([0, 1, 1], [0, 2, 0], 2, 3, device)
-    total, weight, _ = fused_messages(pass_of(1, "softmax", u * number(0), e), graph, (2.0,), *tables)
+    total, weight, *_ = fused_messages(pass_of(1, "softmax", u * number(0), e), graph, (2.0,), *tables)
     assert (total / weight).flatten().tolist() == pytest.approx([2 * (0.25 * 1 + 0.75 * 5), 0, 2 * 5])
 
 
@@ -103,8 +103,23 @@ def test_extreme_scores_give_what_torch_does(device):
     u, e = reading(torch.float32, (SRC, 1, 1), (EDGE, 1, 1))
     graph, values = graph_of([0, 1] * 7, torch.arange(14) // 2, 2, 7, device), torch.tensor([1.0, 5])
     work = pass_of(1, "softmax", u * number(0), e)
-    total, weight, _ = fused_messages(work, graph, (1.0,), values.to(device), scores.to(device))
+    total, weight, *_ = fused_messages(work, graph, (1.0,), values.to(device), scores.to(device))
     assert_close((total / weight).flatten(), scores.softmax(1) @ values)
+
+
+@pytest.mark.parametrize(("depth", "dtype"), [(24, torch.float32), (132, torch.float32), (16, torch.bfloat16)])
+def test_the_backward_passes_find_the_forward_passs_scores_to_the_bit(kernel_device, depth, dtype):
+    """The scores are so large that one edge of each row has all the weight, and a last bit would overflow it."""
+    k, q = reading(torch.float32, (SRC, 2, depth), (DST, 2, depth))
+    work = pass_of(2, "softmax", read(Table(2, SRC, 2, dtype), depth), at_depth(k * q, 1) * number(0))
+    src, dst = torch.arange(40) % 10, torch.arange(40) // 5
+    tables = [torch.randn(10, 2, depth) * 1e5, torch.randn(8, 2, depth) * 1e5, torch.randn(10, 2, depth).to(dtype)]
+    found = with_gradients(work, (src, dst, 10, 8), tables, kernel_device)
+    best = src.view(8, 5).gather(1, (tables[0][src] * tables[1][dst]).sum(2).view(8, 5, 2).argmax(1))
+    out = tables[2].requires_grad_().gather(0, best[:, :, None].expand(-1, -1, depth))
+    (of_values,) = torch.autograd.grad(out, tables[2], torch.arange(out.numel()).remainder(5).sub(2).view_as(out))
+    expected = out.float(), torch.zeros_like(tables[0]), torch.zeros_like(tables[1]), of_values
+    torch.testing.assert_close([x.cpu() for x in found], list(expected), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("special", [0, math.inf, -math.inf, math.nan])

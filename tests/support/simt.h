@@ -95,8 +95,8 @@ inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
 extern "C" {
-float expf(float), logf(float), log1pf(float), fmaxf(float, float);
-double exp(double), log(double), fmax(double, double), erfc(double), floor(double);
+float expf(float), logf(float), log1pf(float), fmaxf(float, float), fmaf(float, float, float);
+double exp(double), log(double), fmax(double, double), fma(double, double, double), erfc(double), floor(double);
 }
 inline float floor(float x) { return __builtin_floorf(x); }
 inline double normcdf(double x) { return erfc(-x * 0.7071067811865476) / 2; }

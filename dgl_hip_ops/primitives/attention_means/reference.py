@@ -44,7 +44,7 @@ def attention_gradients(
     logits, given, (top, total) = attended.logits[edges.ids], gradient[edges.rows], attended.normalizers.unbind(2)
     attention = (leaky_relu(logits, scored.slope) - top[edges.rows]).exp() / total[edges.rows]
     agreement, centre = (given * edges.ends[:, :1]).sum(2), (gradient * attended.means).sum(2)[edges.rows]
-    of_scores = attention * (agreement * edges.factors - centre)
+    of_scores = (attention < 1) * attention * (agreement * edges.factors - centre)
     of_logits = torch.where(logits > 0, of_scores, of_scores * scored.slope)[:, :, None, None]
 
     of_scorers = of_logits * edges.ends[:, None]

@@ -29,6 +29,7 @@ class HeadShares(NamedTuple):
     head_lanes: int
     words: int  # registers for one value
     in_flight: int = 1
+    is_halved: bool = False  # it has half the lanes of the widest layout
 
     def registers(self, term: Term) -> int:
         """The registers that a lane's share of the term takes."""
@@ -39,6 +40,7 @@ class HeadShares(NamedTuple):
 
 def _widest_layout(work: Pass, wave: int) -> HeadShares:
     """The widest loads that suit every table, and a lane for each of a head's vectors, up to a wave."""
+    work = work.softmax or work  # the layout fixes the order of a score's sum
     depths = [term.depth for term in work.terms if term.depth > 1] or [1]
     dtypes = {term.detail.dtype for term in work.reads if term.depth > 1} - {torch.bool}
     itemsize = min(dtype.itemsize for dtype in (work.acc_dtype, *dtypes))
@@ -48,7 +50,7 @@ def _widest_layout(work: Pass, wave: int) -> HeadShares:
 
 def state_registers(work: Pass, layout: HeadShares) -> int:
     """The size of a lane's State, in 32-bit words."""
-    reduced = [result for result in work.results if result.target != EDGE]
+    reduced = [result for result in work.results if result.target != EDGE and result.dtype is not torch.bool]
     return sum(layout.registers(result.term) for result in reduced[work.reduce == "amax" :])  # which stores one twice
 
 
@@ -99,9 +101,11 @@ def shares_of(work: Pass, wave: int, tuning: Tuning) -> HeadShares:
         )
 
     widest = _widest_layout(work, wave)
-    halved = with_edges_in_flight(widest._replace(head_lanes=ceil_div(widest.head_lanes, 2)))
-    repeats = any(term.args and term.depth == 1 for term in work.terms)
-    return halved if repeats and halved.in_flight == tuning.fused_in_flight else with_edges_in_flight(widest)
+    if widest.head_lanes > 1 and any(term.args and term.depth == 1 for term in work.terms):
+        halved = with_edges_in_flight(widest._replace(head_lanes=widest.head_lanes // 2, is_halved=True))
+        if halved.in_flight == tuning.fused_in_flight:
+            return halved
+    return with_edges_in_flight(widest)
 
 
 def _table_type(term: Term, side: int) -> str:
@@ -116,10 +120,12 @@ def _step(term: Term, names: dict[Term, str], work: Pass) -> str:
     if term.op == "table":
         return f"const auto {names[term]} = table{work.reads.index(term)}.read(i, edge);"
     if term.op == "sum":
-        return f"const auto {names[term]} = sum_over_head({names[term.args[0]]});"
+        summed = term.args[0]
+        factors = [names[arg] for arg in summed.args] if summed.op == "mul" else [names[summed], "Share<1>{{1}}"]
+        return f"const auto {names[term]} = dot_over_head<HALVED>({', '.join(factors)});"
     if term.args:
-        # A product that goes only into a reduction may be contracted with it, as in any dot product.
-        is_only_reduced = term.op == "mul" and all(x.op == "sum" for x in work.terms if term in x.args)
+        # A product that goes only into a sum over edges may be contracted with it, as in any dot product.
+        is_only_reduced = (term.op, work.reduce) == ("mul", "sum") and not any(term in x.args for x in work.terms)
         code = "{} * {}" if is_only_reduced else PRIMITIVES[term.op].in_kernel
         value = code.format(*(f"{names[arg]}[k]" for arg in term.args))
     else:
@@ -158,6 +164,7 @@ def parameters(work: Pass, layout: HeadShares) -> dict[str, str | int]:
         "VEC": layout.vector,
         "HEADS": work.heads,
         "HEAD_LANES": layout.head_lanes,
+        "HALVED": int(layout.is_halved),
         "IN_FLIGHT": layout.in_flight,
         **{name: "".join(f"\\\n  {line} " for line in lines) for name, lines in code.items()},
     }
