@@ -49,31 +49,45 @@ def of_each_type(values: Tensor, types: Tensor) -> Tensor:
     return gather(values, _checked(types, len(values)))
 
 
+def _finite(values: Tensor) -> Tensor:
+    huge = torch.finfo(values.dtype).max / 4
+    return values.nan_to_num(0, huge, -huge)
+
+
+def _marks(values: Tensor, finite: Tensor) -> Tensor:
+    """Gives 0 for each finite value, and its mark for any other."""
+    return (values.detach() - finite.detach()).nan_to_num_(_NAN, _INFINITY, _INFINITY)
+
+
+def _spoilers(is_read: Tensor, marks: Tensor) -> Tensor:
+    """For (m, n) flags and (n, *F) marks, (m, *F) factors: NaN or infinity where such a value is read, or else 1."""
+    met = (is_read.to(marks.dtype) @ marks.flatten(1)).unflatten(1, marks.shape[1:])
+    return torch.ones_like(met).masked_fill_(met > 0, math.inf).masked_fill_(met >= _NAN, math.nan)
+
+
 class _Products(torch.autograd.Function):
     """Multiplies (n, blocks, D1) features by each type's weights. `is_read` is (n, types), for the pairs with an edge.
 
-    The other pairs' gradient is 0, which must not meet a NaN. So the weights' gradient is taken from finite features,
-    and then spoiled where an edge of that type reads one that was not.
+    The other pairs' gradient is 0, which must not meet a NaN. So each factor's gradient is taken from finite values of
+    the other, and then spoiled where an edge reads one that was not.
     """
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, weights: Tensor, is_read: Tensor) -> tuple[Tensor, Tensor]:
-        huge = torch.finfo(features.dtype).max / 4
-        finite = features.nan_to_num(0, huge, -huge)
-        marks = is_read.T.to(finite.dtype) @ (features - finite).nan_to_num_(_NAN, _INFINITY, _INFINITY).flatten(1)
-        factors = torch.ones_like(marks).masked_fill_(marks > 0, math.inf).masked_fill_(marks >= _NAN, math.nan)
-        ctx.save_for_backward(finite, weights, is_read, factors.view(*weights.shape[:3], 1))
+        finite = _finite(features)
+        ctx.save_for_backward(finite, weights, is_read, _spoilers(is_read.T, _marks(features, finite)))
         ctx.set_materialize_grads(False)
         return torch.einsum("nbi,tbio->ntbo", features, weights), finite  # as a result, it has second derivatives
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, of_features: Tensor | None) -> tuple[Tensor | None, ...]:
-        (finite, weights, is_read, factors), of_weights = ctx.saved_tensors, None
+        (features, weights, is_read, spoilers), of_weights = ctx.saved_tensors, None
         if gradient is not None and ctx.needs_input_grad[0]:
-            part = torch.einsum("ntbo,tbio->nbi", gradient, weights).where(is_read.any(1).view(-1, 1, 1), 0)
+            part = torch.einsum("ntbo,tbio->nbi", gradient, finite := _finite(weights))
+            part = part * _spoilers(is_read, _marks(weights, finite).amax(3))
             of_features = part if of_features is None else of_features + part
         if gradient is not None and ctx.needs_input_grad[1]:
-            of_weights = torch.einsum("nbi,ntbo->tbio", finite, gradient) * factors
+            of_weights = torch.einsum("nbi,ntbo->tbio", features, gradient) * spoilers[..., None]
         return of_features, of_weights, None
 
 
@@ -89,7 +103,7 @@ def _on_nodes(rows: Rows, sources: Adjacency, weights: Tensor) -> Value:
     with without_autocast():
         if torch.is_grad_enabled() and (features.requires_grad or weights.requires_grad):
             is_read = sources.csr(SRC).indptr.diff().view(len(features), -1) > 0
-            products = _products(features, weights.where(is_read.any(0).view(-1, 1, 1, 1), 0), is_read)[0]
+            products = _products(features, weights, is_read)[0]
         else:
             products = torch.einsum("nbi,tbio->ntbo", features, weights)
     return table(products.reshape(sources.sizes[SRC], -1), SRC, rows.relation, sources)

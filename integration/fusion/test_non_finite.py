@@ -71,6 +71,19 @@ def test_a_typed_product_that_no_edge_reads_reaches_nothing(where, bad, log):
     compare(program, log, "mul, add and the sum")
 
 
+@pytest.mark.parametrize("bad", [math.nan, -math.inf])
+def test_a_types_weights_reach_only_the_sources_of_its_edges(bad, log):
+    def program(g):
+        layer, x = nn.TypedLinear(4, 3, 3).to(g.device), g.ndata["x"]
+        layer.W.data[2, 1, 0] = bad
+        y = summed(g, lambda e: layer(e.src["x"], g.edges()[0] % 3) * 2 + e.dst["x"][:, :3].detach())
+        of_features, of_weights = torch.autograd.grad(y.sum(), [x, layer.W])
+        assert of_features.isfinite().logical_not().nonzero().tolist() == [[node, 1] for node in range(2, NODES, 3)]
+        return y, of_features, of_weights
+
+    compare(program, log, "mul, add and the sum")
+
+
 def test_nan_stays_in_its_block_of_a_typed_product(log):
     def program(g):
         layer, x = nn.RelGraphConv(4, 4, 3, "bdd", 2, self_loop=False).to(g.device), g.ndata["x"].detach()
