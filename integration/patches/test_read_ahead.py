@@ -7,7 +7,6 @@ from dgl import dataloading as load
 
 from dgl_hip_ops.features import read_ahead
 from dgl_hip_ops.primitives.gather_rows import IN_BACKGROUND
-from dgl_hip_ops.sampling import hops
 from integration.helpers import assert_same, random_graph, typed_graph
 from tests.support.device import count_waits, tune
 from tests.support.writes import WRITES
@@ -69,11 +68,15 @@ def test_the_samples_are_those_drawn_without_it(kernel_device, reads, monkeypatc
     assert reads.count(True) == BATCHES - 1
 
 
-def test_each_batch_is_sampled_once(kernel_device, reads, monkeypatch):
-    drawn, sample = [], hops.sample_hops
-    monkeypatch.setattr(hops, "sample_hops", lambda *args: drawn.append(args) or sample(*args))
-    assert len(list(loader(random_graph(), kernel_device))) == len(drawn) == BATCHES
-    assert any(reads)
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_to_the_graph_is_seen_by_the_next_batch(kernel_device, reads, write):
+    g = random_graph()
+    for number, batch in enumerate(loader(g, kernel_device)):
+        check(g, batch)
+        assert (set(batch[0].tolist()) == {*batch[1].tolist(), 29}) == (number > 1)
+        if number == 1:
+            WRITES[write](indices := g.adj_tensors("csc")[1], torch.full_like(indices, 29))
+    assert reads[:4] == [False, True, True, False]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Samples a loader's next batch early, so that its features can be read from the host while this one trains.
 
-The batch is still made when it is asked for, and takes that sample only if it would have drawn the same.
+That sample is only a guess. The batch is sampled again when it is asked for, since the graph may have been written to.
 """
 
 import contextlib
@@ -16,9 +16,8 @@ from torch import Tensor
 
 from dgl_hip_ops.errors import InputError
 from dgl_hip_ops.features.read_ahead import ReadAhead
-from dgl_hip_ops.plugin.patches.loaders.neighbor_samplers import sample_early
+from dgl_hip_ops.plugin.patches.loaders.neighbor_samplers import next_input_nodes
 from dgl_hip_ops.runtime import tuning_of
-from dgl_hip_ops.sampling.ahead import EarlySample
 
 _SAMPLERS = (dataloading.NeighborSampler, dataloading.MultiLayerFullNeighborSampler)
 _DATASETS = (dataloader.TensorizedDataset, dataloader.DDPTensorizedDataset)
@@ -26,14 +25,12 @@ _DATASETS = (dataloader.TensorizedDataset, dataloader.DDPTensorizedDataset)
 _given_up: "weakref.WeakSet[Any]" = weakref.WeakSet()  # loaders whose reads went to waste
 
 
-def _guess(loader: Any, seeds: Any, kept: list[EarlySample]) -> Sequence[Tensor] | None:
-    """The input nodes by type of the batch of those seeds. Its sample is added to `kept`."""
+def _guess(loader: Any, seeds: Any) -> Sequence[Tensor] | None:
+    """The input nodes by type of the batch of those seeds."""
     with contextlib.suppress(InputError, dgl.DGLError):  # that batch raises it when its turn comes
         if seeds is not None:
             on_device = dgl.utils.recursive_apply(seeds, lambda ids: ids.to(loader.device))
-            if (sample := sample_early(loader.graph_sampler, loader.graph, on_device)) is not None:
-                kept.append(sample)
-                return sample.input_nodes
+            return next_input_nodes(loader.graph_sampler, loader.graph, on_device)
     return None
 
 
@@ -69,5 +66,5 @@ class Lookahead:
             _given_up.add(self._loader)
         has_a_step = step_seconds * 1e6 >= tuning_of(self._loader.device).read_ahead_from_microseconds
         seeds = next(self._upcoming, None)
-        guess = functools.partial(_guess, self._loader, seeds if has_a_step else None, [])
+        guess = functools.partial(_guess, self._loader, seeds if has_a_step else None)
         self._reader.begin_batch(_input_nodes(batch), guess)

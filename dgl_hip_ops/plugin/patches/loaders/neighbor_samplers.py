@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import dgl
+from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from dgl_hip_ops.graph.graph import Graph, PerType
@@ -11,10 +12,10 @@ from dgl_hip_ops.patching import CORRECTION, FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge import arguments, results
 from dgl_hip_ops.plugin.bridge.arrays import handed_out
 from dgl_hip_ops.plugin.bridge.pinned import graph_for
-from dgl_hip_ops.primitives.common.keys import derive_key, process_key
+from dgl_hip_ops.primitives.common.keys import derive_key, process_key, take_calls
 from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.common.sparse import DST
-from dgl_hip_ops.sampling import ahead, blocks, hops, labor
+from dgl_hip_ops.sampling import blocks, hops, labor
 from dgl_hip_ops.sampling.neighbors import Rule
 
 
@@ -42,11 +43,11 @@ def _graph_for_hops(sampler: Any, g: Any, seeds: Any) -> Graph | None:
     return graph if graph and sampler.edge_dir == "in" and len(sampler.fanouts) and _samples_as_dgl_does(g) else None
 
 
-def sample_early(sampler: Any, g: Any, seeds: Any) -> ahead.EarlySample | None:
-    """What a NeighborSampler will sample for the seeds if it draws next. None if it has weights, which may change."""
+def next_input_nodes(sampler: Any, g: Any, seeds: Any) -> list[Tensor] | None:
+    """The input nodes by type that a NeighborSampler finds if it draws next. It takes no draw. None with weights."""
     if sampler.prob is not None or (graph := _graph_for_hops(sampler, g, seeds)) is None:
         return None
-    return ahead.EarlySample(graph, *_request(sampler, g, graph, seeds, None))
+    return hops.sample_hops(graph, *_request(sampler, g, graph, seeds, None), take_calls(0)).nodes
 
 
 @replaces(FAST_PATH, "dgl.dataloading.shadow:ShaDowKHopSampler.sample")
@@ -71,7 +72,7 @@ def sample_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eid
     if (graph := _graph_for_hops(sampler, g, seed_nodes)) is None:
         return stock(sampler, g, seed_nodes, exclude_eids)
     seeds, fanouts, rule, is_fused = _request(sampler, g, graph, seed_nodes, exclude_eids)
-    found = ahead.sample_hops(graph, seeds, fanouts, rule, is_fused)
+    found = hops.sample_hops(graph, seeds, fanouts, rule, is_fused)
     nodes = hops.nodes_by_hop(found)
     made = [
         results.block(
