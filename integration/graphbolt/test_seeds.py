@@ -115,6 +115,14 @@ def test_a_typed_seed_that_does_not_exist_is_named(device, sampler, name, ids, c
         batches(SAMPLERS[sampler](items({name: torch.tensor(ids)}).copy_to(device), timed_ring(True).to(device)))
 
 
+@pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "one's own"])
+def test_seeds_of_one_type_give_blocks(place, sampler):
+    (batch,) = batches(SAMPLERS[sampler](items({"a": torch.tensor([0, 4])}).copy_to(place), timed_ring(True).to(place)))
+    block = batch.blocks[-1]
+    assert [block.num_dst_nodes(name) for name in "abc"] == [2, 0, 0]
+    assert [block.num_edges(name) for name in "rst"] == [0, 2, 0]
+
+
 def ends_by_place(graph):
     """(edges, 2): each edge's two nodes, numbered within their types."""
     ends = torch.stack([graph.indices, gb.expand_indptr(graph.csc_indptr, torch.int64)], 1)

@@ -32,6 +32,20 @@ def prepare(stock: Any, node_type_to_id: Any, batch: Any) -> Any:
     return stock(node_type_to_id, batch)
 
 
+def _with_every_type(graph: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Gives each node type of the graph that is left out an empty tensor."""
+    return dict.fromkeys(graph.node_type_to_id, next(iter(given.values()))[:0]) | given
+
+
+@replaces(CORRECTION, "dgl.graphbolt:InSubgraphSampler.sample_subgraphs")
+def sample_in_subgraph(stock: Any, stage: Any, seeds: Any, times: Any) -> Any:
+    """Takes the in-edges of the seeds. If those lack a node type, stock's result fails to give `blocks`."""
+    if isinstance(seeds, dict):
+        seeds_by_type(seeds, list(stage.graph.node_type_to_id or ()))
+        seeds = _with_every_type(stage.graph, seeds)
+    return stock(stage, seeds, times)
+
+
 @replaces(FAST_PATH, "dgl.graphbolt:TemporalNeighborSampler.__init__")
 def make_temporal_sampler(stock: Any, stage: Any, datapipe: Any, graph: Any, *options: Any) -> None:
     """Sorts a host's graph by time at once, so that forked workers share one copy."""
@@ -48,7 +62,5 @@ def sample_earlier(stock: Any, stage: Any, seeds: Any, times: Any) -> Any:
         seeds, times = dgl.utils.recursive_apply([seeds, times], gb.base.apply_to, graph.indices.device)
     if isinstance(seeds, dict) and times is not None:
         seeds_by_type(seeds, list(graph.node_type_to_id or ()))
-        seeds, times = (
-            dict.fromkeys(graph.node_type_to_id, next(iter(given.values()))[:0]) | given for given in (seeds, times)
-        )
+        seeds, times = _with_every_type(graph, seeds), _with_every_type(graph, times)
     return stock(stage, seeds, times)
