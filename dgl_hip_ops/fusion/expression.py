@@ -12,18 +12,16 @@ from dgl_hip_ops.fusion.value import Value, walk
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.messages import pass_messages
 from dgl_hip_ops.primitives.common.message import Message
-from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Formats, csr_by
+from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, csr_by
 from dgl_hip_ops.primitives.degrees import divide_by_degrees
-from dgl_hip_ops.primitives.fused_messages import fused_messages
+from dgl_hip_ops.primitives.fused_messages import attended, fused_messages
 from dgl_hip_ops.primitives.fused_messages.passes import Pass, for_training
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED
-from dgl_hip_ops.primitives.sddmm import sddmm
 from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.torch_compat import view_without_base
 
 # No quotient: SpMM divides its gradient on the nodes, where a row that no edge reads would show.
 _BUILT_IN: dict[Any, str] = {formulas.add: "add", formulas.sub: "sub", formulas.mul: "mul"}
-_ON_EACH_ROW = Message("mul", EDGE, EDGE, EDGE)
 
 
 class Expression(NamedTuple):
@@ -119,12 +117,6 @@ def _spares_a_wide_tensor(nodes: tuple[Node, ...], device: torch.device) -> bool
     return any([math.prod(x.shape) >= width or x.dtype.itemsize > itemsize for x in steps])
 
 
-def _times(values: Tensor, factors: Tensor, graph: Formats) -> Tensor:
-    """Multiplies (num_dst, heads, depth) by a factor a head. As an SDDMM, its gradient takes half of torch's time."""
-    unread = csr_by(graph, DST).indptr[1:]
-    return sddmm(values, factors, Formats(0, 0, graph.num_dst, None, None, unread, unread), _ON_EACH_ROW, None)
-
-
 def _to_be_copied(expression: Expression, work: Pass) -> set[int]:
     """The slots of tables that the backward pass reads, and that the program may change before then."""
     if not expression.lent or not torch.is_grad_enabled() or scope.mode() is scope.Mode.LAYER:
@@ -152,9 +144,10 @@ def in_one_kernel(expression: Expression, message: Message) -> Tensor | None:
         log.debug("fused %s", expression.describe(reduce))
     by_source = any([x.detail.target == SRC and tables[x.detail.slot].requires_grad for x in work.reads])
     graph = relation.formats((SRC, DST) if by_source and torch.is_grad_enabled() else (DST,))
-    result, *rest = fused_messages(work, graph, numbers, *tables)
     if work.reduce == "softmax":
-        result = _times(result, rest[0].reciprocal(), graph)
+        result = attended(work, graph, numbers, *tables)
+    else:
+        result = fused_messages(work, graph, numbers, *tables)[0]
     if reduce == "mean":
         result = divide_by_degrees(result, csr_by(graph, DST).indptr)
     result = (0 - result if reduce in ("min", "amin") else result).to(root.dtype)

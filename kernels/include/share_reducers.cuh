@@ -88,7 +88,5 @@ template <int DEPTH, int SCORE_DEPTH> struct Attention {
     store<acc_t, DEPTH>(results[0], at.row, at.head, sum.at);
     store<acc_t, SCORE_DEPTH>(results[1], at.row, at.head, divisor(at.degree).at);
     store<acc_t, SCORE_DEPTH>(results[2], at.row, at.head, top.at);
-    LET(is_shared, SCORE_DEPTH, total[k] > 1)
-    store<u8, SCORE_DEPTH>(results[3], at.row, at.head, is_shared.at);
   }
 };

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import pytest
@@ -5,8 +6,8 @@ import torch
 
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC
-from dgl_hip_ops.primitives.fused_messages import examples, fused_messages, source
-from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training
+from dgl_hip_ops.primitives.fused_messages import attended, examples, fused_messages, source
+from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training, quotient_of
 from dgl_hip_ops.primitives.fused_messages.primitives import PRIMITIVES
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED, Table, apply, at_depth, number, read, where
 from tests.support.device import tune
@@ -58,7 +59,7 @@ def fullest(dtype):
 
 
 def variants(tuning):
-    forward = [attention(), *(work for work, *_ in examples())]
+    forward = [attention(), quotient_of(attention()), *(work for work, *_ in examples())]
     gradients = [x for work in forward for x, _ in backward_passes(work, (True,) * 3 + (False,) * 2, (True,) * 3)]
     others = [make(dtype) for make in (every_primitive, fullest) for dtype in (torch.float32, torch.float64)]
     others += [work := with_tests(torch.bfloat16), backward_passes(work, (True, True), (True,))[0][0]]
@@ -73,10 +74,13 @@ def graph_of(src, dst, num_src, num_dst, device):
     return Adjacency.from_coo(*ends, num_src, num_dst).formats((SRC, DST))
 
 
+def result_of(work, *arguments):
+    return attended(work, *arguments) if work.reduce == "softmax" else fused_messages(work, *arguments)[0]
+
+
 def with_gradients(work, edges, tables, device):
     tables = [table.detach().to(device).requires_grad_() for table in tables]
-    results = fused_messages(work, graph_of(*edges, device), (0.2,), *tables)
-    out = results[0] / results[1] if work.reduce == "softmax" else results[0]
+    out = result_of(work, graph_of(*edges, device), (0.2,), *tables)
     weights = torch.arange(out.numel()).remainder(5).sub(2).view(out.shape).to(out)
     return [out, *torch.autograd.grad(out, tables, weights)]
 
@@ -91,8 +95,8 @@ def test_by_hand(device):
     u, e = reading(torch.float32, (SRC, 1, 1), (EDGE, 1, 1))
     tables = torch.tensor([1.0, 5], device=device), torch.tensor([0, 9, math.log(3)], device=device)
     graph = graph_of([0, 1, 1], [0, 2, 0], 2, 3, device)
-    total, weight, *_ = fused_messages(pass_of(1, "softmax", u * number(0), e), graph, (2.0,), *tables)
-    assert (total / weight).flatten().tolist() == pytest.approx([2 * (0.25 * 1 + 0.75 * 5), 0, 2 * 5])
+    means = attended(pass_of(1, "softmax", u * number(0), e), graph, (2.0,), *tables)
+    assert means.flatten().tolist() == pytest.approx([2 * (0.25 * 1 + 0.75 * 5), 0, 2 * 5])
 
 
 def test_extreme_scores_give_what_torch_does(device):
@@ -103,8 +107,9 @@ def test_extreme_scores_give_what_torch_does(device):
     u, e = reading(torch.float32, (SRC, 1, 1), (EDGE, 1, 1))
     graph, values = graph_of([0, 1] * 7, torch.arange(14) // 2, 2, 7, device), torch.tensor([1.0, 5])
     work = pass_of(1, "softmax", u * number(0), e)
-    total, weight, *_ = fused_messages(work, graph, (1.0,), values.to(device), scores.to(device))
-    assert_close((total / weight).flatten(), scores.softmax(1) @ values)
+    assert_close(
+        attended(work, graph, (1.0,), values.to(device), scores.to(device)).flatten(), scores.softmax(1) @ values
+    )
 
 
 @pytest.mark.parametrize(("depth", "dtype"), [(24, torch.float32), (132, torch.float32), (16, torch.bfloat16)])
@@ -183,10 +188,7 @@ def test_first_and_second_derivatives(reduce):
     terms = (term, at_depth(term, 1) * 0.1) if reduce == "softmax" else (term,)
     work, graph = pass_of(1, reduce, *terms, dtype=torch.float64), graph_of([0, 1, 1, 2], [0, 0, 1, 1], 3, 2, CPU)
 
-    def function(*tables):
-        results = fused_messages(work, graph, (), *tables)
-        return results[0] / results[1] if reduce == "softmax" else results[0]
-
+    function = functools.partial(result_of, work, graph, ())
     tables = [(torch.rand(shape, dtype=torch.float64) + 0.2).requires_grad_() for shape in ((3, 2), (2,))]
     assert torch.autograd.gradcheck(function, tables, fast_mode=True)
     assert torch.autograd.gradgradcheck(function, tables, fast_mode=True)

@@ -18,7 +18,7 @@ from dgl_hip_ops.primitives.common.library import as_one_operation, is_plain_eag
 from dgl_hip_ops.primitives.common.message import Message
 from dgl_hip_ops.primitives.common.sparse import DST, EDGE, SRC, Csr, Formats, csr_by
 from dgl_hip_ops.primitives.fused_messages import launch, reference
-from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training
+from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes, for_training, quotient_of
 from dgl_hip_ops.primitives.fused_messages.source import fits
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED, Table, apply, at_depth, number, read, where
 from dgl_hip_ops.runtime import tuning_of
@@ -101,6 +101,18 @@ def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tabl
         return _run(work, graph, numbers, tables)
     first, *rest = _with_autograd(work, graph, numbers, *tables)
     return _among_ties(first, rest[1]) if work.reduce == "amax" else first, *rest
+
+
+def attended(work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: Any) -> Tensor:
+    """The mean of a softmax pass's values under its weights, as (num_dst, heads, depth).
+
+    A score's gradient is the difference of two dot products, of which one is the quotient's gradient. As that is a
+    pass too, both round alike. So an edge that has all of the weight gives its score no gradient, as in torch.
+    """
+    sums, totals, *_ = fused_messages(work, graph, numbers, *tables)
+    steps = torch.arange((count := len(sums)) + 1, dtype=csr_by(graph, DST).indptr.dtype, device=sums.device)
+    one_edge_a_row = Formats(count, count, count, None, Csr(steps, steps, None, count, 1))
+    return fused_messages(quotient_of(work), one_edge_a_row, (), sums, totals)[0]
 
 
 def examples() -> Iterator[tuple[Any, ...]]:

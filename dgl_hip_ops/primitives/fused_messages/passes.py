@@ -31,11 +31,10 @@ class Pass:
     "amax": the maximum as torch.scatter_reduce takes it into zeros: NaN spreads, and no edges give 0. Then that
         again, and the share of its gradient that each tie gets.
     "softmax": its outputs are a value and a score. With `top` the row's highest score and a weight of
-        exp(score - top), it gives the sum of value * weight, the sum of the weights (1 for no edges), `top`, and
-        whether that sum is above 1, so that several edges share the weight.
+        exp(score - top), it gives the sum of value * weight, the sum of the weights (1 for no edges), and `top`.
 
     The results after those of the outputs are constants: they have no gradient, but the backward pass reads them.
-    They are the rest of a maximum's or a softmax's, and then for each edge the outcome of each of `tests`.
+    They are the rest of a maximum's or the last of a softmax's, and then for each edge the outcome of each of `tests`.
     """
 
     side: int
@@ -44,7 +43,7 @@ class Pass:
     acc_dtype: torch.dtype  # float32 or float64: what it computes in
     reduce: str = "sum"
     tests: tuple[Term, ...] = ()  # comparisons that the backward pass reads, and does not make again
-    softmax: "Pass | None" = None  # whose scores it computes again. They must come out as that pass's, to the bit.
+    softmax: "Pass | None" = None  # that it belongs to. All passes of one give a sum over a head the same bits.
 
     @functools.cached_property
     def terms(self) -> list[Term]:
@@ -58,9 +57,20 @@ class Pass:
     def results(self) -> tuple[Output, ...]:
         """The term, target and type of each result: the outputs, and then the constants."""
         last = self.outputs[-1]
-        argmax, is_shared = last._replace(dtype=torch.int32), last._replace(dtype=torch.bool)
-        constant = {"sum": (), "max": (argmax,), "amax": (last, last), "softmax": (last, is_shared)}[self.reduce]
+        argmax = last._replace(dtype=torch.int32)
+        constant = {"sum": (), "max": (argmax,), "amax": (last, last), "softmax": (last,)}[self.reduce]
         return self.outputs + constant + tuple(Output(test, EDGE, torch.bool) for test in self.tests)
+
+
+@functools.lru_cache(maxsize=1024)
+def quotient_of(softmax: Pass) -> Pass:
+    """The pass that divides a softmax's first result by its second, given one edge in each row."""
+    sums, totals = (
+        read(Table(slot, DST, softmax.heads, dtype), term.depth)
+        for slot, (term, _, dtype) in enumerate(softmax.outputs)
+    )
+    output = Output(sums / totals, DST, softmax.acc_dtype)
+    return Pass(DST, softmax.heads, (output,), softmax.acc_dtype, softmax=softmax)
 
 
 def _seeds(forward: Pass, given: list[Term], is_given: tuple[bool, ...]) -> list[tuple[Term, Term]]:
@@ -71,9 +81,8 @@ def _seeds(forward: Pass, given: list[Term], is_given: tuple[bool, ...]) -> list
     elif forward.reduce == "amax":
         given = [given[0] * ((terms[0] <= given[1]) * (given[1] <= terms[0]))]  # the caller has applied the share
     elif forward.reduce == "softmax":
-        (value, score), (top, is_shared) = terms, given[2:4]
-        # The score of an edge with all of the weight gets no gradient. Its two parts would leave their rounding.
-        weight = apply("fast_exp", (score - top) * where(score < top, 1, is_shared))
+        value, score = terms
+        weight = apply("fast_exp", score - given[2])
         terms = [value * weight, weight]
     return [(term, gradient) for term, gradient, counts in zip(terms, given, is_given, strict=False) if counts]
 

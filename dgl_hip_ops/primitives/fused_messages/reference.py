@@ -51,7 +51,7 @@ def _attend(values: Tensor, scores: Tensor, indptr: Tensor, rows: Tensor) -> lis
     weights = (scores - top[rows]).exp()
     weighted = values.unflatten(1, (scores.shape[1], -1)) * weights[:, :, None]
     total = reduce_rows(weights, indptr, "sum", 0).masked_fill(indptr.diff()[:, None] == 0, 1)
-    return [reduce_rows(weighted.flatten(1), indptr, "sum", 0), total, top, total > 1]
+    return [reduce_rows(weighted.flatten(1), indptr, "sum", 0), total, top]
 
 
 def _shared_maximum(values: Tensor, indptr: Tensor, rows: Tensor) -> list[Tensor]:

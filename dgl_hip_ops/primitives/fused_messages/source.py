@@ -40,7 +40,7 @@ class HeadShares(NamedTuple):
 
 def _widest_layout(work: Pass, wave: int) -> HeadShares:
     """The widest loads that suit every table, and a lane for each of a head's vectors, up to a wave."""
-    work = work.softmax or work  # the layout fixes the order of a score's sum
+    work = work.softmax or work  # the layout fixes the order of a sum
     depths = [term.depth for term in work.terms if term.depth > 1] or [1]
     dtypes = {term.detail.dtype for term in work.reads if term.depth > 1} - {torch.bool}
     itemsize = min(dtype.itemsize for dtype in (work.acc_dtype, *dtypes))
@@ -50,7 +50,7 @@ def _widest_layout(work: Pass, wave: int) -> HeadShares:
 
 def state_registers(work: Pass, layout: HeadShares) -> int:
     """The size of a lane's State, in 32-bit words."""
-    reduced = [result for result in work.results if result.target != EDGE and result.dtype is not torch.bool]
+    reduced = [result for result in work.results if result.target != EDGE]
     return sum(layout.registers(result.term) for result in reduced[work.reduce == "amax" :])  # which stores one twice
 
 
