@@ -10,7 +10,7 @@ import math
 from dgl_hip_ops.fusion import scope
 from dgl_hip_ops.fusion.value import Rows, Value, copy_lent, walk
 
-_ALLOWANCE = 1.25  # leaves room for narrow features beside a wide one
+ALLOWANCE = 1.25  # leaves room for narrow features beside a wide one
 _FEW = 3  # the node tables of an attention
 
 
@@ -30,7 +30,7 @@ def _row_bytes(rows: Rows) -> int:
 
 
 def _has_room(value: Value) -> bool:
-    gathered, a_byte_an_edge = value.gathered, _ALLOWANCE * value.relation.num_edges
+    gathered, a_byte_an_edge = value.gathered, ALLOWANCE * value.relation.num_edges
     shown = [(rows, rows.handle()) for rows in gathered if rows.handle is not None]
     spared = sum([_row_bytes(rows) for at, (rows, held) in enumerate(shown) if at < 2 or held is not None])
     # A dot product stores next to nothing, but what follows it may.

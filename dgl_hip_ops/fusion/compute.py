@@ -143,6 +143,8 @@ def compute_users(value: Value) -> None:
     """Computes each held value that would later read this one's tensor, which a program may now change unseen."""
     users, value.users = value.users, []
     for user in filter(None, [reference() for reference in users]):
+        if user.op == "reshape" and user.is_held:  # it shows later writes, but not a change of its base's shape
+            tensor_of(user)
         if user.op == "reshape" or not (user.is_held or user.kept):
             compute_users(user)
         else:

@@ -39,6 +39,30 @@ def gains(x: Value, may_skip: Callable[[Value], bool] = is_open, cost: int = 1) 
     return all([arg.op == "table" and arg.shape == x.shape and gains(arg, may_skip, cost) for arg in x.args])
 
 
+def _any_value(_: Value) -> bool:
+    return True
+
+
+def _table_bytes(x: Value) -> int:
+    """What the mapped tables of x take for each output feature."""
+    if not gains(x, _any_value):
+        return 0
+    if x.op == "cat":
+        return sum(map(_table_bytes, x.args))
+    return sum([rows.shape[0] for rows in x.gathered]) * (8 if x.op == "pointwise" else max(x.dtype.itemsize, 4))
+
+
+def may_hoist(x: Value, outputs: int, dtype: torch.dtype) -> bool:
+    """Whether a linear map of x to that type gains on the nodes, and its wide products take little memory.
+
+    They replace x and what that was made from. The result may be stored anyway, so only half of it counts.
+    """
+    edges = x.relation.num_edges
+    held = outputs * (_table_bytes(x) + stays_on_edges(x, _any_value) * edges * max(dtype.itemsize, 4))
+    spared = edges * (2 * x.shape[-1] * x.dtype.itemsize + outputs * dtype.itemsize // 2)
+    return gains(x, _any_value) and held <= spared
+
+
 def _offsets(readers: list[Rows]) -> list[Tensor]:
     """The indptr of each side of the edges that reads a table, if a gradient may be taken."""
     return [(x.sources or x.relation).csr(x.target).indptr for x in readers] if torch.is_grad_enabled() else []
@@ -82,9 +106,9 @@ def _parts(x: Value, weight: Tensor) -> Iterator[tuple[Value, Tensor]]:
         yield x, weight
 
 
-def stays_on_edges(x: Value) -> bool:
+def stays_on_edges(x: Value, may_skip: Callable[[Value], bool] = is_open) -> bool:
     """Whether x is a cat of which a hoisted linear map would still take a product on the edges."""
-    return x.op == "cat" and any([stays_on_edges(part) or not gains(part) for part in x.args])
+    return x.op == "cat" and any([stays_on_edges(part, may_skip) or not gains(part, may_skip) for part in x.args])
 
 
 def hoisted(linear: Value, compute: Callable[[Value], Tensor]) -> Value | None:

@@ -17,7 +17,7 @@ from dgl_hip_ops.fusion import checkpoints, formulas, hoisting, scope
 from dgl_hip_ops.fusion.formulas import FORMULAS, Call
 from dgl_hip_ops.fusion.value import Dense, Shape, Value, matmul_precision, number, reshaped, snapshot, table, walk
 from dgl_hip_ops.primitives.common.checks import FEATURE_DTYPES
-from dgl_hip_ops.primitives.common.precision import autocast_dtype
+from dgl_hip_ops.primitives.common.precision import autocast_dtype, computed_dtype
 from dgl_hip_ops.primitives.common.sparse import EDGE
 from dgl_hip_ops.primitives.fused_messages import terms
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED
@@ -238,7 +238,8 @@ def _linear(x: Value, weight: Tensor, bias: Tensor | None = None) -> Value | Non
         return None
     if weight.shape[1:] != x.shape[-1:] or (bias is not None and bias.shape != weight.shape[:1]):
         return None
-    if not ((may_hoist := hoisting.gains(x, lambda _: True)) or _is_worth_waiting_for(x)):
+    may_hoist = hoisting.may_hoist(x, len(weight), computed_dtype(weight))
+    if not (may_hoist or _is_worth_waiting_for(x)):
         return None
     given = [weight] if bias is None else [weight, bias]
     return dense(x, given, len(weight), "linear", functional.linear, hoisting.hoisted if may_hoist else None)

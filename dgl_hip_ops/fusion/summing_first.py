@@ -10,6 +10,7 @@ from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.messages import pass_messages, softmax_by_destination
 from dgl_hip_ops.primitives.attention_means import attention_gradients, attention_means
 from dgl_hip_ops.primitives.attention_means.arguments import Attended, Scored, widest
+from dgl_hip_ops.primitives.common.batched import taking_batches
 from dgl_hip_ops.primitives.common.engine import stay_on_this_thread
 from dgl_hip_ops.primitives.common.library import lean_apply, real_sizes
 from dgl_hip_ops.primitives.common.message import Message
@@ -55,6 +56,7 @@ class _InOneKernel(torch.autograd.Function):
         return attended.means
 
     @staticmethod
+    @taking_batches
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (*tables, means, logits, normalizers), is_wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
         if torch.is_grad_enabled():

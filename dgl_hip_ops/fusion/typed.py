@@ -13,8 +13,10 @@ from dgl_hip_ops.fusion.rules import dense
 from dgl_hip_ops.fusion.value import Rows, Value, table
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.graph.messages import gather
+from dgl_hip_ops.primitives.common.batched import taking_batches
 from dgl_hip_ops.primitives.common.checks import ID_DTYPES
 from dgl_hip_ops.primitives.common.library import is_compiled, lean_apply
+from dgl_hip_ops.primitives.common.precision import wide_dtype
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 from dgl_hip_ops.primitives.coo_to_csr import coo_to_csr
 from dgl_hip_ops.primitives.segment_mm import segment_product
@@ -31,9 +33,12 @@ def are_edge_types(types: object, relation: Adjacency) -> bool:
     return is_ids and getattr(types, "shape", None) == (relation.num_edges,)
 
 
-def can_hoist(relation: Adjacency, num_types: int) -> bool:
-    """Whether a table with a row for each source and type is small enough."""
-    return relation.sizes[SRC] * num_types <= relation.num_edges * tuning_of(relation.device).typed_rows_an_edge
+def can_hoist(relation: Adjacency, num_types: int, inputs: int, outputs: int, dtype: torch.dtype) -> bool:
+    """Whether a table with a row for each source and type is small enough, beside the edges' rows and products."""
+    rows, edges = relation.sizes[SRC] * num_types, relation.num_edges
+    size = rows * outputs * max(dtype.itemsize, 4)
+    is_small = size <= budget.ALLOWANCE * edges * (inputs + outputs) * dtype.itemsize
+    return is_small and rows <= edges * tuning_of(relation.device).typed_rows_an_edge
 
 
 def _checked(types: Tensor, count: int) -> Tensor:
@@ -80,6 +85,7 @@ class _Products(torch.autograd.Function):
         return torch.einsum("nbi,tbio->ntbo", features, weights), finite  # as a result, it has second derivatives
 
     @staticmethod
+    @taking_batches
     def backward(ctx: Any, gradient: Tensor | None, of_features: Tensor | None) -> tuple[Tensor | None, ...]:
         (features, weights, is_read, spoilers), of_weights = ctx.saved_tensors, None
         if gradient is not None and ctx.needs_input_grad[0]:
@@ -98,12 +104,13 @@ def _on_nodes(rows: Rows, sources: Adjacency, weights: Tensor) -> Value:
     """Multiplies (num_src, blocks * D1) by (types, blocks, D1, D2) weights, as an expression of (nnz, blocks * D2).
 
     Every source is multiplied once for each type. The edges then gather as if each such pair were a source.
+    For a gradient the products are at least float32, since theirs is a sum over edges that is still to cancel.
     """
     features = rows.tensor.to(weights.dtype).unflatten(1, (weights.shape[1], -1))
     with without_autocast():
         if torch.is_grad_enabled() and (features.requires_grad or weights.requires_grad):
             is_read = sources.csr(SRC).indptr.diff().view(len(features), -1) > 0
-            products = _products(features, weights, is_read)[0]
+            products = _products(features.to(wide := wide_dtype(weights)), weights.to(wide), is_read)[0]
         else:
             products = torch.einsum("nbi,tbio->ntbo", features, weights)
     return table(products.reshape(sources.sizes[SRC], -1), SRC, rows.relation, sources)
@@ -129,7 +136,7 @@ def of_sources(x: Value, types: Tensor, weights: Tensor) -> Tensor | None:
 
     width = weights.shape[1] * weights.shape[3]
     product = dense(x, [weights], width, "TypedLinear", lambda *factors: on_edges(types, factors)[0], hoist)
-    size = len(x.detail.tensor) * (len(weights) - 1) * width * weights.itemsize  # beyond any hoisted product's
+    size = len(x.detail.tensor) * (len(weights) - 1) * width * max(weights.itemsize, 4)  # beyond any hoisted product's
     return defer(product) if product and budget.affords(product, size) else None
 
 
@@ -140,7 +147,7 @@ def on_nodes(relation: Adjacency, types: Tensor, *factors: tuple[Tensor, Tensor]
     """
     sources = _by_pairs(relation, _checked(types, num_types := len(factors[0][1])), num_types)
     tables = [(table(x, SRC, relation).detail, _side_by_side(weights.to(x.dtype))) for x, weights in factors]
-    return [defer(_on_nodes(rows, sources, weights)) for rows, weights in tables]
+    return [defer(_on_nodes(rows, sources, weights)).to(weights.dtype) for rows, weights in tables]
 
 
 def _side_by_side(weights: Tensor) -> Tensor:

@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import itertools
 import random
+from unittest import mock
 
 import dgl
 import dgl.function as fn
@@ -12,6 +14,7 @@ import torch
 from torch.nn import Linear, functional
 
 from dgl_hip_ops import fuse
+from dgl_hip_ops.fusion import typed
 from integration.test_compilers import ours
 from tests.support.device import tune
 
@@ -108,6 +111,44 @@ def test_a_huge_feature_that_all_nodes_share_hides_no_other(log):
     g, x = clusters(0)
     assert_as_accurate(CANCELLING["difference"][1], square(), g, [x.index_fill(1, torch.tensor(0), 1e30)], "float32")
     assert "sub, add and the sum" in log()
+
+
+TYPED = {
+    "RelGraphConv": (lambda: dgl.nn.RelGraphConv(WIDTH, WIDTH, 2, self_loop=False), lambda f, g, x, t: f(g, x, t)),
+    "HGTConv": (lambda: dgl.nn.HGTConv(WIDTH, 4, 2, 1, 2, 0.0), lambda f, g, x, t: f(g, x, t[:NODES] * 0, t)),
+}
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("name", TYPED)
+def test_a_typed_layer_in_16_bits(name, precision, log):
+    (make, call), (g, x) = TYPED[name], clusters(0)
+    types = torch.arange(EDGES, device=g.device) % 2
+    assert_as_accurate(lambda layer, g, x: call(layer, g, x, types), make(), g, [x], precision)
+    assert "and the sum" in log()
+
+
+def test_a_typed_layers_gradient_is_not_summed_in_16_bits(log):
+    """The sum over the hub's edges is beyond float16, but each gradient is within it."""
+    g, types = ours(dgl.graph((torch.zeros(EDGES).long(), torch.arange(EDGES) % NODES))), torch.zeros(EDGES).long()
+    layer = TYPED["RelGraphConv"][0]().to(g.device, torch.float16)
+    torch.nn.init.constant_(layer.linear_r.W, 2**-6)
+    x = torch.full((NODES, WIDTH), 2**-3, dtype=torch.float16, device=g.device, requires_grad=True)
+    loss = layer(g, x, types.to(g.device)).float().sum() * 128
+    of_x, of_weights = torch.autograd.grad(loss, [x, layer.linear_r.W])
+    assert of_x[0].eq(EDGES * 128 * WIDTH / 64).all() and of_weights[0].eq(EDGES * 128 / 8).all()
+    assert "and the sum" in log()
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_a_jacobian_of_a_typed_layer_in_one_call(name, monkeypatch):
+    (make, call), (g, x) = TYPED[name], clusters(0)
+    layer, types = make().to(g.device), torch.arange(EDGES, device=g.device) % 2
+    jacobian = functools.partial(torch.autograd.functional.jacobian, lambda x: call(layer, g, x, types)[:2, 0])
+    monkeypatch.setattr(typed, "_products", on_nodes := mock.Mock(wraps=typed._products))
+    found = jacobian(x.to(g.device), vectorize=True)
+    torch.testing.assert_close(found, fuse(False)(jacobian)(x.to(g.device)), rtol=1e-4, atol=1e-4)
+    assert on_nodes.called
 
 
 ATTENTION = {

@@ -1,6 +1,7 @@
 """Layers on blocks, which sum before their dense layer, against stock DGL on the CPU."""
 
 import copy
+import functools
 import random
 
 import dgl
@@ -198,6 +199,47 @@ SUMMING = {
 def test_sums_come_first_unless_weights_are_for_mapped_features(device, choices, make, weights):
     check(make(), block(), device, feat=torch.randn(SOURCES, 6), edge_weight=weights and torch.rand(weights))
     assert choices == ([] if weights == (EDGES, 4) else [True])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", SUMMING)
+def test_in_16_bits_a_narrowing_layer_cancels_an_offset_before_the_sum(name, dtype):
+    g = ours(block())
+    layer = SAGEConv(6, 4, name) if name != "GraphConv" else GraphConv(6, 4, "right", allow_zero_in_degree=True)
+    for weight in (x.data.T if name == "GraphConv" else x.data for x in layer.parameters() if x.dim() == 2):
+        weight[:, 3:] = -weight[:, :3]
+    layer, x = layer.to(g.device, dtype), (100 + torch.randn(SOURCES, 6)).to(g.device, dtype)
+    found, exact = layer(g, x), fuse(False)(layer.double())(g, x.double())
+    assert (found - exact).norm() <= 2 * torch.finfo(dtype).eps * exact.norm()
+
+
+@pytest.mark.parametrize("make", [gat, SUMMING["mean"]])
+@pytest.mark.parametrize("how", ["frozen", "autocast"])
+def test_what_dgls_order_does_not_save_may_change_before_the_backward_pass(make, how, log):
+    g = ours(block())
+    if how == "autocast" and g.device.type != "cuda":
+        pytest.skip("DGL's operators follow only a GPU's autocast")
+    layer, given = make().to(g.device).requires_grad_(how != "frozen"), (torch.randn(SOURCES, 6), torch.rand(EDGES))
+
+    def program():
+        leaves = [x.to(g.device, copy=True).requires_grad_() for x in given]
+        x, weights = (leaf * 1 for leaf in leaves)
+        with torch.autocast("cuda", torch.bfloat16, enabled=how == "autocast"):
+            y = layer(g, x, edge_weight=weights)
+        x.zero_()
+        weights.zero_() if make is gat else None
+        return torch.autograd.grad(y.float().sum(), leaves)
+
+    assert_same(program(), fuse(False)(program)(), None, 0.05 if how == "autocast" else 2e-4)
+    assert ("GATConv sums 90 sources first" in log()) == (make is gat)
+
+
+def test_a_jacobian_of_attention_in_one_call(log):
+    g = ours(block())
+    layer, x = gat().to(g.device), torch.randn(SOURCES, 6, device=g.device)
+    jacobian = functools.partial(torch.autograd.functional.jacobian, lambda x: layer(g, x).sum((1, 2)), x)
+    assert_same(jacobian(vectorize=True), fuse(False)(jacobian)())
+    assert "sums 90 sources first" in log()
 
 
 def test_many_wide_messages_are_mapped_first(device, choices):

@@ -132,6 +132,13 @@ def activated_in_place(edges):
     return earlier + force(value.sin(), value) + view.flatten(1) + edges.src["x"]
 
 
+def transposed_behind_a_view(edges):
+    value, viewed = offset(edges).view(-1, 2, 2) * 2, offset(edges).view(-1, 2, 2)
+    views = value.view(-1, 4), viewed.view(-1, 4)
+    value.transpose_(1, 2), viewed.transpose_(1, 2)
+    return views[0] * views[1]
+
+
 def given_as_data(edges):
     value = torch.empty(0, device=edges.src["x"].device)
     value.data = offset(edges)
@@ -156,6 +163,7 @@ class Tagged(torch.Tensor):
 
 MESSAGES = {
     "a change behind a later value": changed_behind_a_later_value,
+    "a new shape behind a view": transposed_behind_a_view,
     "activations in place": activated_in_place,
     "a value that replaces another's memory": given_as_data,
     "attributes": with_attributes,

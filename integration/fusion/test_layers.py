@@ -193,7 +193,7 @@ def test_new_sizes_and_numbers_compile_nothing(device, monkeypatch):
         layer(
             dgl.add_self_loop(random_graph(count, 3 * count)).to(device), torch.ones(count, D).to(device)
         ).sum().backward()
-    assert len(programs) == 3
+    assert len(programs) == 5  # three over the edges, and the quotient with its gradient
 
 
 @each_layer

@@ -99,6 +99,28 @@ def test_a_long_sum_of_dense_layers_on_different_cats(parts, log):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", ["a cat with an edge feature", "a difference", "by type"])
+def test_a_dense_layer_that_widens(name, dtype):
+    g = ours(dgl.rand_graph(NODES, EDGES))
+    g.ndata["x"], e = torch.randn(NODES, 4).to(g.device, dtype), torch.randn(EDGES, 1).to(g.device, dtype)
+    layer, typed = torch.nn.Linear(5, 2 * WIDTH).to(e), dgl.nn.TypedLinear(4, 2 * WIDTH, 8).to(e)
+    types = torch.arange(EDGES, device=g.device) % 8
+    messages = {
+        "a cat with an edge feature": lambda edges: layer(joined(edges, e)),
+        "a difference": lambda edges: torch.nn.functional.linear(edges.src["x"] - edges.dst["x"], layer.weight[:, :4]),
+        "by type": lambda edges: typed(edges.src["x"], types),
+    }
+
+    def program():
+        g.local_var().apply_edges(lambda edges: {"m": messages[name](edges)})
+
+    with contextlib.nullcontext() if g.device.type == "cuda" else simulated_kernels(g.device, 64):
+        program()
+        assert peak_bytes(program, g.device) <= 1.4 * peak_bytes(fuse(False)(program), g.device)
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["u_add_v", "u_mul_v", "u_add_e", "u_mul_e", "copy_u"])
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_long_sum_of_built_in_messages(name, trains, log):

@@ -9,6 +9,11 @@ def autocast_dtype(device_type: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
 
 
+def computed_dtype(x: Tensor) -> torch.dtype:
+    """The type that a dense layer gives for x."""
+    return x.dtype if x.dtype is torch.float64 else autocast_dtype(x.device.type) or x.dtype
+
+
 def wide_dtype(values: Tensor) -> torch.dtype:
     """The type to add the values up in: at least float32."""
     return torch.promote_types(values.dtype, torch.float32)

@@ -69,7 +69,7 @@ def quotient_of(softmax: Pass) -> Pass:
         read(Table(slot, DST, softmax.heads, dtype), term.depth)
         for slot, (term, _, dtype) in enumerate(softmax.outputs)
     )
-    output = Output(sums / totals, DST, softmax.acc_dtype)
+    output = Output(apply("normalized", sums, totals), DST, softmax.acc_dtype)
     return Pass(DST, softmax.heads, (output,), softmax.acc_dtype, softmax=softmax)
 
 

@@ -59,6 +59,8 @@ PRIMITIVES = {
     "sub": Primitive(torch.sub, "{} - {}", lambda g, y, a, b: (g, -g)),
     "mul": Primitive(torch.mul, "product({}, {})", lambda g, y, a, b: (g * b, g * a)),
     "div": _call(torch.div, "{} / {}", lambda g, y, a, b: (g / b, -g * (y / b))),
+    # Ends a softmax. Its passes multiply each value by the same rounded g / b, so equal values cancel.
+    "normalized": _call(torch.div, "{} / {}", lambda g, y, a, b: (g / b, -(g / b) * y)),
     "less": Primitive(lambda a, b: (a < b).to(a.dtype), "{} < {}", lambda g, y, a, b: (None, None)),
     "at_most": Primitive(lambda a, b: (a <= b).to(a.dtype), "{} <= {}", lambda g, y, a, b: (None, None)),
     "where": Primitive(

@@ -13,6 +13,7 @@ from dgl_hip_ops.patching import FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge.edge_batch import AllEdges
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.primitives.common.library import is_compiled
+from dgl_hip_ops.primitives.common.precision import computed_dtype
 from dgl_hip_ops.primitives.common.sparse import SRC
 from dgl_hip_ops.runtime import tuning_of
 from dgl_hip_ops.torch_compat import hide_from_dynamo, tree_map_only
@@ -92,7 +93,8 @@ def typed_linear(stock: Any, linear: Any, x: Any, x_type: Any, sorted_by_type: b
         return stock(linear, x, x_type, sorted_by_type)
     rows, relation = value.detail, value.relation
     is_on_sources = rows.target == SRC and rows.sources is None
-    if not (is_on_sources and typed.are_edge_types(x_type, relation) and typed.can_hoist(relation, linear.num_types)):
+    is_small = typed.can_hoist(relation, linear.num_types, linear.in_size, linear.out_size, computed_dtype(x))
+    if not (is_on_sources and typed.are_edge_types(x_type, relation) and is_small):
         return stock(linear, x, x_type, sorted_by_type)
     product = typed.of_sources(value, x_type, _weights(linear))
     return stock(linear, x, x_type, sorted_by_type) if product is None else product
@@ -111,7 +113,8 @@ def hgt_message(stock: Any, layer: Any, edges: Any) -> Any:
     priors = torch.stack(list(layer.relation_pri), 1)[:, :, None, None] / layer.sqrt_d
     of_keys = torch.cat([_weights(head) for head in layer.relation_att], 1) * priors
     of_values = torch.cat([_weights(head) for head in layer.relation_msg], 1)
-    hoists = scope.mode_for(edges.relation) is scope.Mode.LAYER and typed.can_hoist(edges.relation, len(priors))
+    is_small = typed.can_hoist(edges.relation, len(priors), layer.head_size, layer.head_size, computed_dtype(priors))
+    hoists = is_small and scope.mode_for(edges.relation) is scope.Mode.LAYER
     features = edges._graph.srcdata if hoists else edges.src
     factors = (features["k"].flatten(1), of_keys), (features["v"].flatten(1), of_values)
     products = typed.on_nodes(edges.relation, types, *factors) if hoists else typed.on_edges(types, *factors)

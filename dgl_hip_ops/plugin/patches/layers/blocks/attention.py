@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from dgl_hip_ops.fusion import log, summing_first
@@ -11,6 +12,7 @@ from dgl_hip_ops.plugin.patches.layers import fusion  # noqa: F401 (first, so th
 from dgl_hip_ops.plugin.patches.layers.blocks import conditions
 from dgl_hip_ops.plugin.patches.layers.zero_degrees import has_zero_in_degree
 from dgl_hip_ops.primitives.common.library import is_dense
+from dgl_hip_ops.primitives.common.precision import computed_dtype
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 from dgl_hip_ops.runtime import tuning_of
 
@@ -45,6 +47,11 @@ def _has_plain_attention(layer: Any, relation: Adjacency, edge_weight: Any) -> b
     )
 
 
+def _as_saved(x: Tensor, weight: Tensor) -> Tensor:
+    """x, or a copy where a dense layer would not save x itself, and the program may therefore change it."""
+    return x.to(computed_dtype(x), copy=torch.is_grad_enabled() and not weight.requires_grad)
+
+
 @replaces(FAST_PATH, f"{_CONV}.gatconv:GATConv.forward", traceable=True)
 def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get_attention: bool) -> Any:
     """Sums the sources' own features and maps the sums, where that costs less. DGL maps every source first."""
@@ -65,15 +72,17 @@ def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get
         return stock(layer, g, feat, edge_weight, get_attention)
 
     log.debug("GATConv sums %d sources first", num_src)
-    dtype, sources = conditions.computed_dtype(sources), layer.feat_drop(sources)
+    dtype, sources = computed_dtype(sources), layer.feat_drop(sources)
     destinations = layer.feat_drop(feat[1]) if is_pair else sources[:num_dst]
-    factors = None if edge_weight is None else edge_weight[:, None, None].expand(nnz, heads, 1)
+    factors = None if edge_weight is None else edge_weight[:, None, None].repeat(1, heads, 1)
     if layer.attn_drop.training and getattr(layer.attn_drop, "p", 0):
         kept = layer.attn_drop(sources.new_ones((nnz, heads, 1), dtype=dtype))  # the very draws of DGL's order
         factors = kept if factors is None else kept * factors
     weights, scorers = (maps[0].weight, maps[1].weight), (layer.attn_l, layer.attn_r)
     slope = layer.leaky_relu.negative_slope
-    result = summing_first.attend(relation, (sources, destinations), weights, scorers, slope, factors).to(dtype)
+    saved = _as_saved(sources, weights[SRC])
+    features = saved, _as_saved(destinations, weights[DST]) if is_pair else saved[:num_dst]
+    result = summing_first.attend(relation, features, weights, scorers, slope, factors).to(dtype)
     if layer.res_fc is not None:
         result = result + layer.res_fc(destinations).unflatten(1, (-1, outputs))
     if layer.has_explicit_bias:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from dgl.nn.pytorch.utils import Identity
 from torch import Tensor, nn
 
@@ -11,7 +10,7 @@ from dgl_hip_ops.fusion.checkpoints import in_every_run
 from dgl_hip_ops.graph.formats.adjacency import Adjacency
 from dgl_hip_ops.plugin.bridge.index import DeviceIndex
 from dgl_hip_ops.primitives.common.library import is_dense, real_sizes
-from dgl_hip_ops.primitives.common.precision import autocast_dtype
+from dgl_hip_ops.primitives.common.precision import computed_dtype
 from dgl_hip_ops.torch_compat import has_hooks
 
 _DROPOUTS = (nn.Dropout, nn.Identity, Identity)
@@ -44,11 +43,6 @@ def is_linear(part: Any) -> bool:
 def commutes_with_sums(part: Any) -> bool:
     """Whether the module only multiplies by a matrix."""
     return is_linear(part) and part.bias is None
-
-
-def computed_dtype(x: Tensor) -> torch.dtype:
-    """The type that a dense layer gives for x."""
-    return x.dtype if x.dtype is torch.float64 else autocast_dtype(x.device.type) or x.dtype
 
 
 def takes(weight: Tensor, x: Any, relation: Adjacency, side: int) -> bool:

@@ -12,6 +12,7 @@ from dgl_hip_ops.plugin.patches.layers.blocks import conditions
 from dgl_hip_ops.plugin.patches.messages.operands import autocast
 from dgl_hip_ops.primitives.common.library import is_dense
 from dgl_hip_ops.primitives.common.message import Message
+from dgl_hip_ops.primitives.common.precision import computed_dtype
 from dgl_hip_ops.primitives.common.sparse import DST, SRC
 
 _SAGE = "dgl.nn.pytorch.conv.sageconv:SAGEConv.forward"
@@ -19,19 +20,26 @@ _BY_COST = "Sums first where that costs less, as on a block. DGL goes by the num
 _MEAN = Message("copy", SRC, reduce="mean")
 
 
-def _sums_first(g: Any, x: Tensor, inputs: int, outputs: int, edge_weight: Tensor | None) -> bool:
-    """Whether a convolution that would map first is to sum first. In float16, other sums could overflow."""
+def _may_wait(x: Tensor) -> bool:
+    """Whether a dense layer may come after a sum of x. In 16 bits, that would round before anything cancels."""
+    return computed_dtype(x).itemsize > 2
+
+
+def _sums_first(g: Any, x: Tensor, weight: Tensor | None, edge_weight: Tensor | None) -> bool:
+    """Whether a convolution that would first map x by an (inputs, outputs) weight is to sum first."""
     relation = conditions.narrowing_relation(g)
-    if relation is None or not is_dense(x) or conditions.computed_dtype(x) is torch.float16:
+    if relation is None or not relation.num_edges or weight is None or not (is_dense(x) and _may_wait(x)):
         return False
-    weighs_whole_rows = edge_weight is None or edge_weight.numel() == relation.num_edges
-    return relation.num_edges > 0 and weighs_whole_rows and summing_first.is_cheaper(relation, inputs, outputs)
+    if edge_weight is not None:
+        saves_more = edge_weight.requires_grad and not weight.requires_grad  # x, which the program may then change
+        if saves_more or edge_weight.numel() != relation.num_edges:
+            return False
+    return weight.dim() == 2 and summing_first.is_cheaper(relation, *weight.shape)
 
 
 def _sage_sums_first(layer: Any, g: Any, x: Tensor, edge_weight: Tensor | None) -> bool:
-    keeps_the_type = layer._aggre_type == "mean" or not torch.is_autocast_enabled(x.device.type)
-    is_cheaper = keeps_the_type and _sums_first(g, x, layer._in_src_feats, layer._out_feats, edge_weight)
-    return is_cheaper and conditions.commutes_with_sums(layer.fc_neigh)
+    is_plain = conditions.narrowing_relation(g) is not None and conditions.commutes_with_sums(layer.fc_neigh)
+    return is_plain and _sums_first(g, x, layer.fc_neigh.weight.T, edge_weight)
 
 
 edits(
@@ -45,10 +53,7 @@ edits(
     FAST_PATH,
     "dgl.nn.pytorch.conv.graphconv:GraphConv.forward",
     _BY_COST,
-    {
-        "> self._out_feats": "> self._out_feats"
-        " and not _sums_first(graph, feat_src, self._in_feats, self._out_feats, edge_weight)"
-    },
+    {"> self._out_feats": "> self._out_feats and not _sums_first(graph, feat_src, weight, edge_weight)"},
     _sums_first=_sums_first,
 )
 
@@ -66,6 +71,7 @@ def sage_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any) ->
         and conditions.is_dropout(drop)
         and conditions.takes(neighbors.weight, sources, relation, SRC)
         and conditions.takes(own.weight, feat[1] if is_pair else feat, relation, DST if is_pair else SRC)
+        and (sources.shape[1] <= layer._out_feats or _may_wait(sources))  # DGL sums first unless the layer narrows
         and summing_first.is_cheaper(relation, sources.shape[1], layer._out_feats)
     ):
         return stock(layer, g, feat, edge_weight)
