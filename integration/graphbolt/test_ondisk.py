@@ -142,6 +142,25 @@ def test_typed_weights_follow_their_edges_and_a_type_may_have_none(write):
     assert load(folder).graph.edge_attributes["w"].tolist() == [10, 30, 21, 12, 3]
 
 
+def test_seeds_may_be_hyperlinks(write):
+    files = {"seeds.npy": (links := np.array([[3, 1, 0], [2, 0, 3], [1, 1, 2]])), "labels.npy": np.ones(3)}
+    assert load(write(plain(), files)).tasks[0].test_set[:][0].tolist() == links.tolist()
+    assert load(write(typed(seed_type="a:b:ab"), files)).tasks[0].train_set[:]["a:b:ab"].tolist() == links.tolist()
+
+
+def test_a_relative_folder_loads_twice(write, monkeypatch):
+    monkeypatch.chdir(write(plain()).parent)
+    assert_clean(load("data").load())
+
+
+def test_our_folder_needs_neither_its_record_nor_its_sources(write):
+    load(folder := write(plain()))
+    for name in ("e.csv", "preprocessed/made_from.json"):
+        (folder / name).unlink()
+    for keeps_ids in (False, True):
+        assert_clean(load(folder, include_original_edge_id=keeps_ids))
+
+
 def test_one_file_may_serve_as_a_feature_and_as_labels(write):
     dataset = load(write(plain(labels="x.npy"), {"seeds.npy": np.arange(4)}))
     assert (dataset.feature.read("node", None, "x").shape, dataset.tasks[0].test_set[:][1].shape) == ((4, 1), (4,))
@@ -182,6 +201,8 @@ def test_one_file_may_serve_as_a_feature_and_as_labels(write):
         ),
         (plain(name="node_pairs"), {"seeds.npy": np.ones((2, 3), int)}, r"seeds.npy: node_pairs has the shape"),
         (typed(seed_type="a:new:b"), {"seeds.npy": np.array([[3, 1], [1, 3]])}, r"seeds.npy: row 2 has 3.*0 to 1"),
+        (plain(), {"seeds.npy": np.ones((2, 3), int)}, r"seeds.npy: seeds has the shape \(2, 3\)"),
+        (typed(seed_type="a:b:a"), {"seeds.npy": np.array([[3, 2, 1]])}, r"seeds.npy: row 1 has 2.*0 to 1"),
         (typed(seed_type="c"), {}, r"seeds.npy: its type 'c' is none of the graph's"),
         (plain() | {"feature_data": plain()["feature_data"] * 2}, {}, r"metadata.yaml: the feature .* 2 times"),
         (plain(), {"metadata.yaml": yaml.dump(plain()).replace("num: 4", "num: 4,000")}, r"(?s)metadata.yaml: .*num"),

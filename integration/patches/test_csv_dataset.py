@@ -1,5 +1,6 @@
 """dgl.data.CSVDataset gives the clean files' graphs, or an error that names the file and the cause."""
 
+import functools
 import re
 
 import dgl
@@ -54,6 +55,7 @@ SPELLINGS = {
     "empty rows": lambda text: (row := "," * text.split("\n")[0].count(",") + "\n") + text + row + "\n" + row,
     "empty columns": lambda text: text.replace("\n", ",,\n"),
     "blanks": lambda text: re.sub(r"(?m)^(\w+),(\w+)", r" \1 , \2 ", text),
+    "blanks before quotes": lambda text: text.replace(',"', ', "'),
     "capitals": lambda text: text.replace("True", "TRUE"),
     "float ids": lambda text: text.replace("10,2,", "1e1,2.0,"),
 }
@@ -73,7 +75,9 @@ def test_files_as_people_save_them_give_the_clean_graph_twice(write, spelling):
         ({"nodes": "node_id\tx\n2\t3\n7\t1.234,5\n", "separator": "\t"}, r"nodes.csv: row 3.*'1.234,5' may be one"),
         ({"nodes": 'node_id,x\n2,"1,234.50"\n'}, r"nodes.csv: .*'1,234.50' may be one"),
         ({"nodes": 'node_id,x\n2,"1,500"\n7,"12,250"\n'}, r"nodes.csv: .*'1,500' may be one"),
-        ({"nodes": "node_id,x\n2,1\n7,1\n10,1\nTotal,3\n"}, r"nodes.csv: the last row's id, 'Total'"),
+        ({"nodes": "node_id,x\n2,1\n7,1\n10,1\nTotal,3\n"}, r"nodes.csv: the id 'Total' is no number"),
+        ({"nodes": "node_id,x\nSum,3\n2,1\n7,1\n10,1\nMean,1\n"}, r"nodes.csv: the id 'Sum' is no number"),
+        ({"nodes": 'node_id\n999\n"1,000"\n'}, r"nodes.csv: the id '1,000' has its digits in groups"),
         ({"nodes": "node_id,x\n2,0,25\n7,1,5\n"}, r"nodes.csv: .*Expected 2 fields in line 2, saw 3"),
         ({"nodes": NODES.replace("2,0,", "2,,")}, r"nodes.csv: row 3, column 'label': '' is no number"),
         ({"nodes": NODES + "8,1\n"}, r"nodes.csv: row 5, column 'train': '' is no number"),
@@ -103,6 +107,13 @@ def test_an_error_names_the_file_and_the_cause(write, tmp_path, files, message):
     assert not (tmp_path / "toy").exists()
 
 
+def test_lists_may_hold_nan_and_infinity_and_pandas_may_add_its_index_twice(write):
+    nodes = ',Unnamed: 0,node_id,x\n0,0,4,"[1, nan]"\n1,1,5,"-inf,NaN"\n'
+    with pytest.warns(dgl.base.DGLWarning, match="Unnamed"):
+        data = dgl.data.CSVDataset(write(nodes, "src_id,dst_id\n"))[0].ndata
+    assert_same(dict(data), {"x": torch.tensor([[1, torch.nan], [-torch.inf, torch.nan]])})
+
+
 def test_lists_that_cannot_be_one_number_are_lists(write):
     nodes = "node_id;a;b;c;d\n0;[0,25];0.5,1;1,2,3;nan\n"
     data = dgl.data.CSVDataset(write(nodes, "src_id;dst_id\n", separator=";"))[0].ndata
@@ -116,7 +127,7 @@ def test_lists_that_cannot_be_one_number_are_lists(write):
     [
         (["NA", "null", "b"], "NA,null", [0, 2]),
         (["1", "2", "a"], "a,1", [2, 0]),
-        (["a", "2", "10"], "2,10", [1, 0]),
+        (["a", "2", "10"], "2,10\na,a", [1, 2, 0, 2]),
         ([f"{2**53 + 1}", f"{2**53}", '""'], f"{2**53 + 1},{2**53}.0", [1, 0]),
     ],
 )
@@ -168,6 +179,38 @@ def test_a_parser_gets_the_clean_frame_and_runs_once(write):
     assert frames == [{"w": [3], "kind": ["good"]}]
     with pytest.raises(dgl.DGLError, match=r"nodes.csv: the parser's 'y' has the shape \(2,\), for 3 rows"):
         dgl.data.CSVDataset(folder, ndata_parser=lambda frame: {"y": np.ones(2)})
+
+
+def scaled(frame, factor):
+    return {"w": frame["w"].to_numpy() * factor}
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, frame):
+        return scaled(frame, self.factor)
+
+
+PARSERS = {
+    "an object": Scale,
+    "a method": lambda factor: Scale(factor).__call__,
+    "a closure": lambda factor: lambda frame: scaled(frame, factor),
+    "a partial": lambda factor: functools.partial(scaled, factor=factor),
+    "no source": lambda factor: eval(f"lambda frame: scaled(frame, {factor})"),
+}
+
+
+@pytest.mark.parametrize("kind", PARSERS)
+def test_the_cache_follows_what_a_parser_holds(write, tmp_path, kind):
+    folder, written = write(), []
+    for factor in (1, 2, 2):
+        assert_same(
+            dgl.data.CSVDataset(folder, edata_parser=PARSERS[kind](factor))[0].edata["w"], CLEAN.edata["w"] * factor
+        )
+        written.append((tmp_path / "toy/toy.bin").stat().st_ino)
+    assert (written[1] == written[2]) == (kind != "no source")
 
 
 def test_the_cache_follows_the_files_and_outlives_them(write, tmp_path):

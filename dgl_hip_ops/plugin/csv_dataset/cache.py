@@ -1,8 +1,11 @@
 """Keeps a CSVDataset's graphs in DGL's own file, beside a record of the files and parsers that made them."""
 
 import contextlib
+import functools
 import inspect
 import os
+import pickle
+import secrets
 import tempfile
 import zlib
 from pathlib import Path
@@ -26,13 +29,21 @@ def _sources(dataset: Any) -> set[str]:
 
 
 def _fingerprint(parser: Any) -> Any:
-    """Tells parsers apart by their names and their source, as far as Python can find that."""
+    """Tells parsers apart by their source and what they hold. One that cannot be read so equals no other."""
     if not callable(parser):
         return {str(name): _fingerprint(typed) for name, typed in (parser or {}).items()}
-    code = parser if inspect.isroutine(parser) else type(parser)
-    with contextlib.suppress(OSError, TypeError):
-        return [code.__qualname__, zlib.crc32(inspect.getsource(code).encode())]
-    return [code.__qualname__]
+    held: list[Any]
+    try:
+        if isinstance(parser, functools.partial):
+            code, held = _fingerprint(parser.func), [parser.args, parser.keywords]
+        elif inspect.isfunction(parser):
+            code, held = inspect.getsource(parser), [parser.__defaults__, inspect.getclosurevars(parser).nonlocals]
+        else:
+            owner = getattr(parser, "__self__", parser)
+            code, held = inspect.getsource(type(owner)), [getattr(parser, "__name__", None), vars(owner)]
+        return zlib.crc32(pickle.dumps([code, held]))
+    except (AttributeError, OSError, TypeError, ValueError, pickle.PicklingError):
+        return secrets.token_hex()
 
 
 def _parsers(dataset: Any) -> list[Any]:

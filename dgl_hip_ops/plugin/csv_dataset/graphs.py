@@ -1,5 +1,6 @@
 """Joins the files that meta.yaml names into graphs. Nodes are numbered in the order of their ids, as in DGL."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import pandas as pd  # type: ignore[import-untyped]
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.plugin.csv_dataset.table import Table, as_id
+from dgl_hip_ops.plugin.csv_dataset.table import GROUPED, Table, as_id
 from dgl_hip_ops.plugin.data_files import FileError, naming
 
 
@@ -24,14 +25,16 @@ class _Ids:
         self.path, self.is_numeric = path, not words
         self.places = {found: place for place, found in enumerate(sorted(set(ids)))}
         self.own_places = np.array([self.places[found] for found in ids], np.int64)[codes]
-        # One word below a column of numbers is a row of totals, unless another file refers to it.
-        self.stray = words[0] if len(ids) > 1 and words == [column.iloc[-1]] else None
+        # A few words in a column of numbers are rows of totals, unless another file refers to one.
+        self.strays = words if 2 * len(words) <= len(ids) else []
+        if words and all([re.fullmatch(GROUPED, word) for word in words]):
+            raise ValueError(f"the id {words[0]!r} has its digits in groups. Write it without commas")
 
     def find(self, column: pd.Series) -> np.ndarray:
         """The place of each cell's id in that order, or -1."""
         codes, texts = pd.factorize(column)
-        if self.stray in texts:
-            self.stray = None
+        if texts.isin(self.strays).any():
+            self.strays = []
         ids = map(as_id, texts.tolist()) if self.is_numeric else texts.tolist()
         return np.array([self.places.get(found, -1) for found in ids], np.int64)[codes]
 
@@ -137,9 +140,9 @@ def read(dataset: Any) -> tuple[list[dgl.DGLGraph], dict[str, Tensor]]:
             with naming(path := Path(dataset.raw_dir, entry.file_name)):
                 read_one(Table(path, meta.separator), entry)
     for ids in (reader.graph_ids, *(ids for ids, _ in reader.node_keys.values())):
-        if ids.stray:
+        if ids.strays:
             raise FileError(
-                f"{ids.path}: the last row's id, {ids.stray!r}, is the only one that is no number, and nothing refers "
-                "to it. Remove a row of totals or a note"
+                f"{ids.path}: the id {ids.strays[0]!r} is no number, as most others are, and nothing refers to it. "
+                "Remove rows of totals and notes"
             )
     return [reader.graph(number) for number in range(len(reader.graph_rows))], data

@@ -18,9 +18,10 @@ from torch import Tensor
 from dgl_hip_ops.plugin.data_files import check_unique
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NAN, _INFINITY = re.compile(r"(?i)[+-]?\bnan\b"), re.compile(r"(?i)\binf(inity)?\b")
 # What may be one number as well as a list. Where commas separate the cells, "0,25" is DGL's way to write a list.
-_GROUPED = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
-_WITH_COMMA = rf"{_GROUPED}|[+-]?(\d*,\d+([eE][+-]?\d+)?|\d{{1,3}}(\.\d{{3}})+,\d+)"
+GROUPED = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
+_WITH_COMMA = rf"{GROUPED}|[+-]?(\d*,\d+([eE][+-]?\d+)?|\d{{1,3}}(\.\d{{3}})+,\d+)"
 
 
 def as_id(text: str) -> int | Decimal | str:
@@ -33,13 +34,17 @@ class Table:
 
     def __init__(self, path: Path, separator: str) -> None:
         # Given a header, pandas renames repeated columns, and shifts all of them if the rows have a cell too many.
-        cells = pd.read_csv(path, sep=separator, header=None, dtype=str, na_filter=False, encoding="utf-8-sig")
+        as_text = {"header": None, "dtype": str, "na_filter": False, "encoding": "utf-8-sig"}
+        cells = pd.read_csv(path, sep=separator, skipinitialspace=separator != " ", **as_text)
         cells = cells.fillna("").apply(lambda column: column.str.strip())
         is_filled = cells != ""
         cells = cells.loc[is_filled.any(axis="columns"), is_filled.any(axis="index")]
         if cells.empty:
             raise ValueError("it has no header")
-        names = [name or f"Unnamed: {place}" for place, name in cells.iloc[0].items()]
+        given = set(cells.iloc[0])  # of a file that pandas has saved twice, it has a name that pandas made up
+        names = [
+            name or f"Unnamed: {place}" + ".1" * (f"Unnamed: {place}" in given) for place, name in cells.iloc[0].items()
+        ]
         check_unique("column", names)
         self.path, self.separator = path, separator
         self.cells = cells.iloc[1:].set_axis(names, axis="columns")
@@ -96,7 +101,7 @@ class Table:
 
     def _lists(self, column: pd.Series, is_nan: np.ndarray) -> np.ndarray:
         """The values of a column that pandas left as text."""
-        doubtful = _GROUPED if self.separator == "," else _WITH_COMMA
+        doubtful = GROUPED if self.separator == "," else _WITH_COMMA
         if (column.str.fullmatch(f"{doubtful}|{_NUMBER.pattern}") | is_nan).all():
             cause = "may be one number or a list. Write a number as 1234.5, and a list as [1, 2]"
             self.refuse(column, column.str.contains(","), cause)
@@ -115,7 +120,8 @@ class Table:
 def _literal(text: str) -> np.ndarray | None:
     """The number or the list that a cell spells in Python, if any. Spreadsheets write (5) for -5, so that is none."""
     try:
-        value = np.array(ast.literal_eval(text))
+        text, nans = _NAN.subn("None", _INFINITY.sub("1e999", text))
+        value = np.array(ast.literal_eval(text), float if nans else None)
     except (SyntaxError, TypeError, ValueError):
         return None
     return value if value.dtype.kind in "bif" and (value.ndim or not text.startswith("(")) else None

@@ -1,6 +1,7 @@
 """Reads a data set's edges, features and seeds, and checks them against the numbers of nodes and edges."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +101,15 @@ def read_edges(folder: Path, entry: Entry, nodes: Counts) -> list[np.ndarray]:
         return ends
 
 
+def _types_of_ends(links: np.ndarray, type_name: str | None) -> Sequence[str | None]:
+    """The node type of each end of (N, ends) hyperlinks. None are given for what may be transposed nodes or pairs."""
+    count, ends = links.shape
+    if type_name is None:
+        return [None] * ends if min(count, ends) > 2 else []
+    parts = type_name.split(":")
+    return next((types for types in (parts, parts[::2]) if len(types) == ends > 2), [])
+
+
 def check_seeds(seeds: np.ndarray, name: str, type_name: str | None, nodes: Counts) -> None:
     """Raises unless `seeds` are valid as the items of that name, in a set of that type."""
     sources, destinations = _end_counts(nodes, type_name)
@@ -108,9 +118,12 @@ def check_seeds(seeds: np.ndarray, name: str, type_name: str | None, nodes: Coun
     elif name != "seed_nodes" and seeds.shape[1:] == (2,):
         _check_ids(seeds[:, 0], sources)
         _check_ids(seeds[:, 1], destinations)
+    elif name == "seeds" and seeds.ndim == 2 and (types := _types_of_ends(seeds, type_name)):
+        for ids, of_end in zip(seeds.T, types, strict=True):
+            _check_ids(ids, _count(nodes, of_end))
     elif name != "node_pairs" and seeds.ndim == 1:
         _check_ids(seeds, _count(nodes, type_name))
         if len(seeds) == sources > 2 and seeds.max() <= 1:
             raise ValueError("it is a mask, with 0 or 1 for each node. Save the node ids: mask.nonzero()[0]")
     else:
-        raise ValueError(f"{name} has the shape {seeds.shape}, but nodes need (N,) and links (N, 2)")
+        raise ValueError(f"{name} has the shape {seeds.shape}, but nodes need (N,) and links (N, ends)")

@@ -28,6 +28,7 @@ from dgl_hip_ops.plugin.graphbolt.ondisk.metadata import Entry
 _OUTPUT = Path("preprocessed")
 METADATA = _OUTPUT / metadata.NAME
 RECORD = _OUTPUT / "made_from.json"
+IN_ORDER = "edge_attributes_follow_edges"  # a field of the metadata that stock's lacks
 _STOCK_RECORD = _OUTPUT / "dataset_hash_value.txt"
 
 
@@ -99,7 +100,7 @@ def _convert(folder: Path, config: Entry, output: _Output, keeps_ids: bool, narr
                     raise ValueError(f"it has {len(array)} rows, but {first_path} of the same set has {len(first)}")
             output.add_array(entry, array.to(id_dtype) if is_ids else array, not is_ids)
     stored_graph = {"type": "FusedCSCSamplingGraph", "path": str(topology)}
-    return config | {"graph_topology": stored_graph, "include_original_edge_id": keeps_ids}
+    return config | {"graph_topology": stored_graph, "include_original_edge_id": keeps_ids, IN_ORDER: True}
 
 
 def _write(folder: Path, keeps_ids: bool, narrows: bool) -> None:
@@ -121,7 +122,10 @@ def _write(folder: Path, keeps_ids: bool, narrows: bool) -> None:
 
 def _is_stale(folder: Path, keeps_ids: bool, narrows: bool) -> bool:
     """Whether to preprocess again. A folder whose sources are gone is kept, unless it is known to be out of date."""
-    if keeps_ids and metadata.load(folder / METADATA).get("include_original_edge_id") is False:
+    stored = metadata.load(folder / METADATA) if keeps_ids else {}
+    if stored.get("include_original_edge_id") is False and not (
+        IN_ORDER in stored and metadata.has_edge_features(stored)
+    ):
         return True
     if not (folder / metadata.NAME).exists():
         return False

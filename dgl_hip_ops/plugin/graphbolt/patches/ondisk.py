@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dgl_hip_ops.patching import CORRECTION, REPAIR, replaces
+from dgl_hip_ops.patching import CORRECTION, REPAIR, edits, replaces
 from dgl_hip_ops.plugin.data_files import naming
 from dgl_hip_ops.plugin.graphbolt.ondisk import earlier, folder, metadata
 from dgl_hip_ops.plugin.graphbolt.stored import load_graph
@@ -29,6 +29,14 @@ def preprocess(
     return os.path.join(dataset_dir, folder.METADATA)
 
 
+edits(
+    CORRECTION,
+    "dgl.graphbolt:OnDiskDataset.__init__",
+    "Keeps the folder as an absolute path. Stock puts a relative one before each file's again in every `load`.",
+    {"self._dataset_dir = path": "self._dataset_dir = os.path.join(os.getcwd(), path)"},
+)
+
+
 @replaces(REPAIR, "dgl.graphbolt:OnDiskDataset._load_graph")
 def load_topology(stock: Any, dataset: Any, topology: Any) -> Any:
     """Opens the graph, whether we or stock stored it. torch.load refuses stock's."""
@@ -37,7 +45,7 @@ def load_topology(stock: Any, dataset: Any, topology: Any) -> Any:
     with naming(topology.path):
         graph = load_graph(topology.path)
     path, config = Path(dataset._dataset_dir), dataset.yaml_data
-    # A folder that was put together by hand has neither mark.
-    if "include_original_edge_id" in config and not (path / folder.RECORD).exists():
+    # A folder that was put together by hand has no mark at all.
+    if "include_original_edge_id" in config and folder.IN_ORDER not in config and not (path / folder.RECORD).exists():
         earlier.mend(path, graph, metadata.has_edge_features(config))
     return graph
