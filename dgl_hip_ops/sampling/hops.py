@@ -63,15 +63,17 @@ def as_relations(graph: Graph) -> Relations:
     return graph.for_sampler.get()
 
 
-def sample_hops(
-    graph: Graph, seeds: PerType, fanouts: Fanouts, rule: Rule, fused: bool = True, calls: tuple[int, int] | None = None
-) -> Hops:
-    """Samples hops along in-edges, from (n,) seeds of each type. Fused or not, the result is the same.
-
-    Given `calls` from `take_calls`, it draws those numbers and takes none.
-    """
+def sample_hops(graph: Graph, seeds: PerType, fanouts: Fanouts, rule: Rule, fused: bool = True) -> Hops:
+    """Samples hops along in-edges, from (n,) seeds of each type. Fused or not, the result is the same."""
     require_side(graph, DST)
-    return hops_of(as_relations(graph), seeds, fanouts, rule, fused, calls)
+    return hops_of(as_relations(graph), seeds, fanouts, rule, fused)
+
+
+def next_nodes(graph: Graph, seeds: PerType, fanouts: Fanouts, rule: Rule, fused: bool) -> list[Tensor]:
+    """The nodes by type that `sample_hops` finds if it draws next, without weights or exclusions. It takes no draw."""
+    require_side(graph, DST)
+    without_ids = as_relations(graph)._replace(edge_ids=[None] * len(graph.relations))  # which are half of all reads
+    return hops_of(without_ids, seeds, fanouts, rule, fused, take_calls(0)).nodes
 
 
 def hops_of(
@@ -82,7 +84,7 @@ def hops_of(
     fused: bool = True,
     calls: tuple[int, int] | None = None,
 ) -> Hops:
-    """`sample_hops` for a graph that is already as the sampler takes it."""
+    """`sample_hops` for a graph as the sampler takes it. Given `calls`, it draws those and takes none."""
     hops, by_job = len(fanouts), [fanout for of_relation in zip(*fanouts, strict=True) for fanout in of_relation]
     hop_rule = HopRule(by_job, rule.replace, list(rule.weights), list(rule.excluded), *calls or take_calls(hops))
     found = (fused_sampler.sample_hops if fused else reference.sample_hops)(graph, list(seeds), hop_rule)

@@ -62,9 +62,10 @@ def test_each_epoch_has_all_items_in_a_new_order_whatever_the_workers(kind, is_t
     assert run(2, False) == run(2, True) == (first, cut_short, third)
 
 
-def test_torchs_own_loader_gets_a_new_order_too():
-    pipe = items(torch.arange(COUNT), 4, shuffle=True, seed=3).sharding_filter()
-    loader = torch.utils.data.DataLoader(pipe, None, num_workers=2)
+@pytest.mark.parametrize(("seed", "persistent"), [(3, False), (None, False), (None, True)])
+def test_torchs_own_loader_gets_a_new_order_too(seed, persistent):
+    pipe = items(torch.arange(COUNT), 4, shuffle=True, seed=seed).sharding_filter()
+    loader = torch.utils.data.DataLoader(pipe, None, num_workers=2, persistent_workers=persistent)
     first, second = epoch(loader), epoch(loader)
     assert first != second
     assert flat(first) == flat(second) == list(range(COUNT))
@@ -123,6 +124,11 @@ def test_draws_between_batches_leave_an_epochs_samples_alone():
         return [(batch.input_nodes.tolist(), keys.take_calls(others))[0] for batch in loader]
 
     assert run(0) == run(1)
+
+
+def test_workers_split_a_subclass_that_follows_a_plain_sampler():
+    pipe = items(torch.arange(20), 4).concat(Subclass(gb.ItemSet(torch.arange(20, COUNT), "seeds"), 4))
+    assert flat(epoch(loader_of(pipe, 2))) == list(range(COUNT))
 
 
 def epochs_of_rank():

@@ -123,6 +123,29 @@ def test_seeds_of_one_type_give_blocks(place, sampler):
     assert [block.num_edges(name) for name in "rst"] == [0, 2, 0]
 
 
+@pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "one's own"])
+def test_each_copy_of_a_repeated_seed_gets_its_edges(place, sampler):
+    (batch,) = batches(SAMPLERS[sampler](items(torch.tensor([3, 3, 5])).copy_to(place), timed_ring(False).to(place)))
+    src, dst = batch.blocks[-1].edges()
+    assert (batch.sampled_subgraphs[-1].original_row_node_ids[src].tolist(), dst.tolist()) == ([4, 4, 6], [0, 1, 2])
+
+
+def test_a_graph_without_edges_converts_and_gives_empty_blocks():
+    graph = gb.from_dglgraph(dgl.graph(([], []), num_nodes=3), True)
+    (block,) = batches(items(torch.tensor([2])).sample_neighbor(graph, [2]))[0].blocks
+    assert (block.num_dst_nodes(), block.num_edges()) == (1, 0)
+
+
+def test_reverse_edges_are_excluded_by_tuples_too_and_short_names_are_refused(place):
+    u, v = torch.tensor([0, 1]), torch.tensor([1, 0])
+    graph = converted(dgl.heterograph({("a", "r", "b"): (u, v), ("b", "s", "a"): (v, u)})).to(place)
+    pipe = items({"a:r:b": torch.tensor([[0, 1]])}).copy_to(place).sample_neighbor(graph, [-1])
+    for mapping, left in (({}, 1), ({"a:r:b": "b:s:a"}, 0), ({("a", "r", "b"): ("b", "s", "a")}, 0)):
+        assert batches(pipe.exclude_seed_edges(True, mapping))[0].blocks[0].num_edges("s") == left
+    with pytest.raises(RuntimeError, match="source:relation:destination, not 'r'"):
+        batches(pipe.exclude_seed_edges(True, {"r": "s"}))
+
+
 def ends_by_place(graph):
     """(edges, 2): each edge's two nodes, numbered within their types."""
     ends = torch.stack([graph.indices, gb.expand_indptr(graph.csc_indptr, torch.int64)], 1)
@@ -155,6 +178,25 @@ def test_without_original_ids_edge_features_go_by_place(device, sampler, tables)
     pipe = SAMPLERS[sampler](items(seeds).copy_to(device), graph.to(device))
     (batch,) = batches(pipe.fetch_feature(gb.BasicFeatureStore(store), None, names))
     assert_features_are_ends(batch)
+
+
+def test_places_from_a_stage_without_a_graph_read_only_a_table_of_all_types():
+    graph = gb.from_dglgraph(typed_graph())
+    ends, etype = ends_by_place(graph), "user:buys:item"
+
+    def sample(batch):
+        batch.sampled_subgraphs = [graph.in_subgraph(batch.seeds)]
+        return batch
+
+    def fetched(table):
+        store = gb.BasicFeatureStore({("edge", etype, "ends"): gb.TorchBasedFeature(table)})
+        pipe = items({"item": torch.arange(3)}).transform(sample)
+        return batches(pipe.fetch_feature(store, None, {etype: ["ends"]}))[0]
+
+    sources = (batch := fetched(ends)).sampled_subgraphs[0].sampled_csc[etype].indices.tolist()
+    assert sources and batch.edge_features[0][etype, "ends"][:, 0].tolist() == sources
+    with pytest.raises(RuntimeError, match="needs edge ids: make the graph with include_original_edge_id"):
+        fetched(ends[graph.type_per_edge == graph.edge_type_to_id[etype]])
 
 
 def test_places_survive_exclusion_and_workers_and_reach_the_blocks(device):

@@ -139,6 +139,24 @@ SAMPLERS = {
 }
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_seed_repeats_a_loader_that_has_already_run(sampler, workers):
+    options = {"num_workers": workers, "persistent_workers": bool(workers)}
+    loader = load.DataLoader(star(SIZE, "cpu"), HUB.repeat(2), SAMPLERS[sampler](), **options)
+    epochs = [dgl.seed(seed) or [nodes.tolist() for nodes, *_ in loader] for seed in (1, 2, 1)]
+    assert epochs[0] == epochs[2] != epochs[1]
+
+
+def test_a_labor_sampler_keeps_the_seed_that_it_was_given(place):
+    def sample(seed):
+        (sampler := load.LaborSampler([20])).set_seed(7)
+        dgl.seed(seed)
+        return sampler.sample(star(SIZE, place), HUB.to(place))[0].tolist()
+
+    assert sample(1) == sample(2)
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_dgls_loader_draws_anew_in_each_worker_and_epoch(sampler, persistent):

@@ -30,7 +30,7 @@ def known_csc(indptr: Tensor, indices: Tensor, sources: int, destinations: int, 
 
 
 def _by_type(value: Any, untyped: str) -> dict[str, Any]:
-    return value if type(value) is dict else {untyped: value}
+    return value if isinstance(value, dict) else {untyped: value}
 
 
 class _Template(NamedTuple):

@@ -15,6 +15,12 @@ from dgl_hip_ops.graph.formats.watching import are_equal, copies_of
 from dgl_hip_ops.patching import CORRECTION, replaces
 
 
+class _Places(dict[str, Tensor]):
+    """Each edge type's places in a CSC of `num_edges` edges."""
+
+    num_edges: int
+
+
 @replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_sampled_subgraph")
 def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     """Converts a sample, and splits its edges' places in the CSC by type. Stock splits only original edge ids."""
@@ -22,7 +28,8 @@ def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     if isinstance(cscs := subgraph.sampled_csc, dict) and isinstance(places := subgraph.original_edge_ids, Tensor):
         etypes = sorted(cscs, key=graph.edge_type_to_id.get)
         by_type = places[sample.type_per_edge.argsort(stable=True)].split([len(cscs[name].indices) for name in etypes])
-        subgraph.original_edge_ids = dict(zip(etypes, by_type, strict=True))
+        subgraph.original_edge_ids = _Places(zip(etypes, by_type, strict=True))
+        subgraph.original_edge_ids.num_edges = graph.total_num_edges
     return subgraph
 
 
@@ -34,6 +41,16 @@ def pass_graph_on(stock: Any, stage: Any, batch: Any, stream: Any) -> Any:
     if stage.stream is not None:
         batch.wait = lambda: None
     return batch
+
+
+def _row_count(store: Any, etype: str, name: str) -> int:
+    try:
+        return int(store.count("edge", etype, name))
+    except (AttributeError, NotImplementedError):
+        raise RuntimeError(
+            f"the edge feature {name!r} of {etype} needs a count(), to tell whether it has a row for the "
+            "edges of all types. Or make the graph with include_original_edge_id=True"
+        ) from None
 
 
 class _StoreByPlace:
@@ -62,13 +79,7 @@ class _StoreByPlace:
     def read(self, domain: str, type_name: str, name: str, ids: Tensor | None = None) -> Any:
         graph = self.graph
         if domain == "edge" and ids is not None and gb.ORIGINAL_EDGE_ID not in (graph.edge_attributes or ()):
-            try:
-                rows = self.store.count(domain, type_name, name)
-            except (AttributeError, NotImplementedError):
-                raise RuntimeError(
-                    f"the edge feature {name!r} of {type_name} needs a count(), to tell whether it has a row for the "
-                    "edges of all types. Or make the graph with include_original_edge_id=True"
-                ) from None
+            rows = _row_count(self.store, type_name, name)
             if rows != graph.total_num_edges:
                 places = self._places_of(type_name, ids)
                 if rows != len(places):
@@ -98,6 +109,17 @@ def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
         fetcher.feature_store = _StoreByPlace(fetcher.feature_store, graph)
 
 
+def _check_places(fetcher: Any, ids: Any) -> None:
+    """Raises if the ids are places, and a table has one type's rows: only their graph could lead to those."""
+    for etype, names in fetcher.edge_feature_keys.items() if isinstance(ids, _Places) else ():
+        for name in names:
+            if etype in ids and _row_count(fetcher.feature_store, etype, name) != ids.num_edges:
+                raise RuntimeError(
+                    f"the edge feature {name!r} of {etype} needs edge ids: make the graph with "
+                    "include_original_edge_id=True, or sample in a SubgraphSampler that has the graph as an attribute"
+                )
+
+
 @replaces(CORRECTION, "dgl.graphbolt:FeatureFetcher._read_data")
 def read_features(stock: Any, fetcher: Any, batch: Any, stream: Any) -> Any:
     """Reads a batch's features, and raises if a user's sampler dropped the edge ids. Stock omits the edge features."""
@@ -105,4 +127,6 @@ def read_features(stock: Any, fetcher: Any, batch: Any, stream: Any) -> Any:
         raise RuntimeError("edge features need the subgraphs' original_edge_ids, which their sampler did not pass on")
     if isinstance(fetcher.feature_store, _StoreByPlace):
         fetcher.feature_store.catch_up()
+    elif isinstance(fetcher.edge_feature_keys, dict) and batch.sampled_subgraphs:
+        _check_places(fetcher, batch.sampled_subgraphs[0].original_edge_ids)
     return stock(fetcher, batch, stream)

@@ -1,4 +1,4 @@
-"""The steps of a subgraph's `exclude_edges`, which a link pipeline runs for every hop of every batch."""
+"""The steps of `exclude_seed_edges`, which a link pipeline runs for every hop of every batch."""
 
 import copy
 from typing import Any
@@ -7,9 +7,23 @@ import dgl.graphbolt as gb
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.patching import FAST_PATH, replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, replaces
 from dgl_hip_ops.plugin.graphbolt.patches.blocks import known_csc
 from dgl_hip_ops.primitives.select_edges import unlisted_keys
+
+
+def _edge_type(given: Any) -> str:
+    name: str = given if isinstance(given, str) else ":".join(given)
+    if name.count(":") != 2:
+        raise RuntimeError(f"reverse_etypes_mapping must name edge types as source:relation:destination, not {given!r}")
+    return name
+
+
+@replaces(CORRECTION, "dgl.graphbolt.utils:add_reverse_edges", "dgl.graphbolt.utils:add_reverse_edges_2")
+def with_reverses(stock: Any, edges: Any, reverse_etypes_mapping: Any) -> Any:
+    """Adds the reverse edges. Stock skips types that are named by tuples or short names, so those edges leak."""
+    pairs = reverse_etypes_mapping.items() if isinstance(edges, dict) else ()
+    return stock(edges, {_edge_type(etype): _edge_type(reverse) for etype, reverse in pairs})
 
 
 def _pair_keys(src: Tensor, dst: Tensor) -> Tensor:

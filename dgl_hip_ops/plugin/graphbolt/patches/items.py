@@ -1,5 +1,6 @@
 """The item samplers. An epoch's order follows from a seed and the epoch's number, so all copies of a sampler agree."""
 
+import multiprocessing
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,7 +50,7 @@ def follow_seed(sampler: Any) -> None:
 @adds(CORRECTION, "dgl.graphbolt:ItemSampler.set_seed")
 def set_seed(sampler: Any, seed: int) -> None:
     """Counts an epoch when torch's DataLoader begins one. Otherwise its new workers would repeat the last epoch."""
-    if not get_worker_info():
+    if not multiprocessing.current_process().daemon:  # a worker is, and torch calls this before it says so
         follow_seed(sampler)
         sampler._epoch += 1
 

@@ -5,7 +5,7 @@ from typing import Any
 import dgl
 import dgl.graphbolt as gb
 
-from dgl_hip_ops.patching import CORRECTION, FAST_PATH, replaces
+from dgl_hip_ops.patching import CORRECTION, FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.graphbolt.patches.neighbor_sampler import seeds_by_type
 from dgl_hip_ops.primitives.common.checks import as_ids
 from dgl_hip_ops.primitives.validate import check_ranges
@@ -44,6 +44,14 @@ def sample_in_subgraph(stock: Any, stage: Any, seeds: Any, times: Any) -> Any:
         seeds_by_type(seeds, list(stage.graph.node_type_to_id or ()))
         seeds = _with_every_type(stage.graph, seeds)
     return stock(stage, seeds, times)
+
+
+edits(
+    CORRECTION,
+    "dgl.graphbolt:FusedCSCSamplingGraph.in_subgraph",
+    "Gives each copy of a repeated node its in-edges, as the other samplers do. Stock refuses them.",
+    {"assert len(torch.unique(nodes))": "assert True or len(torch.unique(nodes))"},
+)
 
 
 @replaces(FAST_PATH, "dgl.graphbolt:TemporalNeighborSampler.__init__")

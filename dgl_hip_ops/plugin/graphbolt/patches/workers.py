@@ -39,9 +39,11 @@ def _item_samplers(datapipe: Any) -> list[Any]:
 @replaces(CORRECTION, "dgl.graphbolt.dataloader:MultiprocessingWrapper.__init__")
 def make_wrapper(stock: Any, wrapper: Any, datapipe: Any, num_workers: int, persistent_workers: bool) -> None:
     """Splits the batches between workers. Stock lets each worker make all those of a subclass of ItemSampler."""
-    graph = traverse_dps(datapipe)
-    if num_workers and not any(hasattr(stage, "apply_sharding") for stage in get_all_graph_pipes(graph)):
-        for sampler in _item_samplers(datapipe):
+    graph, samplers = traverse_dps(datapipe), _item_samplers(datapipe)
+    subclassed = [sampler for sampler in samplers if type(sampler) is not gb.ItemSampler]
+    splits = sum([hasattr(stage, "apply_sharding") for stage in get_all_graph_pipes(graph)])
+    if num_workers and splits == len(samplers) - len(subclassed):  # none is the user's
+        for sampler in subclassed:
             graph = graph if sampler._distributed else replace_dp(graph, sampler, sampler.sharding_filter())
         ((datapipe, _),) = graph.values()
     stock(wrapper, datapipe, num_workers, persistent_workers)

@@ -153,3 +153,11 @@ for _name in ("networkx2tensor", "networkxbipartite2tensors"):
         "Takes an edge id that is an array of one value, as in DGL's examples. NumPy 2.4 will not make it an int.",
         {"int(attr[edge_id_attr_name])": 'int(eid.item() if hasattr(eid := attr[edge_id_attr_name], "item") else eid)'},
     )
+
+
+edits(
+    CORRECTION,
+    "dgl.heterograph:combine_frames",
+    "Takes frames that all have no rows, as `to_homogeneous` of a graph without edges gives it. DGL fails on those.",
+    {"if len(schemes) == 0": "if not schemes"},
+)

@@ -12,7 +12,7 @@ from dgl_hip_ops.patching import CORRECTION, FAST_PATH, edits, replaces
 from dgl_hip_ops.plugin.bridge import arguments, results
 from dgl_hip_ops.plugin.bridge.arrays import handed_out
 from dgl_hip_ops.plugin.bridge.pinned import graph_for
-from dgl_hip_ops.primitives.common.keys import derive_key, process_key, take_calls
+from dgl_hip_ops.primitives.common.keys import derive_key, era, next_key, process_key
 from dgl_hip_ops.primitives.common.noise import Noise
 from dgl_hip_ops.primitives.common.sparse import DST
 from dgl_hip_ops.sampling import blocks, hops, labor
@@ -47,7 +47,7 @@ def next_input_nodes(sampler: Any, g: Any, seeds: Any) -> list[Tensor] | None:
     """The input nodes by type that a NeighborSampler finds if it draws next. It takes no draw. None with weights."""
     if sampler.prob is not None or (graph := _graph_for_hops(sampler, g, seeds)) is None:
         return None
-    return hops.sample_hops(graph, *_request(sampler, g, graph, seeds, None), take_calls(0)).nodes
+    return hops.next_nodes(graph, *_request(sampler, g, graph, seeds, None))
 
 
 @replaces(FAST_PATH, "dgl.dataloading.shadow:ShaDowKHopSampler.sample")
@@ -100,6 +100,14 @@ def _advance_seed(sampler: Any) -> None:
         sampler.cnt, sampler.random_seed = tensors
 
 
+def _follow_seed(sampler: Any) -> None:
+    """Draws a LaborSampler's seed anew, if it drew its own before the last `dgl.seed` or in another process."""
+    if vars(sampler).get("_era") not in (None, era()):
+        sampler.cnt, sampler.random_seed = sampler.cnt.clone(), sampler.random_seed.clone()  # spawning shares them
+        sampler.set_seed(next_key() % 2**63)
+        sampler._era = era()
+
+
 def _seed_in_worker(sampler: Any) -> None:
     """Gives a worker's copy of a LaborSampler numbers of its own, unless it was seeded there or is meant to repeat."""
     if get_worker_info() and hasattr(sampler, "rng") and not vars(sampler).get("_is_seeded_in_worker"):
@@ -114,6 +122,7 @@ def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclu
 
     DGL makes a frontier graph for each hop, and loses the importances of a graph with several relations.
     """
+    _follow_seed(sampler)
     graph = graph_for(g, seed_nodes)
     is_usual = sampler.edge_dir == "in" and sampler.output_device is None and hasattr(sampler, "cnt")  # not in DGL 1
     if graph is None or not is_usual or not len(sampler.fanouts) or not _samples_as_dgl_does(g, "sample_labors"):
@@ -141,10 +150,12 @@ def sample_labor_blocks(stock: Any, sampler: Any, g: Any, seed_nodes: Any, exclu
 edits(
     CORRECTION,
     "dgl.dataloading.labor_sampler:LaborSampler.set_seed",
-    "Notes whether it was called in a worker. Otherwise each worker reseeds its copy of the sampler.",
+    "Notes who chose the seed and where, so that `dgl.seed` and each worker can replace it. DGL keeps the first.",
     {
-        "self.rng = default_rng(random_seed)": "self.rng, self._is_seeded_in_worker ="
-        " default_rng(random_seed), get_worker_info() is not None"
+        "self.rng = default_rng(choice(": "self._era = era(); self.rng = default_rng(choice(",
+        "self.rng = default_rng(random_seed)": "self.rng, self._era, self._is_seeded_in_worker ="
+        " default_rng(random_seed), None, get_worker_info() is not None",
     },
+    era=era,
     get_worker_info=get_worker_info,
 )

@@ -1,4 +1,4 @@
-"""Makes `dgl.seed` repeat a loader that samples a CPU graph on a thread, as one does by default for a GPU."""
+"""Makes `dgl.seed` repeat a loader that samples a CPU graph on a thread, or in workers that persist."""
 
 import functools
 import itertools
@@ -11,6 +11,7 @@ import dgl
 
 from dgl_hip_ops.patching import CORRECTION, replaces
 from dgl_hip_ops.primitives.common import keys
+from dgl_hip_ops.torch_compat import stop_workers
 
 _END = object()
 
@@ -39,3 +40,12 @@ def start_epoch(stock: Any, epoch: Any, loader: Any, batches: Any, num_threads: 
     if loader.use_prefetch_thread and not loader.num_workers and keys.is_seeded():
         batches = _seeded(batches, keys.next_key())
     stock(epoch, loader, batches, num_threads)
+
+
+@replaces(CORRECTION, "dgl.dataloading.dataloader:DataLoader.__iter__")
+def restart_workers(stock: Any, loader: Any) -> Any:
+    """Begins an epoch, with new workers after `dgl.seed`. In DGL, those that persist miss it."""
+    if vars(loader).setdefault("_era", keys.era()) != keys.era():
+        stop_workers(loader)
+        loader._era = keys.era()
+    return stock(loader)
