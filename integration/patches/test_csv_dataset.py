@@ -182,7 +182,7 @@ def test_a_parser_gets_the_clean_frame_and_runs_once(write):
 
 
 def scaled(frame, factor):
-    return {"w": frame["w"].to_numpy() * factor}
+    return {"w": frame["w"].to_numpy() * float(factor)}
 
 
 class Scale:
@@ -195,6 +195,7 @@ class Scale:
 
 PARSERS = {
     "an object": Scale,
+    "an object with a tensor": lambda factor: Scale(torch.tensor(factor)),
     "a method": lambda factor: Scale(factor).__call__,
     "a closure": lambda factor: lambda frame: scaled(frame, factor),
     "a partial": lambda factor: functools.partial(scaled, factor=factor),

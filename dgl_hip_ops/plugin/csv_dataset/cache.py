@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import inspect
+import io
 import os
-import pickle
 import secrets
 import tempfile
 import zlib
@@ -41,8 +41,9 @@ def _fingerprint(parser: Any) -> Any:
         else:
             owner = getattr(parser, "__self__", parser)
             code, held = inspect.getsource(type(owner)), [getattr(parser, "__name__", None), vars(owner)]
-        return zlib.crc32(pickle.dumps([code, held]))
-    except (AttributeError, OSError, TypeError, ValueError, pickle.PicklingError):
+        torch.save([code, held], saved := io.BytesIO())  # pickle alone writes each tensor's address
+        return zlib.crc32(saved.getbuffer())
+    except Exception:  # pickling runs any object's code
         return secrets.token_hex()
 
 

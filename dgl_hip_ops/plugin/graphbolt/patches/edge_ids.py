@@ -3,6 +3,7 @@
 Stock gives them no ids, and then fetches none of their features.
 """
 
+from collections import OrderedDict
 from typing import Any
 
 import dgl.graphbolt as gb
@@ -15,12 +16,6 @@ from dgl_hip_ops.graph.formats.watching import are_equal, copies_of
 from dgl_hip_ops.patching import CORRECTION, replaces
 
 
-class _Places(dict[str, Tensor]):
-    """Each edge type's places in a CSC of `num_edges` edges."""
-
-    num_edges: int
-
-
 @replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_sampled_subgraph")
 def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     """Converts a sample, and splits its edges' places in the CSC by type. Stock splits only original edge ids."""
@@ -28,8 +23,8 @@ def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     if isinstance(cscs := subgraph.sampled_csc, dict) and isinstance(places := subgraph.original_edge_ids, Tensor):
         etypes = sorted(cscs, key=graph.edge_type_to_id.get)
         by_type = places[sample.type_per_edge.argsort(stable=True)].split([len(cscs[name].indices) for name in etypes])
-        subgraph.original_edge_ids = _Places(zip(etypes, by_type, strict=True))
-        subgraph.original_edge_ids.num_edges = graph.total_num_edges
+        subgraph.original_edge_ids = OrderedDict(zip(etypes, by_type, strict=True))  # a dict takes no attribute
+        subgraph.original_edge_ids._places_among = graph.total_num_edges
     return subgraph
 
 
@@ -111,9 +106,9 @@ def make_fetcher(stock: Any, fetcher: Any, *args: Any, **options: Any) -> None:
 
 def _check_places(fetcher: Any, ids: Any) -> None:
     """Raises if the ids are places, and a table has one type's rows: only their graph could lead to those."""
-    for etype, names in fetcher.edge_feature_keys.items() if isinstance(ids, _Places) else ():
+    for etype, names in fetcher.edge_feature_keys.items() if hasattr(ids, "_places_among") else ():
         for name in names:
-            if etype in ids and _row_count(fetcher.feature_store, etype, name) != ids.num_edges:
+            if etype in ids and _row_count(fetcher.feature_store, etype, name) != ids._places_among:
                 raise RuntimeError(
                     f"the edge feature {name!r} of {etype} needs edge ids: make the graph with "
                     "include_original_edge_id=True, or sample in a SubgraphSampler that has the graph as an attribute"

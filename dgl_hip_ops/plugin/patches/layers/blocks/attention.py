@@ -74,7 +74,7 @@ def gat_forward(stock: Any, layer: Any, g: Any, feat: Any, edge_weight: Any, get
     log.debug("GATConv sums %d sources first", num_src)
     dtype, sources = computed_dtype(sources), layer.feat_drop(sources)
     destinations = layer.feat_drop(feat[1]) if is_pair else sources[:num_dst]
-    factors = None if edge_weight is None else edge_weight[:, None, None].repeat(1, heads, 1)
+    factors = None if edge_weight is None else edge_weight.clone()[:, None, None].expand(nnz, heads, 1)
     if layer.attn_drop.training and getattr(layer.attn_drop, "p", 0):
         kept = layer.attn_drop(sources.new_ones((nnz, heads, 1), dtype=dtype))  # the very draws of DGL's order
         factors = kept if factors is None else kept * factors
