@@ -27,9 +27,9 @@ from dgl_hip_ops.plugin.graphbolt.ondisk.metadata import Entry
 
 _OUTPUT = Path("preprocessed")
 METADATA = _OUTPUT / metadata.NAME
-RECORD = _OUTPUT / "made_from.json"
-IN_ORDER = "edge_attributes_follow_edges"  # a field of the metadata that stock's lacks
+_RECORD = _OUTPUT / "made_from.json"
 _STOCK_RECORD = _OUTPUT / "dataset_hash_value.txt"
+_MARK = "# Edge attributes follow their edges.\n"  # a comment, so that the fields stay those of stock's metadata
 
 
 class _Output:
@@ -100,7 +100,7 @@ def _convert(folder: Path, config: Entry, output: _Output, keeps_ids: bool, narr
                     raise ValueError(f"it has {len(array)} rows, but {first_path} of the same set has {len(first)}")
             output.add_array(entry, array.to(id_dtype) if is_ids else array, not is_ids)
     stored_graph = {"type": "FusedCSCSamplingGraph", "path": str(topology)}
-    return config | {"graph_topology": stored_graph, "include_original_edge_id": keeps_ids, IN_ORDER: True}
+    return config | {"graph_topology": stored_graph, "include_original_edge_id": keeps_ids}
 
 
 def _write(folder: Path, keeps_ids: bool, narrows: bool) -> None:
@@ -111,28 +111,32 @@ def _write(folder: Path, keeps_ids: bool, narrows: bool) -> None:
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder / _OUTPUT) as scratch:
         output = _Output(folder, Path(scratch), names)
         config = _convert(folder, config, output, keeps_ids, narrows)
-        record = output.add(RECORD)
-        output.add(METADATA).write_text(yaml.dump(config))
-        made = {str(name): path.name for name, path in output.files.items() if name != RECORD}
+        record = output.add(_RECORD)
+        output.add(METADATA).write_text(_MARK + yaml.dump(config))
+        made = {str(name): path.name for name, path in output.files.items() if name != _RECORD}
         found = digests(output.scratch, made.values())
         outputs = {name: found[waiting] for name, waiting in made.items()}
         write_record(record, options=[keeps_ids, narrows], sources=sources, outputs=outputs)
         output.commit()
 
 
+def is_in_order(folder: Path) -> bool:
+    """Whether `preprocess` wrote the folder, and not stock's, which leaves the edge attributes in the files' order."""
+    return (folder / _RECORD).exists() or (folder / METADATA).read_bytes().startswith(_MARK.strip().encode())
+
+
 def _is_stale(folder: Path, keeps_ids: bool, narrows: bool) -> bool:
     """Whether to preprocess again. A folder whose sources are gone is kept, unless it is known to be out of date."""
     stored = metadata.load(folder / METADATA) if keeps_ids else {}
-    if stored.get("include_original_edge_id") is False and not (
-        IN_ORDER in stored and metadata.has_edge_features(stored)
-    ):
+    has_ids_anyway = metadata.has_edge_features(stored) and is_in_order(folder)
+    if stored.get("include_original_edge_id") is False and not has_ids_anyway:
         return True
     if not (folder / metadata.NAME).exists():
         return False
     names = {metadata.NAME, *metadata.paths(metadata.read(folder))}
     sources = digests(folder, names)
     can_redo = len(sources) == len(names) and os.access(folder / _OUTPUT, os.W_OK)
-    if record := read_record(folder / RECORD):
+    if record := read_record(folder / _RECORD):
         return not sources.items() <= record["sources"].items() or (
             can_redo
             and (record["options"] != [keeps_ids, narrows] or digests(folder, record["outputs"]) != record["outputs"])

@@ -45,7 +45,7 @@ def load_topology(stock: Any, dataset: Any, topology: Any) -> Any:
     with naming(topology.path):
         graph = load_graph(topology.path)
     path, config = Path(dataset._dataset_dir), dataset.yaml_data
-    # A folder that was put together by hand has no mark at all.
-    if "include_original_edge_id" in config and folder.IN_ORDER not in config and not (path / folder.RECORD).exists():
+    # A folder that was put together by hand lacks that field.
+    if "include_original_edge_id" in config and not folder.is_in_order(path):
         earlier.mend(path, graph, metadata.has_edge_features(config))
     return graph
