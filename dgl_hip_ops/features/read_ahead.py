@@ -81,32 +81,27 @@ class ReadAhead:
 
     def read(self, table: Tensor, node_type: int) -> Tensor:
         """This batch's rows of the table. It also starts to read the next batch's."""
-        ids = self._ids[node_type]
-        watched, early = self._take(table, node_type)
+        ids, early = self._ids[node_type], self._due.pop((id(table), node_type), None)
+        if early and not early.table.is_unchanged(table):
+            early, self._misses = None, self._misses + 1  # its watch must end before another can begin
+        watched = early.table if early else None
         is_large = len(ids) * table.nbytes >= tuning_of(ids.device).read_ahead_from_bytes * len(table)
         goes_on = is_large and not self.has_given_up()
         if goes_on and watched is None and _WatchedTable.is_possible(table):
             watched = _WatchedTable(table, ids.device)
         guess = self._guess() if goes_on and watched else None  # it waits, so it comes before the rows are queued
-        if early is not None:
-            rows = early.result()
+        # The comparison waits too, and takes longer the more of the early read is still on the bus.
+        if early and torch.equal(early.ids, ids):
+            rows, self._misses = early.rows.result(), 0
         else:
             rows = gather_rows(watched.mapped if watched else on_device(table, ids.device), ids, PINNED)
-        if watched and guess:
+            self._misses += early is not None
+        if watched and guess and not self.has_given_up():
             read = functools.partial(build_to_keep, gather_rows, watched.mapped, guess[node_type], IN_BACKGROUND)
             self._next[id(table), node_type] = _EarlyRead(
                 watched, guess[node_type], InBackground(read, guess[node_type])
             )
         return rows
-
-    def _take(self, table: Tensor, node_type: int) -> tuple[_WatchedTable | None, InBackground | None]:
-        """Of what was read for this batch: the watch if the table is unchanged, and the rows if the ids are too."""
-        if (early := self._due.pop((id(table), node_type), None)) is None:
-            return None, None
-        watched = early.table if early.table.is_unchanged(table) else None
-        is_hit = watched is not None and torch.equal(early.ids, self._ids[node_type])
-        self._misses = 0 if is_hit else self._misses + 1
-        return watched, early.rows if is_hit else None
 
 
 def read_pinned(table: Tensor, ids: Tensor) -> Tensor:
