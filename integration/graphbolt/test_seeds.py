@@ -180,13 +180,15 @@ def test_without_original_ids_edge_features_go_by_place(device, sampler, tables)
     assert_features_are_ends(batch)
 
 
-def test_places_from_a_stage_without_a_graph_read_only_a_table_of_all_types():
+@pytest.mark.parametrize("then", ["nothing", "exclusion", "a copy"])
+def test_places_from_a_stage_without_a_graph_read_only_a_table_of_all_types(then):
     graph = gb.from_dglgraph(typed_graph())
     ends, etype = ends_by_place(graph), "user:buys:item"
 
     def sample(batch):
-        batch.sampled_subgraphs = [graph.in_subgraph(batch.seeds)]
-        return batch
+        found = graph.in_subgraph(batch.seeds)
+        batch.sampled_subgraphs = [found.exclude_edges({etype: ends[:1]}) if then == "exclusion" else found]
+        return batch.to("cpu") if then == "a copy" else batch
 
     def fetched(table):
         store = gb.BasicFeatureStore({("edge", etype, "ends"): gb.TorchBasedFeature(table)})

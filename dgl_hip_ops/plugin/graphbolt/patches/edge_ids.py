@@ -16,6 +16,12 @@ from dgl_hip_ops.graph.formats.watching import are_equal, copies_of
 from dgl_hip_ops.patching import CORRECTION, replaces
 
 
+def _give_places(subgraph: Any, by_type: Any, num_edges: int) -> None:
+    """Sets a subgraph's edge ids, marked as places among that many edges. A plain dict takes no mark."""
+    subgraph.original_edge_ids = OrderedDict(by_type)
+    subgraph.original_edge_ids._places_among = num_edges
+
+
 @replaces(CORRECTION, "dgl.graphbolt:FusedCSCSamplingGraph._convert_to_sampled_subgraph")
 def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     """Converts a sample, and splits its edges' places in the CSC by type. Stock splits only original edge ids."""
@@ -23,9 +29,18 @@ def as_subgraph(stock: Any, graph: Any, sample: Any) -> Any:
     if isinstance(cscs := subgraph.sampled_csc, dict) and isinstance(places := subgraph.original_edge_ids, Tensor):
         etypes = sorted(cscs, key=graph.edge_type_to_id.get)
         by_type = places[sample.type_per_edge.argsort(stable=True)].split([len(cscs[name].indices) for name in etypes])
-        subgraph.original_edge_ids = OrderedDict(zip(etypes, by_type, strict=True))  # a dict takes no attribute
-        subgraph.original_edge_ids._places_among = graph.total_num_edges
+        _give_places(subgraph, zip(etypes, by_type, strict=True), graph.total_num_edges)
     return subgraph
+
+
+@replaces(CORRECTION, "dgl.graphbolt:SampledSubgraph.exclude_edges", "dgl.graphbolt:SampledSubgraph.to")
+def keep_places(stock: Any, subgraph: Any, *args: Any, **options: Any) -> Any:
+    """Passes on that a subgraph's edge ids are places. Stock has no such ids."""
+    num_edges = getattr(subgraph.original_edge_ids, "_places_among", None)
+    result = stock(subgraph, *args, **options)
+    if num_edges is not None:
+        _give_places(result, result.original_edge_ids, num_edges)
+    return result
 
 
 @replaces(CORRECTION, "dgl.graphbolt:FetchInsubgraphData._fetch_per_layer_impl")
