@@ -5,8 +5,8 @@ import functools
 import torch
 from torch import Tensor
 
-from dgl_hip_ops.primitives.common.sparse import DST, Csr, Formats
-from dgl_hip_ops.primitives.fused_messages import fused_messages
+from dgl_hip_ops.primitives.common.sparse import DST
+from dgl_hip_ops.primitives.fused_messages import fused_messages, loops
 from dgl_hip_ops.primitives.fused_messages.passes import Output, Pass, backward_passes
 from dgl_hip_ops.primitives.fused_messages.source import fits
 from dgl_hip_ops.primitives.fused_messages.terms import SHARED, Table, at_depth, read
@@ -30,6 +30,5 @@ def head_scores(features: Tensor, *vectors: Tensor) -> list[Tensor]:
     count, heads, depth = features.shape
     if (work := _pass(heads, depth, tuple([x.dtype for x in (features, *vectors)]))) is None:
         return [(features * vector).sum(-1) for vector in vectors]
-    steps = torch.arange(count + 1, device=features.device)
-    loops = Formats(count, count, count, None, Csr(steps, steps[:-1], None, count, 1))
-    return [scores.squeeze(2) for scores in fused_messages(work, loops, (), features, *vectors)]
+    rows = loops(count, torch.int64, features.device)
+    return [scores.squeeze(2) for scores in fused_messages(work, rows, (), features, *vectors)]

@@ -57,10 +57,12 @@ def may_hoist(x: Value, outputs: int, dtype: torch.dtype) -> bool:
 
     They replace x and what that was made from. The result may be stored anyway, so only half of it counts.
     """
+    if not gains(x, _any_value):
+        return False
     edges = x.relation.num_edges
     held = outputs * (_table_bytes(x) + stays_on_edges(x, _any_value) * edges * max(dtype.itemsize, 4))
     spared = edges * (2 * x.shape[-1] * x.dtype.itemsize + outputs * dtype.itemsize // 2)
-    return gains(x, _any_value) and held <= spared
+    return held <= spared
 
 
 def _offsets(readers: list[Rows]) -> list[Tensor]:

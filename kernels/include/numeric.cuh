@@ -21,9 +21,9 @@ DEVICE acc_t lowest_finite() {
 }
 DEVICE float exponential(float x) { return expf(x); }
 DEVICE double exponential(double x) { return exp(x); }
-// A few instructions, for a relative error that grows with x to about |x| / 2^23.
 DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+// A few instructions, for a relative error that grows with x to about |x| / 2^23.
 DEVICE float fast_exp(float x) { return __expf(x); }
 DEVICE double fast_exp(double x) { return exp(x); }
 DEVICE float sigmoid(float x) { return __fdividef(1, 1 + fast_exp(-x)); }

@@ -103,6 +103,12 @@ def fused_messages(work: Pass, graph: Formats, numbers: tuple[float, ...], *tabl
     return _among_ties(first, rest[1]) if work.reduce == "amax" else first, *rest
 
 
+def loops(count: int, id_dtype: torch.dtype, device: torch.device) -> Formats:
+    """A loop at each of that many nodes. A pass over these computes its terms once for each row of its tables."""
+    steps = torch.arange(count + 1, dtype=id_dtype, device=device)
+    return Formats(count, count, count, None, Csr(steps, steps[:-1], None, count, 1))
+
+
 def attended(work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: Any) -> Tensor:
     """The mean of a softmax pass's values under its weights, as (num_dst, heads, depth).
 
@@ -110,9 +116,8 @@ def attended(work: Pass, graph: Formats, numbers: tuple[float, ...], *tables: An
     pass too, both round alike. So an edge that has all of the weight gives its score no gradient, as in torch.
     """
     sums, totals, *_ = fused_messages(work, graph, numbers, *tables)
-    steps = torch.arange((count := len(sums)) + 1, dtype=csr_by(graph, DST).indptr.dtype, device=sums.device)
-    one_edge_a_row = Formats(count, count, count, None, Csr(steps, steps, None, count, 1))
-    return fused_messages(quotient_of(work), one_edge_a_row, (), sums, totals)[0]
+    rows = loops(len(sums), csr_by(graph, DST).indptr.dtype, sums.device)
+    return fused_messages(quotient_of(work), rows, (), sums, totals)[0]
 
 
 def examples() -> Iterator[tuple[Any, ...]]:

@@ -100,10 +100,15 @@ def _advance_seed(sampler: Any) -> None:
         sampler.cnt, sampler.random_seed = tensors
 
 
+def _own_counters(sampler: Any) -> None:
+    """Gives a LaborSampler copies of its two counters, which a spawned process shares with its parent."""
+    sampler.cnt, sampler.random_seed = sampler.cnt.clone(), sampler.random_seed.clone()
+
+
 def _follow_seed(sampler: Any) -> None:
     """Draws a LaborSampler's seed anew, if it drew its own before the last `dgl.seed` or in another process."""
     if vars(sampler).get("_era") not in (None, era()):
-        sampler.cnt, sampler.random_seed = sampler.cnt.clone(), sampler.random_seed.clone()  # spawning shares them
+        _own_counters(sampler)
         sampler.set_seed(next_key() % 2**63)
         sampler._era = era()
 
@@ -111,7 +116,7 @@ def _follow_seed(sampler: Any) -> None:
 def _seed_in_worker(sampler: Any) -> None:
     """Gives a worker's copy of a LaborSampler numbers of its own, unless it was seeded there or is meant to repeat."""
     if get_worker_info() and hasattr(sampler, "rng") and not vars(sampler).get("_is_seeded_in_worker"):
-        sampler.cnt, sampler.random_seed = sampler.cnt.clone(), sampler.random_seed.clone()  # spawning shares them
+        _own_counters(sampler)
         if sampler.cnt[1] > 0:
             sampler.set_seed(derive_key(process_key(), int(sampler.random_seed[0])) % 2**63)
 
